@@ -1,0 +1,94 @@
+//! What a convolution's speed depends on, and the choices that a backend has for it.
+
+use std::fmt;
+
+use crate::{Channels, DType};
+
+/// One of the three products of a convolution.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Pass {
+    /// The output, from the input and the weight.
+    Forward,
+    /// The input's gradient, from the output's gradient and the weight.
+    InputGradient,
+    /// The weight's gradient, from the input and the output's gradient.
+    WeightGradient,
+}
+
+/// The sizes and types of one pass, without its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Problem {
+    /// Which product is wanted.
+    pub pass: Pass,
+    /// The type of the features and the weight.
+    pub dtype: DType,
+    /// Whether `f32` operands may be rounded to TF32.
+    pub tf32: bool,
+    /// The channels that are read and written. [`Pass::InputGradient`] reads the layer's output channels.
+    pub channels: Channels,
+    /// The number of offsets.
+    pub offsets: usize,
+    /// The target rows of the map, rounded up to a power of two.
+    pub rows: usize,
+}
+
+/// How a solver cuts a product into tiles.
+///
+/// For [`Pass::WeightGradient`] the rows of a tile are output channels, its columns are input channels,
+/// and its depth counts pairs. Otherwise they are target rows, written channels and read channels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Tiling {
+    /// The rows and columns that one work-group or CPU task computes.
+    pub block: [u32; 2],
+    /// The rows and columns whose sums one thread, wave or warpgroup keeps in registers.
+    pub register: [u32; 2],
+    /// How much of the reduction one step takes.
+    pub depth: u32,
+    /// How many steps' operands are buffered at once.
+    pub stages: u32,
+}
+
+impl Tiling {
+    #[doc(hidden)]
+    pub const fn new(block: [u32; 2], register: [u32; 2], depth: u32, stages: u32) -> Self {
+        Self { block, register, depth, stages }
+    }
+
+    /// The number of register tiles in a block.
+    #[doc(hidden)]
+    pub const fn register_tiles(&self) -> u32 {
+        self.block[0] / self.register[0] * (self.block[1] / self.register[1])
+    }
+}
+
+impl fmt::Display for Tiling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { block: [rows, columns], register: [m, n], depth, stages } = self;
+        f.pad(&format!("{rows}x{columns}x{depth}-r{m}x{n}-s{stages}"))
+    }
+}
+
+/// One way to compute a pass: a solver and one of its tilings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The solver's name, such as `implicit_gemm_wgmma`.
+    pub solver: &'static str,
+    /// The tiling.
+    pub tiling: Tiling,
+}
+
+impl Plan {
+    #[doc(hidden)]
+    pub const fn new(solver: &'static str, tiling: Tiling) -> Self {
+        Self { solver, tiling }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}/{}", self.solver, self.tiling))
+    }
+}

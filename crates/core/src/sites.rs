@@ -1,0 +1,84 @@
+//! The active sites of a sparse tensor.
+
+use std::sync::Arc;
+
+use crate::{DType, Derived, Grid, Result, Selector, Tensor, require};
+
+/// The most rows that a sparse tensor may have.
+pub const MAX_ROWS: usize = 1 << 30;
+
+/// Where each row of a sparse tensor lies. Clones share the coords and the index that is built on them.
+///
+/// Rows may repeat a site, and may lie outside the grid. A look-up finds the lowest row that has exactly
+/// the coords asked for.
+#[derive(Clone, Debug)]
+pub struct Sites(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    coords: Tensor,
+    grid: Grid,
+    is_ordered: bool,
+    derived: Derived,
+}
+
+impl Sites {
+    /// Sites from `i32` coords of shape `[rows, 1 + axes]`: the batch index, then a cell on each axis.
+    pub fn new(coords: Tensor, grid: Grid) -> Result<Self> {
+        Self::build(coords, grid, false)
+    }
+
+    /// Sites whose rows are known to lie inside the grid, in strictly ascending order.
+    ///
+    /// # Safety
+    ///
+    /// That must be true: backends leave out checks for such sites.
+    #[doc(hidden)]
+    pub unsafe fn ordered(coords: Tensor, grid: Grid) -> Result<Self> {
+        Self::build(coords, grid, true)
+    }
+
+    fn build(coords: Tensor, grid: Grid, is_ordered: bool) -> Result<Self> {
+        let (dtype, shape, width) = (coords.dtype(), coords.shape(), 1 + grid.axes());
+        require!(dtype == DType::I32, "the coords are {dtype}; they must be i32");
+        require!(
+            shape.len() == 2 && shape[1] == width,
+            "the coords have shape {shape:?}; the grid {:?} needs [rows, {width}], batch index first",
+            grid.shape()
+        );
+        require!(shape[0] <= MAX_ROWS, "there are {} rows of coords; the limit is {MAX_ROWS}", shape[0]);
+        Ok(Self(Arc::new(Inner { coords, grid, is_ordered, derived: Derived::default() })))
+    }
+
+    /// The coords, of shape `[rows, 1 + axes]`.
+    pub fn coords(&self) -> &Tensor {
+        &self.0.coords
+    }
+
+    /// The grid.
+    pub fn grid(&self) -> &Grid {
+        &self.0.grid
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.0.coords.rows()
+    }
+
+    /// The device that holds the coords.
+    pub fn device(&self) -> Selector {
+        self.0.coords.device()
+    }
+
+    /// Whether the rows are known to be distinct, inside the grid and in ascending order.
+    #[doc(hidden)]
+    pub fn is_ordered(&self) -> bool {
+        self.0.is_ordered
+    }
+
+    /// The backend's indexes of these sites.
+    #[doc(hidden)]
+    pub fn derived(&self) -> &Derived {
+        &self.0.derived
+    }
+}
