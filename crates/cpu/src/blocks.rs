@@ -1,0 +1,122 @@
+//! The loop that convolution and pooling share: sum one block of targets in the cache, then write it.
+
+use std::{marker::PhantomData, ops::Range, slice};
+
+use sparsefold_core::{DType, Epilogue, Result, Tensor};
+
+use crate::{
+    floats::{add_to, load, store},
+    memory::{filled, view_mut},
+    pairs::{BLOCK_ROWS, Block, Pairs},
+    threads::Team,
+};
+
+/// How the output's columns are cut into *strips*, none of which crosses from one group to the next.
+#[derive(Clone, Copy)]
+pub struct Strips {
+    pub groups: usize,
+    /// The columns of one group.
+    pub columns: usize,
+    /// The columns of a whole strip, and the distance between two rows of its sums.
+    pub width: usize,
+}
+
+/// Some consecutive columns of one group.
+pub struct Strip {
+    pub group: usize,
+    pub columns: Range<usize>,
+}
+
+impl Strips {
+    /// The most columns whose sums stay in the second-level cache beside their operands.
+    pub const WIDEST: usize = 128;
+
+    /// Strips of columns that are not grouped.
+    pub fn plain(columns: usize) -> Self {
+        Self { groups: 1, columns, width: columns.min(Self::WIDEST) }
+    }
+
+    fn per_group(&self) -> usize {
+        self.columns.div_ceil(self.width)
+    }
+
+    fn get(&self, number: usize) -> Strip {
+        let start = number % self.per_group() * self.width;
+        Strip { group: number / self.per_group(), columns: start..self.columns.min(start + self.width) }
+    }
+}
+
+/// Writes `output`, whose rows are the targets of `pairs`.
+///
+/// `sum` is called for each block and strip with zeroed sums: `strips.width` of them for each slot.
+pub fn write_blocks(
+    team: &Team,
+    pairs: &Pairs,
+    strips: Strips,
+    epilogue: Epilogue<'_>,
+    output: &mut Tensor,
+    sum: impl Fn(Block<'_>, &Strip, &mut [f32]) + Sync,
+) -> Result<()> {
+    const LINE: usize = 16;
+    let (columns, count) = (strips.groups * strips.columns, strips.groups * strips.per_group());
+    let output = SharedOutput::new(output);
+    let scratch = || filled(0.0, (BLOCK_ROWS + 2) * strips.width + LINE);
+    team.try_for_each(0..pairs.len() * count, scratch, |scratch, task| {
+        let (block, strip) = (pairs.block(task / count), strips.get(task % count));
+        let aligned = scratch.as_ptr().align_offset(LINE * size_of::<f32>()).min(LINE);
+        let (sums, rest) = scratch[aligned..].split_at_mut(block.rows.len() * strips.width);
+        sums.fill(0.0);
+        sum(block, &strip, sums);
+
+        let (first, len) = (strip.group * strips.columns + strip.columns.start, strip.columns.len());
+        let (bias, residual) = rest[..2 * len].split_at_mut(len);
+        if let Some(tensor) = epilogue.bias {
+            load(tensor, first, bias);
+        }
+        for (&row, sums) in block.rows.iter().zip(sums.chunks_exact_mut(strips.width)) {
+            let (start, sums) = (row as usize * columns + first, &mut sums[..len]);
+            if epilogue.bias.is_some() {
+                add_to(sums, bias);
+            }
+            if let Some(tensor) = epilogue.residual {
+                load(tensor, start, residual);
+                add_to(sums, residual);
+            }
+            if epilogue.relu {
+                sums.iter_mut().for_each(|sum| *sum = if *sum < 0.0 { 0.0 } else { *sum });
+            }
+            // SAFETY: no other task has both this row and these columns.
+            unsafe { output.store(start, sums) };
+        }
+        Ok(())
+    })
+}
+
+/// A tensor whose scattered rows several threads write.
+struct SharedOutput<'a> {
+    start: *mut u8,
+    len: usize,
+    dtype: DType,
+    borrow: PhantomData<&'a mut Tensor>,
+}
+
+// SAFETY: the only access is through `store`, whose callers keep the threads apart.
+unsafe impl Sync for SharedOutput<'_> {}
+
+impl<'a> SharedOutput<'a> {
+    fn new(tensor: &'a mut Tensor) -> Self {
+        let (len, dtype) = (tensor.len(), tensor.dtype());
+        Self { start: view_mut(tensor).as_mut_ptr(), len, dtype, borrow: PhantomData }
+    }
+
+    /// # Safety
+    ///
+    /// No other thread may write the same elements.
+    unsafe fn store(&self, first: usize, values: &[f32]) {
+        assert!(first + values.len() <= self.len);
+        let size = self.dtype.size();
+        // SAFETY: the elements are within the borrowed tensor, and the caller has them to itself.
+        let bytes = unsafe { slice::from_raw_parts_mut(self.start.add(first * size), values.len() * size) };
+        store(values, self.dtype, bytes);
+    }
+}

@@ -1,0 +1,61 @@
+//! Which kernels can compute a problem, and which is likely to be the fastest.
+
+use sparsefold_core::{Pass, Plan, Problem, Result, Tiling, invalid};
+
+use crate::{
+    blocks::Strips,
+    kernels::{self, InstructionSet, Kernel},
+    pairs::BLOCK_ROWS,
+};
+
+/// What runs a plan. It is always one that the processor supports.
+#[derive(Clone, Copy)]
+pub enum Solver {
+    /// A small matrix product for each list of pairs.
+    Gemm(&'static Kernel),
+    /// One channel a group, with vectors across the groups.
+    Depthwise(&'static InstructionSet),
+}
+
+impl Solver {
+    pub fn of(problem: &Problem, plan: Plan) -> Result<Self> {
+        let found = candidates(problem).into_iter().find(|candidate| candidate.0 == plan);
+        Ok(found.ok_or_else(|| invalid!("the CPU has no plan {plan} for {problem:?}"))?.1)
+    }
+}
+
+pub fn plans(problem: &Problem) -> Vec<Plan> {
+    candidates(problem).into_iter().map(|(plan, _)| plan).collect()
+}
+
+fn candidates(problem: &Problem) -> Vec<(Plan, Solver)> {
+    let channels = problem.channels;
+    let plan = |solver, width: usize, [rows, columns]: [usize; 2]| {
+        Plan::new(solver, Tiling::new([BLOCK_ROWS as u32, width as u32], [rows as u32, columns as u32], 1, 1))
+    };
+    let mut candidates = Vec::new();
+    if channels.input == 1 && channels.output == 1 {
+        let width = Strips::plain(channels.groups).width;
+        let depthwise = |set: &'static InstructionSet| {
+            (plan(set.depthwise_solver, width, [1, set.lanes]), Solver::Depthwise(set))
+        };
+        candidates.extend(kernels::supported().map(depthwise));
+    }
+    let columns = if problem.pass == Pass::WeightGradient { channels.input } else { channels.output }.max(1);
+    for set in kernels::supported() {
+        let mut kernels: Vec<_> = set.kernels.iter().collect();
+        kernels.sort_by_key(|kernel| cost(kernel, set.lanes, columns));
+        candidates.extend(kernels.into_iter().map(|kernel| {
+            let tiles = columns.div_ceil(kernel.columns);
+            let strips = tiles.div_ceil(Strips::WIDEST / kernel.columns);
+            let width = tiles.div_ceil(strips) * kernel.columns;
+            (plan(set.gemm_solver, width, [kernel.rows, kernel.columns]), Solver::Gemm(kernel))
+        }));
+    }
+    candidates
+}
+
+/// The time for one row and step, in proportion. A tile of one vector waits for its loads.
+fn cost(kernel: &Kernel, lanes: usize, columns: usize) -> usize {
+    columns.div_ceil(kernel.columns).saturating_mul((2 * kernel.columns / lanes).max(3))
+}

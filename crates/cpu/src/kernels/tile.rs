@@ -1,0 +1,163 @@
+//! The register-tiled products, written once for any vector type.
+//!
+//! A tile is `ROWS` by `VECTORS` registers of sums. Each step loads `VECTORS` registers of one operand and
+//! multiplies them by `ROWS` single values of the other. Features are read where they lie, through the pairs.
+
+use std::array;
+
+use super::vector::Vector;
+use crate::pairs::Pair;
+
+/// `sums[slot] += features[source] * panel`, for each pair.
+#[derive(Clone, Copy)]
+pub struct Product<'a> {
+    pub pairs: &'a [Pair],
+    /// `depth` values for each source, `feature_stride` apart.
+    pub features: *const f32,
+    pub feature_stride: usize,
+    pub depth: usize,
+    /// `depth` rows of the tile's width.
+    pub panel: *const f32,
+    /// A tile's width of values for each slot, `sum_stride` apart.
+    pub sums: *mut f32,
+    pub sum_stride: usize,
+}
+
+/// `sums[channel] += upstream[rows[slot]][channel] * features[source]`, over all pairs.
+#[derive(Clone, Copy)]
+pub struct OuterProduct<'a> {
+    pub pairs: &'a [Pair],
+    /// The target row of each slot.
+    pub rows: &'a [u32],
+    /// `channels` values for each target, `upstream_stride` apart.
+    pub upstream: *const f32,
+    pub upstream_stride: usize,
+    pub channels: usize,
+    /// A tile's width of values for each source, `feature_stride` apart.
+    pub features: *const f32,
+    pub feature_stride: usize,
+    /// A tile's width of values for each channel, `sum_stride` apart.
+    pub sums: *mut f32,
+    pub sum_stride: usize,
+}
+
+struct Tile<V, const ROWS: usize, const VECTORS: usize>([[V; VECTORS]; ROWS]);
+
+/// Every method needs `V`'s instruction set, and pointers to a tile's width of values.
+impl<V: Vector, const ROWS: usize, const VECTORS: usize> Tile<V, ROWS, VECTORS> {
+    #[inline(always)]
+    unsafe fn zero() -> Self {
+        // SAFETY: the caller has the instruction set.
+        Self([[unsafe { V::splat(0.0) }; VECTORS]; ROWS])
+    }
+
+    /// Adds the product of a column, which is `column[row][at]`, and a row.
+    #[inline(always)]
+    unsafe fn step(&mut self, column: &[*const f32; ROWS], at: usize, row: *const f32) {
+        // SAFETY: the caller has the instruction set, and gives both operands.
+        unsafe {
+            let mut vectors = [V::splat(0.0); VECTORS];
+            for (number, vector) in vectors.iter_mut().enumerate() {
+                *vector = V::load(row.add(number * V::LANES));
+            }
+            for (sums, values) in self.0.iter_mut().zip(column) {
+                let value = V::splat(*values.add(at));
+                for (sum, &vector) in sums.iter_mut().zip(&vectors) {
+                    *sum = sum.add_product(value, vector);
+                }
+            }
+        }
+    }
+
+    /// Adds the first `rows` rows to memory, one after another, so two may have the same destination.
+    #[inline(always)]
+    unsafe fn add_to(&self, rows: usize, destination: impl Fn(usize) -> *mut f32) {
+        for (row, sums) in self.0.iter().enumerate() {
+            if row < rows {
+                let destination = destination(row);
+                for (number, sum) in sums.iter().enumerate() {
+                    // SAFETY: the caller has the instruction set, and gives the destination.
+                    unsafe { sum.add_to(destination.add(number * V::LANES)) };
+                }
+            }
+        }
+    }
+}
+
+impl Product<'_> {
+    /// # Safety
+    ///
+    /// The processor must have `V`'s instruction set, and the pointers must be as the fields describe.
+    #[inline(always)]
+    pub unsafe fn run<V: Vector, const ROWS: usize, const VECTORS: usize>(self) {
+        let (whole, rest) = self.pairs.as_chunks::<ROWS>();
+        // SAFETY: the caller's promise covers every part of the pairs.
+        unsafe {
+            for pairs in whole {
+                self.tile::<V, ROWS, VECTORS>(pairs);
+            }
+            match rest.len() {
+                0 => {}
+                1..=3 => self.tile::<V, 3, VECTORS>(rest),
+                _ => self.tile::<V, ROWS, VECTORS>(rest),
+            }
+        }
+    }
+
+    /// Takes from 1 to `ROWS` pairs. The rows past them repeat the last, and are dropped.
+    #[inline(always)]
+    unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(&self, pairs: &[Pair]) {
+        // SAFETY: as for `run`.
+        unsafe {
+            let source = |row: usize| pairs[row.min(pairs.len() - 1)].source as usize;
+            let features = array::from_fn(|row| self.features.add(source(row) * self.feature_stride));
+            let mut tile = Tile::<V, ROWS, VECTORS>::zero();
+            for step in 0..self.depth {
+                tile.step(&features, step, self.panel.add(step * VECTORS * V::LANES));
+            }
+            tile.add_to(pairs.len(), |row| self.sums.add(pairs[row].slot as usize * self.sum_stride));
+        }
+    }
+}
+
+impl OuterProduct<'_> {
+    /// # Safety
+    ///
+    /// The processor must have `V`'s instruction set, and the pointers must be as the fields describe.
+    #[inline(always)]
+    pub unsafe fn run<V: Vector, const ROWS: usize, const VECTORS: usize>(self) {
+        for first in (0..self.channels).step_by(ROWS) {
+            // SAFETY: the rows past the last channel repeat it, and are dropped.
+            unsafe {
+                let upstream = array::from_fn(|row| self.upstream.add((first + row).min(self.channels - 1)));
+                let mut tile = Tile::<V, ROWS, VECTORS>::zero();
+                for pair in self.pairs {
+                    let target = *self.rows.get_unchecked(pair.slot as usize) as usize;
+                    let features = self.features.add(pair.source as usize * self.feature_stride);
+                    tile.step(&upstream, target * self.upstream_stride, features);
+                }
+                tile.add_to(self.channels - first, |row| self.sums.add((first + row) * self.sum_stride));
+            }
+        }
+    }
+}
+
+/// `sums += a * b`, element by element.
+///
+/// # Safety
+///
+/// The processor must have `V`'s instruction set.
+#[inline(always)]
+pub unsafe fn add_products<V: Vector>(sums: &mut [f32], a: &[f32], b: &[f32]) {
+    let (a, b, whole) = (&a[..sums.len()], &b[..sums.len()], sums.len() / V::LANES * V::LANES);
+    for at in (0..whole).step_by(V::LANES) {
+        // SAFETY: all three slices have a whole vector from `at` on.
+        unsafe {
+            let product = V::splat(0.0).add_product(V::load(a.as_ptr().add(at)), V::load(b.as_ptr().add(at)));
+            product.add_to(sums.as_mut_ptr().add(at));
+        }
+    }
+    for at in whole..sums.len() {
+        sums[at] += a[at] * b[at];
+    }
+}
