@@ -144,6 +144,8 @@ pub enum DeviceKind {
 pub struct DeviceInfo {
     /// The name that selects it.
     pub selector: Selector,
+    /// The names that reach the same card through other APIs.
+    pub aliases: Vec<Selector>,
     /// The vendor's name for it.
     pub name: String,
     /// Whether it is a GPU.
@@ -172,6 +174,7 @@ impl DeviceInfo {
     pub fn new(selector: Selector, kind: DeviceKind, name: String, architecture: String) -> Self {
         Self {
             selector,
+            aliases: Vec::new(),
             name,
             kind,
             architecture,

@@ -1,0 +1,202 @@
+//! Convolution and its gradients.
+
+use sparsefold_core::{
+    Channels, DType, Epilogue, Forward, InputGradient, Pass, Plan, Problem, Result, Rulebook, Sites, Tensor,
+    WeightGradient, invalid, require,
+};
+
+use crate::{Device, validate::check_channels};
+
+/// A convolution's weight, and what is applied to its sums: `relu(sum + bias + residual)`.
+///
+/// All its tensors have the type of the features.
+#[derive(Clone, Copy, Debug)]
+pub struct Convolution<'a> {
+    weight: &'a Tensor,
+    groups: usize,
+    epilogue: Epilogue<'a>,
+}
+
+impl<'a> Convolution<'a> {
+    /// A plain convolution. The weight's shape is `[output channels, ..kernel, input channels of a group]`,
+    /// and its kernel axes may be flattened into one.
+    pub fn new(weight: &'a Tensor) -> Self {
+        Self { weight, groups: 1, epilogue: Epilogue::default() }
+    }
+
+    /// Divides the channels into groups that do not mix. As many groups as channels make it depthwise.
+    pub fn with_groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    /// Adds a bias of shape `[output channels]`.
+    pub fn with_bias(mut self, bias: &'a Tensor) -> Self {
+        self.epilogue.bias = Some(bias);
+        self
+    }
+
+    /// Adds a tensor of the output's shape.
+    pub fn with_residual(mut self, residual: &'a Tensor) -> Self {
+        self.epilogue.residual = Some(residual);
+        self
+    }
+
+    /// Ends with a ReLU.
+    pub fn with_relu(mut self) -> Self {
+        self.epilogue.relu = true;
+        self
+    }
+}
+
+/// The shape that a weight for this rulebook has in full.
+fn weight_shape(rulebook: &Rulebook, channels: Channels) -> Vec<usize> {
+    let kernel = rulebook.forward().window.axes().iter().map(|axis| axis.kernel as usize);
+    [channels.groups * channels.output].into_iter().chain(kernel).chain([channels.input]).collect()
+}
+
+/// The channels of one group.
+fn share(what: &str, channels: usize, groups: usize) -> Result<usize> {
+    check_channels(what, channels)?;
+    require!(
+        groups > 0 && channels.is_multiple_of(groups),
+        "{what} has {channels} channels, which do not divide into {groups} groups"
+    );
+    Ok(channels / groups)
+}
+
+impl Device {
+    /// Convolves `input`, which has a row for each input site of the rulebook.
+    ///
+    /// The rulebook decides the kind of layer: see [`Rulebook::submanifold`], [`strided`](Self::strided),
+    /// [`transposed`](Self::transposed) and [`Rulebook::inverse`].
+    pub fn convolve(&self, rulebook: &Rulebook, input: &Tensor, layer: &Convolution<'_>) -> Result<Tensor> {
+        let &Convolution { weight, epilogue, .. } = layer;
+        let problem = self.layer_problem(Pass::Forward, rulebook, layer)?;
+        self.check_operand("the input", input, rulebook.input(), &problem)?;
+        let shape = [rulebook.output().rows(), weight.rows()];
+        if let Some(bias) = epilogue.bias {
+            self.check_exactly("the bias", bias, problem.dtype, &shape[1..])?;
+        }
+        if let Some(residual) = epilogue.residual {
+            self.check_exactly("the residual", residual, problem.dtype, &shape)?;
+        }
+        let pass = Forward { problem, plan: self.choose_plan(&problem)?, rulebook, input, weight, epilogue };
+        // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
+        self.produce(problem.dtype, &shape, |operations, context, output| unsafe {
+            operations.forward(context, &pass, output)
+        })
+    }
+
+    /// The gradient of a convolution's input. `upstream` is the gradient of its sums, before any ReLU.
+    pub fn input_gradient(
+        &self,
+        rulebook: &Rulebook,
+        upstream: &Tensor,
+        layer: &Convolution<'_>,
+    ) -> Result<Tensor> {
+        let problem = self.layer_problem(Pass::InputGradient, rulebook, layer)?;
+        self.check_operand("the upstream gradient", upstream, rulebook.output(), &problem)?;
+        let plan = self.choose_plan(&problem)?;
+        let pass = InputGradient { problem, plan, rulebook, upstream, weight: layer.weight };
+        let shape = [rulebook.input().rows(), problem.channels.groups * problem.channels.output];
+        // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
+        self.produce(problem.dtype, &shape, |operations, context, output| unsafe {
+            operations.input_gradient(context, &pass, output)
+        })
+    }
+
+    /// The gradient of a convolution's weight: `[output channels, ..kernel, input channels of a group]`.
+    pub fn weight_gradient(
+        &self,
+        rulebook: &Rulebook,
+        input: &Tensor,
+        upstream: &Tensor,
+        groups: usize,
+    ) -> Result<Tensor> {
+        self.check_features("the input", input, rulebook.input())?;
+        self.check_features("the upstream gradient", upstream, rulebook.output())?;
+        self.check_exactly("the upstream gradient", upstream, input.dtype(), upstream.shape())?;
+        let channels = Channels {
+            groups,
+            input: share("the input", input.columns(), groups)?,
+            output: share("the upstream gradient", upstream.columns(), groups)?,
+        };
+        let problem = self.problem(Pass::WeightGradient, rulebook, input.dtype(), channels);
+        let pass = WeightGradient { problem, plan: self.choose_plan(&problem)?, rulebook, input, upstream };
+        // SAFETY: the problem was made from the checked tensors, and the plan is one of the problem's.
+        self.produce(problem.dtype, &weight_shape(rulebook, channels), |operations, context, output| unsafe {
+            operations.weight_gradient(context, &pass, output)
+        })
+    }
+
+    /// The gradient of a bias, which is the sum of the rows of `upstream`.
+    pub fn bias_gradient(&self, upstream: &Tensor) -> Result<Tensor> {
+        let (rows, channels) = (upstream.rows(), upstream.columns());
+        self.check_float("the upstream gradient", upstream)?;
+        self.check_exactly("the upstream gradient", upstream, upstream.dtype(), &[rows, channels])?;
+        check_channels("the upstream gradient", channels)?;
+        // SAFETY: the output has one element for each column of the checked matrix.
+        self.produce(upstream.dtype(), &[channels], |operations, context, output| unsafe {
+            operations.bias_gradient(context, upstream, output)
+        })
+    }
+
+    /// Every plan with which this device can compute one pass of a layer. The first is the default, and
+    /// [`Policy::plan`](crate::Policy::plan) forces another.
+    pub fn plans(&self, pass: Pass, rulebook: &Rulebook, layer: &Convolution<'_>) -> Result<Vec<Plan>> {
+        Ok(self.operations().plans(&self.layer_problem(pass, rulebook, layer)?))
+    }
+
+    fn layer_problem(&self, pass: Pass, rulebook: &Rulebook, layer: &Convolution<'_>) -> Result<Problem> {
+        let &Convolution { weight, groups, .. } = layer;
+        self.check_float("the weight", weight)?;
+        let shape = weight.shape();
+        let [outputs, kernel @ .., input] = shape else {
+            return Err(invalid!("the weight has shape {shape:?}; it must be [out, ..kernel, in]"));
+        };
+        let channels =
+            Channels { groups, input: *input, output: share("the weight's output", *outputs, groups)? };
+        check_channels("the weight's input", input.saturating_mul(groups))?;
+        let window = rulebook.forward().window.axes().iter().map(|axis| axis.kernel as usize);
+        require!(
+            window.eq(kernel.iter().copied())
+                || (kernel.len() < 2 && kernel.iter().product::<usize>() == rulebook.offsets()),
+            "the weight has shape {shape:?}; the rulebook's kernel needs {:?}",
+            weight_shape(rulebook, channels)
+        );
+        Ok(self.problem(pass, rulebook, weight.dtype(), channels))
+    }
+
+    fn problem(&self, pass: Pass, rulebook: &Rulebook, dtype: DType, channels: Channels) -> Problem {
+        let (channels, targets) = match pass {
+            Pass::InputGradient => (channels.reversed(), rulebook.input()),
+            _ => (channels, rulebook.output()),
+        };
+        let tf32 = dtype == DType::F32 && self.context().policy().tf32;
+        Problem {
+            pass,
+            dtype,
+            tf32,
+            channels,
+            offsets: rulebook.offsets(),
+            rows: targets.rows().next_power_of_two(),
+        }
+    }
+
+    /// Checks the features that a pass multiplies by the weight.
+    fn check_operand(&self, what: &str, features: &Tensor, sites: &Sites, problem: &Problem) -> Result<()> {
+        self.check_features(what, features, sites)?;
+        let (dtype, channels) = (problem.dtype, problem.channels.groups * problem.channels.input);
+        require!(
+            features.dtype() == dtype,
+            "{what} is {} and the weight {dtype}; cast one",
+            features.dtype()
+        );
+        require!(
+            features.columns() == channels,
+            "{what} has {} channels; the weight needs {channels}",
+            features.columns()
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! The one place that knows which backends were compiled in.
+
+use std::sync::Arc;
+
+use enum_dispatch::enum_dispatch;
+use sparsefold_core::{Allocator, BackendKind, DeviceInfo, Operations, Result};
+use sparsefold_cpu::Cpu;
+
+/// An opened device of any backend.
+#[enum_dispatch(Dispatch)]
+pub(crate) enum Engine {
+    Cpu(Cpu),
+}
+
+/// `enum_dispatch` cannot implement another crate's trait, so this one leads to it.
+#[enum_dispatch]
+pub(crate) trait Dispatch {
+    fn operations(&self) -> &dyn Operations;
+}
+
+impl<T: Operations> Dispatch for T {
+    fn operations(&self) -> &dyn Operations {
+        self
+    }
+}
+
+fn left_out(backend: BackendKind) -> sparsefold_core::Error {
+    backend.unavailable(format!("this build leaves it out; rebuild with the `{backend}` feature"))
+}
+
+/// Loads a backend's libraries and lists its devices, in the order of their selectors.
+pub(crate) fn enumerate(backend: BackendKind) -> Result<Vec<DeviceInfo>> {
+    match backend {
+        BackendKind::Cpu => Ok(vec![Cpu::info()]),
+        _ => Err(left_out(backend)),
+    }
+}
+
+/// Opens a device that [`enumerate`] listed, with its default allocator.
+pub(crate) fn open(info: &DeviceInfo) -> Result<(Engine, Arc<dyn Allocator>)> {
+    match info.selector.backend {
+        BackendKind::Cpu => Ok((Cpu::new()?.into(), Cpu::allocator())),
+        backend => Err(left_out(backend)),
+    }
+}
