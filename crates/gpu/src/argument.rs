@@ -1,0 +1,59 @@
+//! From host values to kernel arguments.
+
+use smallvec::SmallVec;
+use sparsefold_core::{Grid, MAX_AXES, Result, Tensor, invalid};
+
+use crate::Argument;
+
+pub(crate) type Arguments = SmallVec<[Argument; 16]>;
+
+/// A value that stands for one kernel parameter, or for all those of a `..._PARAMETERS` macro.
+pub(crate) trait Parameter {
+    fn push(&self, arguments: &mut Arguments) -> Result<()>;
+}
+
+/// Narrows a size to the 32 bits that kernels count in.
+pub(crate) fn word(size: usize) -> Result<u32> {
+    let fitting = i32::try_from(size).map(i32::cast_unsigned);
+    fitting.map_err(|_| invalid!("a count of {size} is past a GPU kernel's limit of 2^31; split the batch"))
+}
+
+macro_rules! single {
+    ($($value:ident: $type:ty => $argument:expr,)+) => {$(
+        impl Parameter for $type {
+            fn push(&self, arguments: &mut Arguments) -> Result<()> {
+                let $value = self;
+                arguments.push($argument);
+                Ok(())
+            }
+        }
+    )+};
+}
+
+single! {
+    size: usize => Argument::Word(word(*size)?),
+    number: u32 => Argument::Word(*number),
+    number: u64 => Argument::Long(*number),
+    number: f32 => Argument::Word(number.to_bits()),
+    flag: bool => Argument::Word((*flag).into()),
+    tensor: Tensor => Argument::Buffer(tensor.buffer().address()),
+    tensor: Option<&Tensor> => Argument::Buffer(tensor.map_or(0, |tensor| tensor.buffer().address())),
+}
+
+/// One value for each possible axis, with `filler` for those that do not exist.
+fn push_axes<T: Parameter>(values: &[T], filler: T, arguments: &mut Arguments) -> Result<()> {
+    (0..MAX_AXES).try_for_each(|axis| values.get(axis).unwrap_or(&filler).push(arguments))
+}
+
+impl Parameter for &[f32] {
+    fn push(&self, arguments: &mut Arguments) -> Result<()> {
+        push_axes(self, 1.0, arguments)
+    }
+}
+
+impl Parameter for Grid {
+    fn push(&self, arguments: &mut Arguments) -> Result<()> {
+        self.batch().push(arguments)?;
+        push_axes(self.shape(), 1, arguments)
+    }
+}

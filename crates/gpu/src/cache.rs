@@ -1,0 +1,87 @@
+//! Compiled programs on disk.
+//!
+//! A file is named by a hash of all that its binary depends on. It holds a format tag, a checksum and the
+//! binary, and appears by an atomic rename. Any file that does not check out is a miss.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::Once,
+};
+
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+
+const FORMAT: &[u8] = b"sparsefold kernel 1\n";
+
+/// The place of one program in the cache.
+pub(crate) struct CacheFile(PathBuf);
+
+impl CacheFile {
+    pub(crate) fn new(cache_dir: &Path, name: &str, fingerprint: &str, text: &str) -> Self {
+        let mut key = Xxh3::new();
+        for part in [fingerprint, "\0", text] {
+            key.update(part.as_bytes());
+        }
+        Self(cache_dir.join("kernels").join(format!("{name}-{:032x}", key.digest128())))
+    }
+
+    pub(crate) fn read(&self) -> Option<Vec<u8>> {
+        let contents = fs::read(&self.0).ok()?;
+        let (checksum, code) = contents.strip_prefix(FORMAT)?.split_first_chunk()?;
+        (u128::from_le_bytes(*checksum) == xxh3_128(code)).then(|| code.to_vec())
+    }
+
+    /// Stores a binary. A failure costs only time in later runs, so it is a warning, given once.
+    pub(crate) fn write(&self, code: &[u8]) {
+        static WARNING: Once = Once::new();
+        if let Err(error) = self.publish(code) {
+            WARNING.call_once(|| {
+                let path = self.0.display();
+                tracing::warn!(
+                    "could not write {path}: {error}; set SPARSEFOLD_CACHE_DIR to a writable folder"
+                );
+            });
+        }
+    }
+
+    fn publish(&self, code: &[u8]) -> io::Result<()> {
+        let folder = self.0.parent().ok_or(io::ErrorKind::NotFound)?;
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(&[FORMAT, &xxh3_128(code).to_le_bytes(), code].concat())?;
+        file.persist(&self.0)?;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binary_is_found_only_by_its_own_text_and_compiler() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = |fingerprint, text| CacheFile::new(folder.path(), "scan", fingerprint, text);
+        file("sm_90", "text").write(b"code");
+        assert_eq!(file("sm_90", "text").read().unwrap(), b"code");
+        assert_eq!(file("sm_89", "text").read(), None);
+        assert_eq!(file("sm_90", "edited").read(), None);
+    }
+
+    #[test]
+    fn a_damaged_file_is_a_miss() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = CacheFile::new(folder.path(), "scan", "sm_90", "text");
+        file.write(b"code");
+        let whole = fs::read(&file.0).unwrap();
+        for at in 0..whole.len() {
+            let mut flipped = whole.clone();
+            flipped[at] ^= 1;
+            for damaged in [&flipped[..], &whole[..at]] {
+                fs::write(&file.0, damaged).unwrap();
+                assert_eq!(file.read(), None);
+            }
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The forward pass and the input gradient, which are one product over different maps and weights.
+
+use sparsefold_core::{Epilogue, Forward, InputGradient, Plan, Problem, Result, Role, Tensor, invalid};
+
+use crate::{
+    Backend, Program, TiledKernel,
+    index::Links,
+    map::Tiles,
+    queue::{Operand, Queue},
+    solvers, sources,
+    tensors::elements,
+};
+
+/// The features that a product reads: `plain`, or `merged` if the device finds that `links` has duplicates.
+pub(crate) struct Features<'a> {
+    plain: Operand<'a>,
+    merged: Option<Tensor>,
+    links: Links,
+}
+
+impl<'a> Features<'a> {
+    fn new(plain: Operand<'a>) -> Self {
+        Self { plain, merged: None, links: Links::default() }
+    }
+}
+
+impl<B: Backend> Queue<'_, B> {
+    pub(crate) fn forward(&self, pass: &Forward<'_>, output: &Tensor) -> Result<()> {
+        let Forward { problem, plan, rulebook, input, weight, epilogue } = pass;
+        let kernel = self.kernel_for(problem, plan)?;
+        let tiles = self.tiles_for(rulebook.forward(), problem)?;
+        let (channels, padded) = (problem.channels.input, kernel.channels.input);
+        let input = Features::new(self.padded(input, channels, padded)?);
+        let weight = self.padded(weight, channels, padded)?;
+        let residual = epilogue.residual.map(|residual| self.aligned(residual)).transpose()?;
+        let epilogue = Epilogue { residual: residual.as_deref(), ..*epilogue };
+        self.multiply(&kernel, plan, &tiles, &input, &weight, &epilogue, output)
+    }
+
+    pub(crate) fn input_gradient(&self, pass: &InputGradient<'_>, output: &Tensor) -> Result<()> {
+        let InputGradient { problem, plan, rulebook, upstream, weight } = pass;
+        let (map, mirrored) = rulebook.backward();
+        let kernel = self.kernel_for(problem, plan)?;
+        let tiles = self.tiles_for(map, problem)?;
+        let (layer, offsets, padded) = (problem.channels.reversed(), problem.offsets, kernel.channels.input);
+
+        const SQUARE: usize = 32;
+        let transposed =
+            self.context.allocate(Role::Workspace, problem.dtype, &[output.columns(), offsets, padded])?;
+        self.launch(
+            &Program::typed(&sources::ROWS, problem.dtype),
+            "transpose_weight",
+            layer.groups * offsets * padded.div_ceil(SQUARE) * layer.input.div_ceil(SQUARE),
+            &[*weight, &layer.output, &offsets, &layer.input, &padded, &mirrored, &transposed],
+        )?;
+
+        let duplicates = Program::typed(&sources::DUPLICATES, problem.dtype);
+        let mut features =
+            Features { plain: self.aligned(upstream)?, merged: None, links: self.links(&map.sources)? };
+        if features.links.may_have_duplicates() {
+            let merged = self.context.allocate(Role::Workspace, problem.dtype, upstream.shape())?;
+            let (links, columns) = (&features.links, upstream.columns());
+            self.for_each_sparingly(
+                &duplicates,
+                "merge_duplicates",
+                merged.len(),
+                &[*upstream, links, &columns, &elements(&merged), &merged],
+            )?;
+            features.merged = Some(merged);
+        }
+
+        let wider =
+            (padded != layer.output).then(|| self.pad(&features, layer.output, padded)).transpose()?;
+        let wider = wider.map(|copy| Features::new(Operand::Copied(copy)));
+        let read = wider.as_ref().unwrap_or(&features);
+        self.multiply(&kernel, plan, &tiles, read, &transposed, &Epilogue::default(), output)?;
+
+        let links = self.links(&map.targets)?;
+        if links.may_have_duplicates() {
+            let (centre, order) = (map.centre.unwrap_or(offsets), tiles.order.as_ref());
+            #[rustfmt::skip]
+            self.for_each_sparingly(&duplicates, "redo_duplicates", output.len(), &[
+                *upstream, &features.merged.as_ref(), &links, *weight, &layer.groups, &layer.output, &offsets, &layer.input,
+                &centre, &mirrored, &tiles.sources, &order, &output.rows(), &tiles.pitch, output,
+            ])?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn kernel_for(&self, problem: &Problem, plan: &Plan) -> Result<TiledKernel> {
+        let solver = solvers::of(self.target()).find(|solver| solver.name() == plan.solver);
+        let solver = solver
+            .ok_or_else(|| invalid!("{} has no solver named {}", self.context.device(), plan.solver))?;
+        Ok(solver.kernel(self.target(), problem, plan.tiling))
+    }
+
+    /// The tensor, aligned, and with each run of `channels` elements widened to `padded` by zeros.
+    pub(crate) fn padded<'t>(
+        &self,
+        tensor: &'t Tensor,
+        channels: usize,
+        padded: usize,
+    ) -> Result<Operand<'t>> {
+        if channels == padded {
+            return self.aligned(tensor);
+        }
+        self.pad(&Features::new(Operand::Given(tensor)), channels, padded).map(Operand::Copied)
+    }
+
+    fn pad(&self, features: &Features<'_>, channels: usize, padded: usize) -> Result<Tensor> {
+        let Features { plain, merged, links } = features;
+        let copy =
+            self.context.allocate(Role::Workspace, plain.dtype(), &[plain.len() / channels, padded])?;
+        let program = Program::typed(&sources::ROWS, plain.dtype());
+        self.for_each(
+            &program,
+            "pad",
+            copy.len(),
+            &[&**plain, &merged.as_ref(), links, &channels, &padded, &elements(&copy), &copy],
+        )?;
+        Ok(copy)
+    }
+
+    #[expect(clippy::too_many_arguments, reason = "they are the kernel's")]
+    fn multiply(
+        &self,
+        kernel: &TiledKernel,
+        plan: &Plan,
+        tiles: &Tiles,
+        features: &Features<'_>,
+        weight: &Tensor,
+        epilogue: &Epilogue<'_>,
+        output: &Tensor,
+    ) -> Result<()> {
+        let Features { plain, merged, links } = features;
+        let Tiles { sources, order, masks, pitch } = tiles;
+        let Epilogue { bias, residual, relu } = epilogue;
+        let rows = output.rows();
+        #[rustfmt::skip]
+        return self.launch_tiled(kernel, "convolve", rows.div_ceil(plan.tiling.block[0] as usize), &[
+            &**plain, &merged.as_ref(), links, weight, sources, &order.as_ref(), masks, &rows, pitch,
+            bias, residual, relu, output,
+        ]);
+    }
+}

@@ -1,0 +1,114 @@
+//! A whole device, made of a vendor's backend and the shared kernels.
+
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
+
+use sparsefold_core::{
+    Allocator, DeviceInfo, DeviceKind, ExecutionContext, Forward, Grid, InputGradient, Layout, Map,
+    Operations, Plan, Pool, Pooling, Problem, Result, Role, Rule, Rulebook, Sites, Tensor, Voxelizer, Voxels,
+    WeightGradient, Window,
+};
+
+use crate::{Backend, kernels::Kernels, queue::Queue, solvers};
+
+/// The operations on one GPU of any vendor.
+pub struct Gpu<B: Backend> {
+    pub(crate) kernels: Kernels<B>,
+    pub(crate) backend: Arc<B>,
+    info: DeviceInfo,
+    portable_notice: Once,
+}
+
+impl<B: Backend> Gpu<B> {
+    /// Opens a device that [`Backend::enumerate`] described.
+    pub fn open(info: &DeviceInfo) -> Result<Self> {
+        let backend = Arc::new(B::open(info)?);
+        Ok(Self { kernels: Kernels::new(), backend, info: info.clone(), portable_notice: Once::new() })
+    }
+
+    /// A new pool of this device's memory.
+    pub fn allocator(&self) -> Arc<dyn Allocator> {
+        Arc::new(Pool::new(self.backend.clone()))
+    }
+}
+
+/// Implements operations by the [`Queue`] methods of the same names.
+macro_rules! queued {
+    ($(fn $name:ident($($parameter:ident: $type:ty),*) -> $result:ty = ($($argument:expr),*);)+) => {$(
+        unsafe fn $name(&self, context: &ExecutionContext, $($parameter: $type),*) -> Result<$result> {
+            // SAFETY: the caller keeps the trait's contract, which is the queue's.
+            unsafe { Queue::new(self, context) }.$name($($argument),*)
+        }
+    )+};
+}
+
+impl<B: Backend> Operations for Gpu<B> {
+    unsafe fn upload(&self, context: &ExecutionContext, bytes: &[u8], output: &mut Tensor) -> Result<()> {
+        // SAFETY: the caller promises this device's stream, and a tensor of that size on it.
+        unsafe { self.backend.upload(context.stream(), bytes, output.buffer().address()) }
+    }
+
+    unsafe fn download(&self, context: &ExecutionContext, input: &Tensor, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller promises this device's stream, and a tensor of that size on it.
+        unsafe { self.backend.download(context.stream(), input.buffer().address(), 0, bytes) }
+    }
+
+    unsafe fn synchronize(&self, context: &ExecutionContext) -> Result<()> {
+        // SAFETY: the caller promises this device's stream.
+        unsafe { self.backend.synchronize(context.stream()) }
+    }
+
+    unsafe fn time(
+        &self,
+        context: &ExecutionContext,
+        work: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Duration> {
+        // SAFETY: the caller promises this device's stream.
+        unsafe { self.backend.time(context.stream(), work) }
+    }
+
+    fn plans(&self, problem: &Problem) -> Vec<Plan> {
+        let DeviceInfo { selector, name, architecture, kind, matrix_units, .. } = &self.info;
+        if *kind == DeviceKind::Gpu && matrix_units.is_empty() {
+            self.portable_notice.call_once(|| {
+                tracing::warn!(
+                    "no matrix-unit kernel suits {selector} ({name}, {architecture}); the portable one runs"
+                );
+            });
+        }
+        solvers::plans(self.backend.compiler().target(), problem)
+    }
+
+    queued! {
+        fn paste(input: &Tensor, at: [usize; 2], output: &mut Tensor) -> () = (input, at, output);
+        fn add(a: &Tensor, b: &Tensor, output: &mut Tensor) -> () = (a, b, output);
+        fn gather(input: &Tensor, rows: &Tensor, output: &mut Tensor) -> () = (input, rows, output);
+        fn nonzero(flags: &Tensor) -> Tensor = (Role::Output, flags);
+        fn voxelize(voxelizer: &Voxelizer, points: &Tensor) -> Voxels = (voxelizer, points);
+        fn reach(sources: &Sites, window: &Window, rule: Rule, grid: &Grid) -> Tensor = (sources, window, rule, grid);
+        fn table(map: &Map, output: &mut Tensor) -> () = (map, output);
+
+        fn forward(pass: &Forward<'_>, output: &mut Tensor) -> () = (pass, output);
+        fn input_gradient(pass: &InputGradient<'_>, output: &mut Tensor) -> () = (pass, output);
+        fn weight_gradient(pass: &WeightGradient<'_>, output: &mut Tensor) -> () = (pass, output);
+        fn bias_gradient(upstream: &Tensor, output: &mut Tensor) -> () = (upstream, output);
+
+        fn pool(pooling: Pooling, rulebook: &Rulebook, input: &Tensor, output: &mut Tensor) -> ()
+            = (pooling, rulebook, input, output);
+        fn pool_gradient(
+            pooling: Pooling, rulebook: &Rulebook, input: &Tensor, pooled: &Tensor, upstream: &Tensor, output: &mut Tensor
+        ) -> () = (pooling, rulebook, [input, pooled, upstream], output);
+        fn global_pool(pooling: Pooling, sites: &Sites, input: &Tensor, output: &mut Tensor) -> ()
+            = (pooling, sites, input, output);
+        fn global_pool_gradient(
+            pooling: Pooling, sites: &Sites, input: &Tensor, pooled: &Tensor, upstream: &Tensor, output: &mut Tensor
+        ) -> () = (pooling, sites, [input, pooled, upstream], output);
+
+        fn densify(layout: Layout, sites: &Sites, input: &Tensor, output: &mut Tensor) -> ()
+            = (layout, sites, input, output);
+        fn densify_gradient(layout: Layout, sites: &Sites, upstream: &Tensor, output: &mut Tensor) -> ()
+            = (layout, sites, upstream, output);
+    }
+}

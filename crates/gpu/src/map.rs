@@ -1,0 +1,160 @@
+//! What is derived from a map: its table, tiles and pair lists.
+
+use std::sync::Arc;
+
+use sparsefold_core::{Map, Problem, Result, Role, Rule, Tensor, Window};
+
+use crate::{
+    Backend, Program,
+    argument::word,
+    queue::{Queue, THREADS},
+    reach::fanout,
+    scan::BLOCK,
+    sources,
+};
+
+/// A map in the layout that `convolution.h` describes.
+pub(crate) struct Tiles {
+    pub(crate) sources: Tensor,
+    /// Each slot's target. If there is none, slots are rows.
+    pub(crate) order: Option<Tensor>,
+    pub(crate) masks: Tensor,
+    pub(crate) pitch: usize,
+}
+
+/// Tiles whose rows are grouped by the offsets that they use.
+struct Sorted(Arc<Tiles>);
+
+/// A map's (source, target) pairs, offset by offset and in the order of the targets.
+pub(crate) struct Pairs {
+    pub(crate) pairs: Tensor,
+    /// An offset's pairs start at `starts[offset * stride]`.
+    pub(crate) starts: Tensor,
+    pub(crate) stride: usize,
+}
+
+/// The most offsets that fit in a sort key.
+const MAX_SORTED_OFFSETS: usize = 32;
+
+pub(crate) fn map_program(window: &Window, rule: Rule, centre: Option<usize>) -> Program {
+    let axes = window.axes();
+    let bricks = axes.iter().enumerate().map(|(number, axis)| {
+        // As `brick_shift` in index.h has it.
+        let brick: u64 = match (axes.len(), number) {
+            (4, 0) => 1,
+            (4, _) => 4,
+            (count, _) => 1 << (6 / count),
+        };
+        let step = if rule == Rule::Transposed { axis.stride } else { 1 };
+        // Any count past 8 turns prefetching off. The cap keeps the product of the four in range.
+        (axis.span().cast_unsigned().div_ceil(step.into()).div_ceil(brick) + 1).min(9)
+    });
+    Program::windowed(&sources::MAP, window, rule)
+        .define_size("CENTRE", centre.unwrap_or(window.offsets()))
+        .define_axes(["BRICKS0", "BRICKS1", "BRICKS2", "BRICKS3"], bricks)
+}
+
+fn program_of(map: &Map) -> Program {
+    map_program(&map.window, map.rule, map.centre)
+}
+
+impl<B: Backend> Queue<'_, B> {
+    /// Writes `[offsets][targets]`.
+    pub(crate) fn table(&self, map: &Map, output: &Tensor) -> Result<()> {
+        self.write_sources(map, None, map.targets.rows(), output, None)
+    }
+
+    /// The tiles whose slots are rows.
+    pub(crate) fn tiles_in_row_order(&self, map: &Map) -> Result<Arc<Tiles>> {
+        map.derived.get_or_build(|| self.build_tiles(Role::Rulebook, map, None))
+    }
+
+    /// The tiles that suit a convolution best.
+    pub(crate) fn tiles_for(&self, map: &Map, problem: &Problem) -> Result<Arc<Tiles>> {
+        let sortable = (2..=MAX_SORTED_OFFSETS).contains(&problem.offsets);
+        let wanted = || map.derived.get::<Sorted>().is_some() || sorting_pays(problem, map.targets.rows());
+        if !(sortable && self.context.policy().sort_rows.unwrap_or_else(wanted)) {
+            return self.tiles_in_row_order(map);
+        }
+        let sorted = map.derived.get_or_build(|| {
+            let order = self.sort_targets(map)?;
+            Ok(Sorted(Arc::new(self.build_tiles(Role::Rulebook, map, Some(order))?)))
+        })?;
+        Ok(sorted.0.clone())
+    }
+
+    pub(crate) fn pairs(&self, map: &Map) -> Result<Arc<Pairs>> {
+        map.derived.get_or_build(|| {
+            let tiles = match map.derived.get::<Tiles>() {
+                Some(tiles) => tiles,
+                None => Arc::new(self.build_tiles(Role::Workspace, map, None)?),
+            };
+            let Tiles { sources: table, pitch, .. } = &*tiles;
+            let (program, stride) = (Program::new(&sources::PAIRS), pitch.div_ceil(BLOCK));
+            let groups = map.window.offsets() * stride;
+            let pairs = self.words(Role::Rulebook, 2 * word(most_pairs(map))? as usize)?;
+            let starts = self.scan_counts(Role::Rulebook, groups, |counts| {
+                self.launch(&program, "count_pairs", groups, &[table, pitch, &stride, counts])
+            })?;
+            self.launch(&program, "list_pairs", groups, &[table, pitch, &stride, &starts, &pairs])?;
+            Ok(Pairs { pairs, starts, stride })
+        })
+    }
+
+    fn sort_targets(&self, map: &Map) -> Result<Tensor> {
+        let (index, targets) = (self.index(&map.sources)?, self.aligned(map.targets.coords())?);
+        let rows = targets.rows();
+        let keys = self.words(Role::Workspace, rows)?;
+        self.launch(
+            &program_of(map),
+            "write_keys",
+            rows.div_ceil(THREADS),
+            &[&index, &*targets, &rows, &keys],
+        )?;
+        self.sample_sort(keys, rows.next_multiple_of(THREADS))
+    }
+
+    fn build_tiles(&self, role: Role, map: &Map, order: Option<Tensor>) -> Result<Tiles> {
+        let (offsets, pitch) = (map.window.offsets(), map.targets.rows().next_multiple_of(THREADS));
+        let sources = self.words(role, offsets * pitch)?;
+        let masks = self.words(role, offsets.div_ceil(32) * (pitch / 32))?;
+        self.write_sources(map, order.as_ref(), pitch, &sources, Some(&masks))?;
+        Ok(Tiles { sources, order, masks, pitch })
+    }
+
+    fn write_sources(
+        &self,
+        map: &Map,
+        order: Option<&Tensor>,
+        pitch: usize,
+        sources: &Tensor,
+        masks: Option<&Tensor>,
+    ) -> Result<()> {
+        let (index, targets) = (self.index(&map.sources)?, self.aligned(map.targets.coords())?);
+        let (program, groups) = (program_of(map), pitch.div_ceil(THREADS));
+        self.launch(
+            &program,
+            "write_sources",
+            groups,
+            &[&index, &*targets, &targets.rows(), &order, &pitch, sources, &masks],
+        )
+    }
+}
+
+/// Whether one use of a map saves more, by skipping absent offsets, than four more launches cost.
+fn sorting_pays(problem: &Problem, rows: usize) -> bool {
+    const MIN_ROWS: usize = 2048;
+    const MIN_PRODUCTS: f64 = 1e9;
+    let channels = problem.channels;
+    let per_row = channels.groups * channels.input.max(16) * channels.output.max(16) * problem.offsets;
+    // Without matrix units each product costs many times more.
+    let cost = if problem.dtype.size() == 2 || problem.tf32 { 1.0 } else { 8.0 };
+    rows >= MIN_ROWS && rows as f64 * per_row as f64 * cost >= MIN_PRODUCTS
+}
+
+/// A bound on the number of pairs that needs no read-back.
+fn most_pairs(map: &Map) -> usize {
+    let by_target = map.targets.rows() * fanout(&map.window, map.rule);
+    let by_source = map.sources.rows() * fanout(&map.window, map.rule.reversed());
+    if map.targets.is_ordered() { by_target.min(by_source) } else { by_target }
+}

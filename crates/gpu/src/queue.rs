@@ -1,0 +1,144 @@
+//! Allocating and launching within one operation.
+
+use std::ops::Deref;
+
+use sparsefold_core::{DType, ExecutionContext, Result, Role, Tensor};
+
+use crate::{
+    Backend, Gpu, Launch, Program, Target, TiledKernel,
+    argument::{Arguments, Parameter, word},
+};
+
+/// The work-group size of every kernel that is not a solver's.
+pub(crate) const THREADS: usize = 256;
+
+/// A device with the context of the operation in hand.
+///
+/// Its methods, here and in the other modules, take their arguments on the trust that
+/// [`Operations`](sparsefold_core::Operations) describes, and size every buffer for the kernel that gets it.
+pub(crate) struct Queue<'a, B: Backend> {
+    gpu: &'a Gpu<B>,
+    pub(crate) context: &'a ExecutionContext,
+}
+
+/// A tensor that was either usable as it was, or had to be copied.
+pub(crate) enum Operand<'a> {
+    Given(&'a Tensor),
+    Copied(Tensor),
+}
+
+impl Deref for Operand<'_> {
+    type Target = Tensor;
+
+    fn deref(&self) -> &Tensor {
+        match self {
+            Self::Given(tensor) => tensor,
+            Self::Copied(tensor) => tensor,
+        }
+    }
+}
+
+impl<'a, B: Backend> Queue<'a, B> {
+    /// # Safety
+    ///
+    /// The context must be the device's, and what is then passed must meet the contract of `Operations`.
+    pub(crate) unsafe fn new(gpu: &'a Gpu<B>, context: &'a ExecutionContext) -> Self {
+        Self { gpu, context }
+    }
+
+    pub(crate) fn target(&self) -> &Target {
+        self.gpu.backend.compiler().target()
+    }
+
+    /// An array of 32-bit words with any contents.
+    pub(crate) fn words(&self, role: Role, count: usize) -> Result<Tensor> {
+        self.context.allocate(role, DType::I32, &[count])
+    }
+
+    /// Waits for the stream, and reads one word of an array.
+    pub(crate) fn read_word(&self, words: &Tensor, at: usize) -> Result<usize> {
+        let mut value = 0u32;
+        // SAFETY: the stream is the device's, and callers read within arrays that they allocated.
+        unsafe {
+            self.gpu.backend.download(
+                self.context.stream(),
+                words.buffer().address(),
+                4 * at,
+                bytemuck::bytes_of_mut(&mut value),
+            )?;
+        }
+        Ok(value as usize)
+    }
+
+    /// Launches `groups` work-groups of a shared kernel, which may be none.
+    pub(crate) fn launch(
+        &self,
+        program: &Program,
+        name: &'static str,
+        groups: usize,
+        parameters: &[&dyn Parameter],
+    ) -> Result<()> {
+        self.submit(
+            program,
+            name,
+            Launch { groups: word(groups)?, threads: THREADS as u32, shared_bytes: 0 },
+            parameters,
+        )
+    }
+
+    /// Launches a shared kernel that visits `items` with `FOR_EACH`.
+    pub(crate) fn for_each(
+        &self,
+        program: &Program,
+        name: &'static str,
+        items: usize,
+        parameters: &[&dyn Parameter],
+    ) -> Result<()> {
+        self.launch(program, name, self.groups_for(items, 32), parameters)
+    }
+
+    /// Like `for_each`, in few work-groups: for a kernel that mostly returns at once, or has a long prologue.
+    pub(crate) fn for_each_sparingly(
+        &self,
+        program: &Program,
+        name: &'static str,
+        items: usize,
+        parameters: &[&dyn Parameter],
+    ) -> Result<()> {
+        self.launch(program, name, self.groups_for(items, 4), parameters)
+    }
+
+    /// Launches a solver's kernel over `tiles` tiles of rows, or workers.
+    pub(crate) fn launch_tiled(
+        &self,
+        kernel: &TiledKernel,
+        name: &'static str,
+        tiles: usize,
+        parameters: &[&dyn Parameter],
+    ) -> Result<()> {
+        let groups = word(tiles.saturating_mul(kernel.channel_tiles))?;
+        let launch = Launch { groups, threads: kernel.threads, shared_bytes: kernel.shared_bytes };
+        self.submit(&kernel.program, name, launch, parameters)
+    }
+
+    fn groups_for(&self, items: usize, most_per_compute_unit: usize) -> usize {
+        items.div_ceil(THREADS).min(self.target().compute_units as usize * most_per_compute_unit)
+    }
+
+    fn submit(
+        &self,
+        program: &Program,
+        name: &'static str,
+        launch: Launch,
+        parameters: &[&dyn Parameter],
+    ) -> Result<()> {
+        if launch.groups == 0 {
+            return Ok(());
+        }
+        let mut arguments = Arguments::new();
+        parameters.iter().try_for_each(|parameter| parameter.push(&mut arguments))?;
+        let kernel = self.gpu.kernels.get(&self.gpu.backend, program, name, launch.shared_bytes)?;
+        // SAFETY: see the type's documentation. Conformance checks each kernel against guarded buffers.
+        unsafe { self.gpu.backend.launch(self.context.stream(), &kernel, launch, &arguments) }
+    }
+}

@@ -1,0 +1,109 @@
+//! Clearing, scanning, compacting and sorting whole arrays.
+
+use sparsefold_core::{Result, Role, Tensor};
+
+use crate::{
+    Backend, Program,
+    queue::{Queue, THREADS},
+    sources,
+};
+
+/// The items that one work-group of a counting or compacting kernel takes.
+pub(crate) const BLOCK: usize = 8 * THREADS;
+
+impl<B: Backend> Queue<'_, B> {
+    /// Zeroes a tensor that came from the context.
+    pub(crate) fn clear(&self, tensor: &Tensor) -> Result<()> {
+        let halves = tensor.bytes() as u64 / 2;
+        self.for_each(&Program::new(&sources::SCAN), "clear", tensor.bytes().div_ceil(16), &[tensor, &halves])
+    }
+
+    pub(crate) fn zeros(&self, role: Role, count: usize) -> Result<Tensor> {
+        let words = self.words(role, count)?;
+        self.clear(&words)?;
+        Ok(words)
+    }
+
+    /// Has `count` fill one word for each of `groups` work-groups, and returns where each group's items
+    /// start, followed by their total.
+    pub(crate) fn scan_counts(
+        &self,
+        role: Role,
+        groups: usize,
+        count: impl FnOnce(&Tensor) -> Result<()>,
+    ) -> Result<Tensor> {
+        let starts = self.words(role, groups + 1)?;
+        count(&starts)?;
+        self.scan(&starts, groups)?;
+        Ok(starts)
+    }
+
+    fn scan(&self, values: &Tensor, count: usize) -> Result<()> {
+        const SPAN: usize = 4 * BLOCK;
+        let (program, spans) = (Program::new(&sources::SCAN), count.div_ceil(SPAN).max(1));
+        let sum_spans =
+            |sums: &Tensor| self.launch(&program, "sum_spans", spans, &[values, &count, &SPAN, sums]);
+        let starts = (spans > 1).then(|| self.scan_counts(Role::Workspace, spans, sum_spans)).transpose()?;
+        self.launch(&program, "scan_spans", spans, &[values, &count, &SPAN, &starts.as_ref()])
+    }
+
+    /// The positions of the words that are not zero. It waits for their number.
+    pub(crate) fn nonzero(&self, role: Role, flags: &Tensor) -> Result<Tensor> {
+        let (program, count) = (Program::new(&sources::SCAN), flags.len());
+        let groups = count.div_ceil(BLOCK);
+        let starts = self.scan_counts(Role::Workspace, groups, |counts| {
+            self.launch(&program, "count_flags", groups, &[flags, &count, counts])
+        })?;
+        let positions = self.words(role, self.read_word(&starts, groups)?)?;
+        self.launch(&program, "list_flags", groups, &[flags, &count, &starts, &positions])?;
+        Ok(positions)
+    }
+
+    /// Sorts 64-bit keys stably by a range of their bits, which may grow to the next multiple of four.
+    pub(crate) fn radix_sort(&self, mut keys: Tensor, bits: std::ops::Range<u32>) -> Result<Tensor> {
+        const DIGITS: usize = 16;
+        let (program, count) = (Program::new(&sources::RADIX_SORT), keys.len() / 2);
+        let groups = count.div_ceil(BLOCK);
+        let mut sorted = self.words(Role::Workspace, keys.len())?;
+        for shift in bits.step_by(DIGITS.ilog2() as usize) {
+            let starts = self.scan_counts(Role::Workspace, DIGITS * groups, |counts| {
+                self.launch(&program, "count_digits", groups, &[&keys, &count, &shift, counts])
+            })?;
+            self.launch(&program, "move_keys", groups, &[&keys, &count, &shift, &starts, &sorted])?;
+            std::mem::swap(&mut keys, &mut sorted);
+        }
+        Ok(keys)
+    }
+
+    /// The rows in the order of their 32-bit keys, to within a few dozen places, then -1 up to `pitch`.
+    pub(crate) fn sample_sort(&self, keys: Tensor, pitch: usize) -> Result<Tensor> {
+        const ROWS_PER_BUCKET: usize = 32;
+        const MAX_BUCKETS: usize = 4096;
+        const RANKED: usize = 32;
+        let (program, rows) = (Program::new(&sources::SAMPLE_SORT), keys.len());
+        let buckets = (rows / ROWS_PER_BUCKET).next_power_of_two().clamp(THREADS, MAX_BUCKETS);
+        let splitters = self.words(Role::Workspace, buckets)?;
+        let sizes = self.words(Role::Workspace, buckets)?;
+        let places = self.words(Role::Workspace, rows)?;
+        let order = self.words(Role::Rulebook, pitch)?;
+        self.launch(
+            &program,
+            "choose_splitters",
+            buckets / RANKED,
+            &[&keys, &rows, &buckets, &splitters, &sizes],
+        )?;
+        self.for_each(
+            &program,
+            "fill_buckets",
+            rows,
+            &[&keys, &rows, &buckets, &splitters, &sizes, &places],
+        )?;
+        self.for_each_sparingly(
+            &program,
+            "list_buckets",
+            rows,
+            &[&keys, &rows, &buckets, &sizes, &places, &pitch, &order],
+        )?;
+        Ok(order)
+    }
+}

@@ -1,0 +1,83 @@
+//! A kernel family that computes convolutions, described as data.
+
+use std::fmt;
+
+use sparsefold_core::{Channels, Pass, Problem, Tiling};
+
+use crate::{Program, Source, Target};
+
+/// One way to compute convolution passes on a GPU. Listing it in a [`Target`] enrols it in conformance.
+///
+/// Its kernels follow `kernels-common/convolution.h` for the forward pass and the input gradient, which are
+/// one product to a kernel, and `weight_gradient.h` for the weight gradient. The host code is shared.
+pub trait Solver: fmt::Debug + Sync {
+    /// The name in plans, which is also the stem of its kernel file.
+    fn name(&self) -> &'static str;
+
+    /// The tilings with which it can compute the problem, best first; none if it does not apply.
+    fn tilings(&self, target: &Target, problem: &Problem) -> Vec<Tiling>;
+
+    /// The kernel for one of those tilings.
+    fn kernel(&self, target: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel;
+}
+
+/// A solver's kernel for one problem and tiling.
+#[derive(Clone, Debug)]
+pub struct TiledKernel {
+    /// The program, whose entry point is `convolve` or `weight_gradient`.
+    pub program: Program,
+    /// The channels as the kernel reads them. The host pads its operands with zeros to match.
+    pub channels: Channels,
+    /// The work-groups that share one tile of target rows, or one worker's pairs.
+    pub channel_tiles: usize,
+    /// The threads of a work-group.
+    pub threads: u32,
+    /// The dynamic shared memory of a work-group.
+    pub shared_bytes: u32,
+    /// About how many work-groups a compute unit runs at once.
+    pub resident_groups: u32,
+}
+
+impl TiledKernel {
+    /// The usual kernel, in which each group of channels has its own tiles.
+    ///
+    /// The channels that it reads are padded to a `multiple`. The macros that the two headers describe are
+    /// set, there is no dynamic shared memory, and two work-groups are taken to be resident.
+    pub fn new(
+        source: &'static Source,
+        problem: &Problem,
+        tiling: Tiling,
+        multiple: usize,
+        threads: u32,
+    ) -> Self {
+        let mut channels = problem.channels;
+        let [rows, columns] = tiling.block.map(|extent| extent as usize);
+        channels.input = channels.input.next_multiple_of(multiple);
+        let tiles = if problem.pass == Pass::WeightGradient {
+            channels.output = channels.output.next_multiple_of(multiple);
+            channels.output.div_ceil(rows) * channels.input.div_ceil(columns)
+        } else {
+            channels.output.div_ceil(columns)
+        };
+        let program = Program::typed(source, problem.dtype)
+            .define_size("GROUPS", channels.groups)
+            .define_size("INPUTS", channels.input)
+            .define_size("OUTPUTS", channels.output)
+            .define_size("OFFSETS", problem.offsets)
+            .define("BLOCK_ROWS", tiling.block[0])
+            .define("BLOCK_COLUMNS", tiling.block[1])
+            .define("REGISTER_ROWS", tiling.register[0])
+            .define("REGISTER_COLUMNS", tiling.register[1])
+            .define("DEPTH", tiling.depth)
+            .define("STAGES", tiling.stages)
+            .define("THREADS", threads);
+        Self {
+            program,
+            channels,
+            channel_tiles: channels.groups * tiles,
+            threads,
+            shared_bytes: 0,
+            resident_groups: 2,
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The portable solvers, which multiply tiles with plain `f32` arithmetic.
+
+use sparsefold_core::{Pass, Problem, Tiling};
+
+use crate::{Solver, Target, TiledKernel, sources};
+
+/// Each has at most 256 threads and 32 KiB of shared memory, which is all that OpenCL 1.2 promises.
+fn tiling(block: [u32; 2], register: [u32; 2], depth: u32) -> Tiling {
+    Tiling::new(block, register, if block[0] + block[1] > 192 { depth.min(8) } else { depth }, 2)
+}
+
+/// The forward pass and the input gradient.
+#[derive(Debug)]
+pub(super) struct ImplicitGemm;
+
+impl Solver for ImplicitGemm {
+    fn name(&self) -> &'static str {
+        "implicit_gemm_fma"
+    }
+
+    fn tilings(&self, target: &Target, problem: &Problem) -> Vec<Tiling> {
+        if problem.pass == Pass::WeightGradient {
+            return Vec::new();
+        }
+        let (inputs, outputs) = (problem.channels.input, problem.channels.output);
+        // The deepest step that needs no more padding than the shallowest.
+        let depth = 1 << inputs.next_multiple_of(4).trailing_zeros().min(4);
+        let mut tilings = match outputs {
+            ..=16 => vec![tiling([128, 16], [4, 4], depth)],
+            17..=32 | 65..=96 => vec![tiling([128, 32], [8, 4], depth), tiling([64, 32], [4, 4], depth)],
+            33..=64 | 129..=192 => vec![tiling([128, 64], [8, 8], depth), tiling([64, 64], [4, 4], depth)],
+            _ => vec![
+                tiling([128, 128], [8, 8], depth),
+                tiling([64, 128], [8, 8], depth),
+                tiling([64, 64], [4, 4], depth),
+            ],
+        };
+        if problem.rows < 256 * target.compute_units as usize {
+            tilings.reverse();
+        }
+        tilings
+    }
+
+    fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
+        TiledKernel::new(
+            &sources::IMPLICIT_GEMM_FMA,
+            problem,
+            tiling,
+            tiling.depth as usize,
+            tiling.register_tiles(),
+        )
+    }
+}
+
+/// The weight gradient.
+#[derive(Debug)]
+pub(super) struct PairGemm;
+
+impl Solver for PairGemm {
+    fn name(&self) -> &'static str {
+        "pair_gemm_fma"
+    }
+
+    fn tilings(&self, _: &Target, problem: &Problem) -> Vec<Tiling> {
+        let fit = |channels: usize| match channels {
+            ..=32 | 65..=96 => (32, 4),
+            33..=64 | 129..=192 => (64, 4),
+            _ => (128, 8),
+        };
+        let ((rows, m), (columns, n)) = (fit(problem.channels.output), fit(problem.channels.input));
+        Vec::from_iter((problem.pass == Pass::WeightGradient).then(|| tiling([rows, columns], [m, n], 16)))
+    }
+
+    fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
+        let threads = tiling.register_tiles();
+        let resident_groups = if tiling.register == [4, 4] { 1024 / threads } else { 2 };
+        TiledKernel {
+            resident_groups,
+            ..TiledKernel::new(&sources::PAIR_GEMM_FMA, problem, tiling, 4, threads)
+        }
+    }
+}

@@ -1,0 +1,30 @@
+// Convolution for groups too narrow to fill a tile, depthwise above all. Each thread computes whole sums.
+//
+// A work-group takes BLOCK_COLUMNS channels across the groups, and a thread one channel of REGISTER_ROWS
+// rows, so that each weight is read once for all of them.
+
+KERNEL(THREADS) convolve(CONVOLVE_PARAMETERS) {
+    const uint across = DIVIDE_UP(GROUPS * OUTPUTS, BLOCK_COLUMNS);
+    const uint channel = GROUP % across * BLOCK_COLUMNS + THREAD % BLOCK_COLUMNS;
+    const uint tile_slot = GROUP / across * BLOCK_ROWS, first_slot = tile_slot + THREAD / BLOCK_COLUMNS * REGISTER_ROWS;
+    if (channel >= GROUPS * OUTPUTS) return;
+    GLOBAL const Element* own_input = (has_duplicates(links) ? merged : input) + channel / OUTPUTS * INPUTS;
+    float sums[REGISTER_ROWS] = {0.0f};
+
+    for (int word = 0; word < MASK_WORDS; word++)
+        for (uint mask = tile_mask(masks, pitch, tile_slot, word); mask; mask &= mask - 1) {
+            const uint offset = word * 32 + lowest_bit(mask);
+            for (int k = 0; k < INPUTS; k++) {
+                const float factor = widen(weight[((u64)channel * OFFSETS + offset) * INPUTS + k]);
+                UNROLL for (int i = 0; i < REGISTER_ROWS; i++) {
+                    const int source = sources[(u64)offset * pitch + first_slot + i];
+                    if (source >= 0) sums[i] = fma(widen(own_input[source * INPUT_WIDTH + k]), factor, sums[i]);
+                }
+            }
+        }
+
+    UNROLL for (int i = 0; i < REGISTER_ROWS; i++) {
+        const int target = target_of(order, rows, first_slot + i);
+        if (target >= 0) STORE_RESULT(target, channel, sums[i]);
+    }
+}

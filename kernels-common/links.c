@@ -1,0 +1,38 @@
+// Builds the lists that links.h describes. With no duplicates, each kernel returns at once.
+
+KERNEL(THREADS) find_lowest(INDEX_PARAMETERS, uint rows, GLOBAL int* links) {
+    if (GROUP == 0 && THREAD == 0) links[0] = (int)index[0];
+    if (!index[0]) return;
+    FOR_EACH(row, rows) {
+        const Site site = load_site(coords, (uint)row);
+        links[LOWEST(row)] = row_in(index, capacity, find_brick(INDEX, brick_of(site)), bit_of(site));
+        links[NEXT(row)] = -1;
+    }
+}
+
+// Puts each further row directly behind the lowest, in no fixed order.
+KERNEL(THREADS) push_duplicates(uint rows, GLOBAL int* links) {
+    if (!links[0]) return;
+    FOR_EACH(row, rows) {
+        const int lowest = links[LOWEST(row)];
+        if (lowest != (int)row) links[NEXT(row)] = (int)atomic_xchg((GLOBAL uint*)links + NEXT(lowest), (uint)row);
+    }
+}
+
+// Sorts each list with a stable partition for each bit of the row number, so that a long one stays linear.
+KERNEL(THREADS) sort_duplicates(uint rows, GLOBAL int* links) {
+    if (!links[0]) return;
+    FOR_EACH(head, rows) {
+        if (links[LOWEST(head)] != (int)head || links[NEXT(head)] < 0 || links[NEXT(links[NEXT(head)])] < 0) continue;
+        for (uint bit = 1; bit < rows; bit *= 2) {
+            int last_clear = (int)head, first_set = -1, last_set = -1;
+            for (int row = links[NEXT(head)]; row >= 0; row = links[NEXT(row)]) {
+                if (!(row & bit)) links[NEXT(last_clear)] = row, last_clear = row;
+                else if (first_set < 0) first_set = last_set = row;
+                else links[NEXT(last_set)] = row, last_set = row;
+            }
+            links[NEXT(last_clear)] = first_set;
+            if (last_set >= 0) links[NEXT(last_set)] = -1;
+        }
+    }
+}

@@ -1,0 +1,46 @@
+// The weight gradient that runs on any GPU. INPUTS and OUTPUTS are multiples of 4.
+//
+// A turn's rows are fetched into registers while the previous turn's are multiplied.
+
+DEVICE void store_four(LOCAL float4* buffer, uint width, uint fetch, const float* from) {
+    float4 four;
+    four.x = from[0], four.y = from[1], four.z = from[2], four.w = from[3];
+    if (fetch < DEPTH * width / 4) buffer[fetch / (width / 4) * (width / 4 + 1) + fetch % (width / 4)] = four;
+}
+
+KERNEL(THREADS) weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
+    SHARED float4 gradients[2][DEPTH * ROW_PITCH / 4];
+    SHARED float4 features[2][DEPTH * COLUMN_PITCH / 4];
+    SHARED uint chosen;
+    const Tile tile = own_tile();
+    const Share share = share_of(WORKERS, tile.worker, &chosen);
+    float sums[REGISTER_ROWS][REGISTER_COLUMNS] = {{0.0f}};
+
+    for (uint turn = 0; turn <= share.turns; turn++) {
+        float a[ROW_FETCHES][4], b[COLUMN_FETCHES][4];
+        UNROLL for (int i = 0; i < ROW_FETCHES; i++) {
+            const uint fetch = i * THREADS + THREAD, place = fetch / (BLOCK_ROWS / 4);
+            const uint channel = tile.first_output + fetch % (BLOCK_ROWS / 4) * 4;
+            const int row = place < DEPTH ? pair_at(pairs, share, turn, place).y : -1;
+            fetch_four(row >= 0 && channel < OUTPUTS, upstream + row * OUTPUT_WIDTH + tile.group * OUTPUTS + channel, a[i]);
+        }
+        UNROLL for (int i = 0; i < COLUMN_FETCHES; i++) {
+            const uint fetch = i * THREADS + THREAD, place = fetch / (BLOCK_COLUMNS / 4);
+            const uint channel = tile.first_input + fetch % (BLOCK_COLUMNS / 4) * 4;
+            const int row = place < DEPTH ? pair_at(pairs, share, turn, place).x : -1;
+            fetch_four(row >= 0 && channel < INPUTS, input + row * INPUT_WIDTH + tile.group * INPUTS + channel, b[i]);
+        }
+
+        if (turn > 0) multiply(gradients[(turn - 1) % 2], features[(turn - 1) % 2], sums);
+
+        UNROLL for (int i = 0; i < ROW_FETCHES; i++) store_four(gradients[turn % 2], BLOCK_ROWS, i * THREADS + THREAD, a[i]);
+        UNROLL for (int i = 0; i < COLUMN_FETCHES; i++) store_four(features[turn % 2], BLOCK_COLUMNS, i * THREADS + THREAD, b[i]);
+        BARRIER();
+    }
+
+    UNROLL for (int i = 0; i < REGISTER_ROWS; i++)
+        UNROLL for (int j = 0; j < REGISTER_COLUMNS; j++) {
+            const uint row = tile.first_output + own_row(i), column = tile.first_input + own_column(j);
+            if (row < OUTPUTS && column < INPUTS) *partial_at(partials, tile, row, column) = sums[i][j];
+        }
+}

@@ -1,0 +1,19 @@
+// The ways to combine rows.
+
+#define MAX 0
+#define MAX_FROM_ZERO 1
+#define AVERAGE 2
+#define SUM 3
+
+DEVICE bool takes_maximum(uint mode) { return mode == MAX || mode == MAX_FROM_ZERO; }
+
+DEVICE float neutral(uint mode) { return mode == MAX ? as_float(0xFF800000u) : 0.0f; }
+
+// A NaN stays.
+DEVICE float combine(uint mode, float so_far, float value) {
+    return !takes_maximum(mode) ? so_far + value : value > so_far || value != value ? value : so_far;
+}
+
+DEVICE float conclude(uint mode, float combined, uint rows) {
+    return rows == 0 ? 0.0f : mode == AVERAGE ? divide(combined, (float)rows) : combined;
+}

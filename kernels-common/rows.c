@@ -1,0 +1,44 @@
+// Element-wise work on matrices of TYPE, with one thread for each output element.
+
+KERNEL(THREADS) add(GLOBAL const Element* a, GLOBAL const Element* b, u64 count, GLOBAL Element* output) {
+    FOR_EACH(i, count) output[i] = narrow(widen(a[i]) + widen(b[i]));
+}
+
+KERNEL(THREADS) gather(GLOBAL const Element* input, uint input_rows, u64 columns, GLOBAL const uint* rows, u64 count,
+                       GLOBAL Element* output) {
+    FOR_EACH(i, count) {
+        const uint row = rows[i / columns];
+        output[i] = row < input_rows ? input[row * columns + i % columns] : 0;
+    }
+}
+
+// Widens each run of `channels` elements to `padded` with zeros. If `links` has duplicates, it reads `merged`.
+KERNEL(THREADS) pad(GLOBAL const Element* input, GLOBAL const Element* merged, GLOBAL const int* links, uint channels,
+                    uint padded, u64 count, GLOBAL Element* output) {
+    if (has_duplicates(links)) input = merged;
+    FOR_EACH(i, count) output[i] = i % padded < channels ? input[i / padded * channels + i % padded] : 0;
+}
+
+#define SQUARE 32
+
+// Makes the weight of an input gradient: [group][output][offset][input] becomes [group][input][offset][padded
+// output], with the offsets reversed if `mirrored`. A work-group turns one SQUARE of channels.
+KERNEL(THREADS) transpose_weight(GLOBAL const Element* weight, uint outputs, uint offsets, uint inputs, uint padded,
+                                 uint mirrored, GLOBAL Element* transposed) {
+    SHARED uint square[SQUARE][SQUARE + 1];
+    const uint across = DIVIDE_UP(inputs, SQUARE), down = DIVIDE_UP(padded, SQUARE), x = THREAD % SQUARE;
+    const uint first_input = GROUP % across * SQUARE, first_output = GROUP / across % down * SQUARE;
+    const uint offset = GROUP / across / down % offsets, turned = mirrored ? offsets - 1 - offset : offset;
+    const u64 group = GROUP / across / down / offsets;
+    UNROLL for (uint step = 0; step < SQUARE; step += THREADS / SQUARE) {
+        const uint y = step + THREAD / SQUARE, output = first_output + y, input = first_input + x;
+        const bool inside = output < outputs && input < inputs;
+        square[y][x] = inside ? weight[((group * outputs + output) * offsets + offset) * inputs + input] : 0;
+    }
+    BARRIER();
+    UNROLL for (uint step = 0; step < SQUARE; step += THREADS / SQUARE) {
+        const uint y = step + THREAD / SQUARE, output = first_output + x, input = first_input + y;
+        if (output < padded && input < inputs)
+            transposed[((group * inputs + input) * offsets + turned) * padded + output] = (Element)square[x][y];
+    }
+}

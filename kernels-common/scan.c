@@ -1,0 +1,61 @@
+// Clearing, prefix sums and compaction of whole arrays.
+
+// `data` is aligned to 16 bytes, and holds `halves` 2-byte items.
+KERNEL(THREADS) clear(GLOBAL uint4* data, u64 halves) {
+    uint4 zeros;
+    zeros.x = zeros.y = zeros.z = zeros.w = 0;
+    FOR_EACH(i, halves / 8) data[i] = zeros;
+    FOR_EACH(i, halves % 8) ((GLOBAL ushort*)data)[halves - 1 - i] = 0;
+}
+
+// sums[group] = the sum of that work-group's `span` values.
+KERNEL(THREADS) sum_spans(GLOBAL const uint* values, uint count, uint span, GLOBAL uint* sums) {
+    SHARED uint scratch[THREADS];
+    const uint start = GROUP * span, end = min(start + span, count);
+    uint sum = 0;
+    for (uint i = start + THREAD; i < end; i += THREADS) sum += values[i];
+    sum_below(sum, scratch);
+    if (THREAD == 0) sums[GROUP] = scratch[THREADS - 1];
+}
+
+// Replaces each value by the sum of those before it, and puts the total in values[count]. `span` is a
+// multiple of BLOCK. `starts` holds the scanned sums of the spans, or is null if there is only one.
+KERNEL(THREADS) scan_spans(GLOBAL uint* values, uint count, uint span, GLOBAL const uint* starts) {
+    SHARED uint scratch[THREADS];
+    const uint end = min((GROUP + 1) * span, count);
+    uint carry = starts ? starts[GROUP] : 0;
+    for (uint block = GROUP * span; block < end; block += BLOCK) {
+        const uint first = block + THREAD * RUN;
+        uint run[RUN], sum = 0;
+        UNROLL for (int i = 0; i < RUN; i++) sum += run[i] = first + i < end ? values[first + i] : 0;
+        sum = carry + sum_below(sum, scratch);
+        UNROLL for (int i = 0; i < RUN; i++) {
+            if (first + i < end) values[first + i] = sum;
+            sum += run[i];
+        }
+        carry += scratch[THREADS - 1];
+    }
+    if (THREAD == 0 && GROUP == GROUP_COUNT - 1) values[count] = carry;
+}
+
+DEVICE uint count_run(GLOBAL const uint* flags, uint first, uint count) {
+    uint set = 0;
+    UNROLL for (int i = 0; i < RUN; i++) set += first + i < count && flags[first + i];
+    return set;
+}
+
+// counts[group] = the flags in that BLOCK that are not zero.
+KERNEL(THREADS) count_flags(GLOBAL const uint* flags, uint count, GLOBAL uint* counts) {
+    SHARED uint scratch[THREADS];
+    sum_below(count_run(flags, GROUP * BLOCK + THREAD * RUN, count), scratch);
+    if (THREAD == 0) counts[GROUP] = scratch[THREADS - 1];
+}
+
+// Lists the positions of those flags. `starts` is the scan of their counts.
+KERNEL(THREADS) list_flags(GLOBAL const uint* flags, uint count, GLOBAL const uint* starts, GLOBAL uint* positions) {
+    SHARED uint scratch[THREADS];
+    const uint first = GROUP * BLOCK + THREAD * RUN;
+    uint next = starts[GROUP] + sum_below(count_run(flags, first, count), scratch);
+    for (uint i = first; i < min(first + RUN, count); i++)
+        if (flags[i]) positions[next++] = i;
+}

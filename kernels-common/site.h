@@ -1,0 +1,50 @@
+// Rows of coords with AXES spatial axes, and the grid that holds them.
+
+// The batch index, then the position on each axis.
+typedef struct {
+    int at[1 + AXES];
+} Site;
+
+// Coords are aligned to 16 bytes.
+DEVICE Site load_site(GLOBAL const int* coords, uint row) {
+    Site site;
+#if AXES == 3
+    const int4 four = ((GLOBAL const int4*)coords)[row];
+    site.at[0] = four.x, site.at[1] = four.y, site.at[2] = four.z, site.at[3] = four.w;
+#else
+    UNROLL for (int i = 0; i <= AXES; i++) site.at[i] = coords[(u64)row * (1 + AXES) + i];
+#endif
+    return site;
+}
+
+DEVICE void store_site(GLOBAL int* coords, uint row, Site site) {
+    UNROLL for (int i = 0; i <= AXES; i++) coords[(u64)row * (1 + AXES) + i] = site.at[i];
+}
+
+// The batch size, then the extent of each axis.
+#define GRID_PARAMETERS uint batch, uint extent0, uint extent1, uint extent2, uint extent3
+#define GRID(name) const uint name[5] = {batch, extent0, extent1, extent2, extent3}
+
+#define NO_CELL (~(u64)0)
+
+// The row-major number of a site's cell, or NO_CELL outside the grid.
+DEVICE u64 cell_of(Site site, const uint* grid) {
+    u64 cell = 0;
+    bool inside = true;
+    UNROLL for (int i = 0; i <= AXES; i++) {
+        inside = inside && (uint)site.at[i] < grid[i];
+        cell = cell * grid[i] + (uint)site.at[i];
+    }
+    return inside ? cell : NO_CELL;
+}
+
+DEVICE Site site_of(u64 cell, const uint* grid) {
+    Site site;
+    UNROLL for (int i = AXES; i > 0; i--) {
+        const u64 above = cell / grid[i];
+        site.at[i] = (int)(cell - above * grid[i]);
+        cell = above;
+    }
+    site.at[0] = (int)cell;
+    return site;
+}
