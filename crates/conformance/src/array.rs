@@ -1,0 +1,184 @@
+//! Tensors on the host, and how far a device may stray from them.
+
+use sparsefold::{DType, Device, Result, Tensor, bf16, f16};
+
+use crate::Mismatch;
+
+/// A tensor's values, each exactly representable in its type.
+#[derive(Clone, Debug)]
+pub struct Array {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub values: Vec<f64>,
+}
+
+/// The nearest value of the type.
+fn round(dtype: DType, value: f64) -> f64 {
+    match dtype {
+        DType::F32 => f64::from(value as f32),
+        DType::F16 => f16::from_f32(value as f32).to_f64(),
+        DType::BF16 => bf16::from_f32(value as f32).to_f64(),
+        _ => value,
+    }
+}
+
+/// The most that rounding a value of this size to the type can change it.
+fn rounding_error(dtype: DType, size: f64) -> f64 {
+    let (relative, absolute) = match dtype {
+        DType::F16 => (-11, -25),
+        DType::BF16 => (-8, -126),
+        _ => (-24, -126),
+    };
+    size * 2f64.powi(relative) + 2f64.powi(absolute)
+}
+
+impl Array {
+    /// Rounds the values to the type.
+    pub fn new(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = impl Into<f64>>) -> Self {
+        let values: Vec<_> = values.into_iter().map(|value| round(dtype, value.into())).collect();
+        assert_eq!(values.len(), shape.iter().product(), "the values do not fill {shape:?}");
+        Self { dtype, shape: shape.to_vec(), values }
+    }
+
+    /// A vector of `i32`.
+    pub fn list(values: &[i32]) -> Self {
+        Self::new(DType::I32, &[values.len()], values.iter().copied())
+    }
+
+    pub fn columns(&self) -> usize {
+        self.shape[1..].iter().product()
+    }
+
+    pub fn row(&self, row: usize) -> &[f64] {
+        let columns = self.columns();
+        &self.values[row * columns..][..columns]
+    }
+
+    pub fn upload(&self, device: &Device) -> Result<Tensor> {
+        fn typed<T: sparsefold::Element>(array: &Array, device: &Device, to: fn(f64) -> T) -> Result<Tensor> {
+            device.upload(&array.values.iter().copied().map(to).collect::<Vec<_>>(), &array.shape)
+        }
+        match self.dtype {
+            DType::F32 => typed(self, device, |value| value as f32),
+            DType::F16 => typed(self, device, f16::from_f64),
+            DType::BF16 => typed(self, device, bf16::from_f64),
+            _ => typed(self, device, |value| value as i32),
+        }
+    }
+
+    pub fn download(device: &Device, tensor: &Tensor) -> Result<Self> {
+        fn typed<T: sparsefold::Element + Into<f64>>(device: &Device, tensor: &Tensor) -> Result<Vec<f64>> {
+            Ok(device.download::<T>(tensor)?.into_iter().map(Into::into).collect())
+        }
+        let values = match tensor.dtype() {
+            DType::F32 => typed::<f32>(device, tensor),
+            DType::F16 => typed::<f16>(device, tensor),
+            DType::BF16 => typed::<bf16>(device, tensor),
+            _ => typed::<i32>(device, tensor),
+        };
+        Ok(Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), values: values? })
+    }
+}
+
+/// A sum, with what bounds the error of computing it in floating point.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sum {
+    pub value: f64,
+    /// The sum of the terms' absolute values.
+    pub magnitude: f64,
+    pub terms: u32,
+}
+
+impl Sum {
+    pub fn add(&mut self, term: f64) {
+        self.value += term;
+        self.magnitude += term.abs();
+        self.terms += 1;
+    }
+}
+
+/// What a device's sums are held to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Accuracy {
+    /// Every partial sum fits `f32`, so the result is the true sum, rounded once.
+    Exact,
+    /// Sums in `f32`, in any order, with the truncation that matrix units use.
+    Single,
+    /// As `Single`, with both factors of each term cut to ten bits of mantissa.
+    Tf32,
+}
+
+/// What a result must be.
+#[derive(Clone, Debug)]
+pub struct Expected {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    /// Each element's value and tolerance.
+    elements: Vec<(f64, f64)>,
+}
+
+impl From<Array> for Expected {
+    fn from(Array { dtype, shape, values }: Array) -> Self {
+        Self { dtype, shape, elements: values.into_iter().map(|value| (value, 0.0)).collect() }
+    }
+}
+
+impl Expected {
+    pub fn sums(dtype: DType, shape: &[usize], sums: &[Sum], accuracy: Accuracy) -> Self {
+        let operands = if accuracy == Accuracy::Tf32 { 2f64.powi(-9) } else { 0.0 };
+        let element = |&Sum { value, magnitude, terms }| {
+            if accuracy == Accuracy::Exact || magnitude == 0.0 || !value.is_finite() {
+                return (round(dtype, value), 0.0);
+            }
+            // The partial sums of terms with random signs grow as the root of their number.
+            let relative = operands + (8.0 + f64::from(terms).sqrt()) * f64::from(f32::EPSILON);
+            let error = relative * magnitude;
+            (value, error + rounding_error(dtype, value.abs() + error))
+        };
+        Self { dtype, shape: shape.to_vec(), elements: sums.iter().map(element).collect() }
+    }
+
+    /// The first element of `actual` that is wrong, and the number of such elements.
+    pub fn compare(&self, actual: &[f64]) -> Option<(Mismatch, usize)> {
+        let mut wrong =
+            self.elements.iter().zip(actual).enumerate().filter(|&(_, (&(value, tolerance), &actual))| {
+                !(actual == value
+                    || (actual - value).abs() <= tolerance
+                    || (actual.is_nan() && value.is_nan()))
+            });
+        let (position, (&(value, tolerance), &actual)) = wrong.next()?;
+        Some((mismatch(&self.shape, position, value, actual, tolerance), 1 + wrong.count()))
+    }
+}
+
+/// Describes the element at a row-major position.
+pub fn mismatch(
+    shape: &[usize],
+    mut position: usize,
+    expected: f64,
+    actual: f64,
+    tolerance: f64,
+) -> Mismatch {
+    let mut index = shape.to_vec();
+    for extent in index.iter_mut().rev() {
+        (*extent, position) = (position % *extent, position / *extent);
+    }
+    Mismatch { index, expected: format!("{expected:?}"), actual: format!("{actual:?}"), tolerance }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tolerances_tell_the_precisions_apart() {
+        let sum = [Sum { value: 8.0, magnitude: 100.0, terms: 400 }];
+        let accepts = |dtype, accuracy, error: f64| {
+            Expected::sums(dtype, &[1], &sum, accuracy).compare(&[8.0 + error]).is_none()
+        };
+        assert!(!accepts(DType::F32, Accuracy::Exact, 1e-6));
+        assert!(accepts(DType::F32, Accuracy::Single, 1e-5) && !accepts(DType::F32, Accuracy::Single, 1e-3));
+        assert!(accepts(DType::F32, Accuracy::Tf32, 1e-2));
+        assert!(accepts(DType::F16, Accuracy::Single, 3e-3) && !accepts(DType::F16, Accuracy::Single, 7e-3));
+    }
+}

@@ -1,0 +1,45 @@
+//! The list of cases. A name's first part is its module's.
+
+mod convolution;
+mod dense;
+mod huge;
+mod memory;
+mod pitfalls;
+mod pooling;
+mod repeatability;
+mod rulebooks;
+mod tensors;
+mod voxels;
+
+use crate::{Case, Tier};
+
+pub fn all() -> Vec<Case> {
+    let modules = [
+        tensors::cases,
+        voxels::cases,
+        rulebooks::cases,
+        convolution::cases,
+        pooling::cases,
+        dense::cases,
+        pitfalls::cases,
+        repeatability::cases,
+        memory::cases,
+        huge::cases,
+    ];
+    modules.into_iter().flat_map(|cases| cases()).collect()
+}
+
+fn small_if(condition: bool) -> Tier {
+    if condition { Tier::Small } else { Tier::Normal }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn names_are_distinct() {
+        let mut names = std::collections::HashSet::new();
+        for case in super::all() {
+            assert!(names.insert(case.name().to_owned()), "{case:?} is listed twice");
+        }
+    }
+}

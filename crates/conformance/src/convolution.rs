@@ -1,0 +1,215 @@
+//! One convolution with seeded operands, on the device and in the oracle.
+
+use std::collections::HashSet;
+
+use sparsefold::{Convolution, DType, Device, Pass, Plan, Result, Rulebook, Tensor};
+
+use crate::{
+    array::{Accuracy, Array, Expected, Sum},
+    layer::{CUBE, Kind, Layer, Staged},
+    oracle::{
+        convolution::{self as oracle, Terms},
+        geometry::Geometry,
+    },
+    scene::Flavor,
+    trial::{Check, Data, Trial},
+};
+
+pub const PASSES: [Pass; 3] = [Pass::Forward, Pass::InputGradient, Pass::WeightGradient];
+
+/// Which of a problem's plans are forced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coverage {
+    /// The first plan of each solver.
+    Solvers,
+    /// Every plan.
+    Tilings,
+}
+
+pub fn one_per_solver(mut plans: Vec<Plan>) -> Vec<Plan> {
+    let mut solvers = HashSet::new();
+    plans.retain(|plan| solvers.insert(plan.solver));
+    plans
+}
+
+/// A convolution to check.
+#[derive(Clone, Copy, Debug)]
+pub struct Spec {
+    pub kind: Kind,
+    pub geometry: Geometry,
+    pub flavor: Flavor,
+    pub rows: usize,
+    pub dtype: DType,
+    pub groups: usize,
+    /// The input and output channels of all groups.
+    pub channels: [usize; 2],
+    pub coverage: Coverage,
+    pub tf32: bool,
+    pub sort_rows: Option<bool>,
+}
+
+impl Spec {
+    /// What cases start from. A GPU compiles kernels for each type, number of offsets and pair of channel
+    /// counts, so a case changes those only if they are its subject.
+    pub const USUAL: Self = Self {
+        kind: Kind::Submanifold,
+        geometry: CUBE,
+        flavor: Flavor::Clean,
+        rows: 150,
+        dtype: DType::F16,
+        groups: 1,
+        channels: [16, 32],
+        coverage: Coverage::Solvers,
+        tf32: false,
+        sort_rows: None,
+    };
+
+    pub fn layer(&self, trial: &Trial) -> Check<Layer> {
+        let staged = Staged::flavored(trial, self.flavor, self.geometry.kernel.len(), self.rows)?;
+        Layer::new(trial, self.kind, self.geometry, &staged)
+    }
+
+    /// Applies the spec's policy.
+    pub fn configure(&self, device: &Device) -> Device {
+        device.with_policy(|policy| (policy.tf32, policy.sort_rows) = (self.tf32, self.sort_rows))
+    }
+
+    /// Checks all three passes, on each kind of data.
+    pub fn check(&self, trial: &Trial, data: &[Data]) -> Check {
+        let (layer, device) = (self.layer(trial)?, self.configure(trial.device()));
+        for &data in data {
+            let operands = Operands::new(trial, self, &layer, data)?;
+            for pass in PASSES {
+                let expected = operands.expected(pass, &operands.sums(pass));
+                let what = format!("the {:?} {pass:?} of {data:?}", self.kind);
+                for plan in operands.plans(&device, pass)? {
+                    trial.with_plan(&device, plan, |device| {
+                        trial.expect(&what, &operands.run(device, pass)?, &expected)
+                    })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the forward pass with each combination of bias, residual and ReLU that is listed.
+    pub fn check_epilogues(&self, trial: &Trial, data: Data, epilogues: &[[bool; 3]]) -> Check {
+        let (layer, device) = (self.layer(trial)?, self.configure(trial.device()));
+        let operands = Operands::new(trial, self, &layer, data)?;
+        let plain = operands.sums(Pass::Forward);
+        let bias = trial.array(data, self.dtype, &[self.channels[1]]);
+        let mut residual = trial.array(data, self.dtype, &operands.upstream.0.shape);
+        residual.values.iter_mut().step_by(97).for_each(|value| *value = f64::NAN);
+        let (bias, residual) = (Operand::new(trial, bias)?, Operand::new(trial, residual)?);
+        for &[has_bias, has_residual, has_relu] in epilogues {
+            let (mut sums, mut convolution) = (plain.clone(), operands.convolution());
+            if has_bias {
+                oracle::add(&mut sums, &bias.0);
+                convolution = convolution.with_bias(&bias.1);
+            }
+            if has_residual {
+                oracle::add(&mut sums, &residual.0);
+                convolution = convolution.with_residual(&residual.1);
+            }
+            if has_relu {
+                oracle::relu(&mut sums);
+                convolution = convolution.with_relu();
+            }
+            let expected = operands.expected(Pass::Forward, &sums);
+            let what =
+                format!("the output with bias {has_bias}, residual {has_residual} and ReLU {has_relu}");
+            for plan in operands.plans(&device, Pass::Forward)? {
+                trial.with_plan(&device, plan, |device| {
+                    trial.expect(
+                        &what,
+                        &device.convolve(&layer.rulebook, &operands.input.1, &convolution)?,
+                        &expected,
+                    )
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An array, and its copy on the device.
+pub struct Operand(pub Array, pub Tensor);
+
+impl Operand {
+    pub fn new(trial: &Trial, array: Array) -> Check<Self> {
+        let tensor = trial.upload(&array)?;
+        Ok(Self(array, tensor))
+    }
+}
+
+/// The tensors that a layer's three passes read.
+pub struct Operands<'a> {
+    spec: &'a Spec,
+    layer: &'a Layer,
+    accuracy: Accuracy,
+    input: Operand,
+    weight: Operand,
+    upstream: Operand,
+}
+
+impl<'a> Operands<'a> {
+    pub fn new(trial: &Trial, spec: &'a Spec, layer: &'a Layer, data: Data) -> Check<Self> {
+        let [inputs, outputs] = spec.channels;
+        let seeded = |shape: &[usize]| Operand::new(trial, trial.array(data, spec.dtype, shape));
+        Ok(Self {
+            spec,
+            layer,
+            accuracy: match data {
+                Data::Integers => Accuracy::Exact,
+                _ if spec.tf32 => Accuracy::Tf32,
+                _ => Accuracy::Single,
+            },
+            input: seeded(&[layer.table.inputs, inputs])?,
+            weight: seeded(&layer.weight_shape(outputs, inputs / spec.groups))?,
+            upstream: seeded(&[layer.table.outputs, outputs])?,
+        })
+    }
+
+    fn convolution(&self) -> Convolution<'_> {
+        Convolution::new(&self.weight.1).with_groups(self.spec.groups)
+    }
+
+    pub fn plans(&self, device: &Device, pass: Pass) -> Result<Vec<Plan>> {
+        let plans = device.plans(pass, &self.layer.rulebook, &self.convolution())?;
+        assert!(!plans.is_empty(), "the device has no plan for the {pass:?} pass");
+        Ok(if self.spec.coverage == Coverage::Tilings { plans } else { one_per_solver(plans) })
+    }
+
+    pub fn run(&self, device: &Device, pass: Pass) -> Result<Tensor> {
+        self.run_with(device, &self.layer.rulebook, pass)
+    }
+
+    /// Runs a pass through another rulebook of the same layer.
+    pub fn run_with(&self, device: &Device, rulebook: &Rulebook, pass: Pass) -> Result<Tensor> {
+        let (input, upstream) = (&self.input.1, &self.upstream.1);
+        match pass {
+            Pass::Forward => device.convolve(rulebook, input, &self.convolution()),
+            Pass::InputGradient => device.input_gradient(rulebook, upstream, &self.convolution()),
+            _ => device.weight_gradient(rulebook, input, upstream, self.spec.groups),
+        }
+    }
+
+    pub fn sums(&self, pass: Pass) -> Vec<Sum> {
+        let [inputs, outputs] = self.spec.channels;
+        let terms = Terms { table: &self.layer.table, groups: self.spec.groups, inputs, outputs };
+        match pass {
+            Pass::Forward => terms.forward(&self.input.0, &self.weight.0),
+            Pass::InputGradient => terms.input_gradient(&self.upstream.0, &self.weight.0),
+            _ => terms.weight_gradient(&self.input.0, &self.upstream.0),
+        }
+    }
+
+    pub fn expected(&self, pass: Pass, sums: &[Sum]) -> Expected {
+        let Operand(like, _) = match pass {
+            Pass::Forward => &self.upstream,
+            Pass::InputGradient => &self.input,
+            _ => &self.weight,
+        };
+        Expected::sums(self.spec.dtype, &like.shape, sums, self.accuracy)
+    }
+}

@@ -1,0 +1,11 @@
+//! What each operation must return, computed in the plainest way and in `f64`.
+//!
+//! Nothing here calls sparsefold, not even for geometry.
+
+pub mod convolution;
+#[cfg(test)]
+mod dense_check;
+pub mod geometry;
+pub mod pooling;
+pub mod rows;
+pub mod voxels;
