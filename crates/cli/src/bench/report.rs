@@ -1,0 +1,97 @@
+//! What a benchmark found.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::floor::Rates;
+use crate::output::table;
+
+/// How many of the fastest plans the text shows. JSON has them all.
+const BEST_FEW: usize = 5;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub device: String,
+    pub device_name: String,
+    pub dtype: &'static str,
+    pub kernel: u32,
+    pub voxels: usize,
+    pub pairs: usize,
+    #[serde(flatten)]
+    pub rates: Rates,
+    pub results: Vec<Measurement>,
+}
+
+/// One pass at one width.
+#[derive(Serialize)]
+pub struct Measurement {
+    pub channels: u32,
+    pub pass: &'static str,
+    pub plan: String,
+    pub milliseconds: f64,
+    /// Only the forward pass has it.
+    pub map_milliseconds: Option<f64>,
+    pub floor_milliseconds: f64,
+    pub tflops: f64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub plans: Vec<Trial>,
+}
+
+/// One of all the plans. It has either a time and an error, or a failure.
+#[derive(Serialize)]
+pub struct Trial {
+    pub plan: String,
+    pub default: bool,
+    pub milliseconds: Option<f64>,
+    pub error: Option<f64>,
+    pub failure: Option<String>,
+}
+
+fn cell(milliseconds: Option<f64>) -> String {
+    milliseconds.map_or_else(|| "-".into(), |time| format!("{time:.4}"))
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { device, device_name, dtype, kernel, voxels, pairs, rates, results } = self;
+        writeln!(f, "A submanifold layer of kernel size {kernel} in {dtype} on {device} ({device_name})")?;
+        writeln!(
+            f,
+            "{voxels} voxels and {pairs} pairs: {:.1} for each voxel",
+            *pairs as f64 / *voxels as f64
+        )?;
+        writeln!(f, "The floor is at {rates}\n")?;
+        let headings = [">channels", "pass", ">map ms", ">convolution ms", ">floor ms", ">TFLOP/s", "plan"];
+        let rows = results.iter().map(|result| {
+            let times = [result.map_milliseconds, Some(result.milliseconds), Some(result.floor_milliseconds)];
+            let [map, convolution, floor] = times.map(cell);
+            let tflops = format!("{:.3}", result.tflops);
+            [
+                result.channels.to_string(),
+                result.pass.into(),
+                map,
+                convolution,
+                floor,
+                tflops,
+                result.plan.clone(),
+            ]
+        });
+        f.write_str(&table(headings, rows))?;
+
+        for Measurement { channels, pass, plans, .. } in
+            results.iter().filter(|result| !result.plans.is_empty())
+        {
+            let ranked = (1..).zip(plans);
+            let shown =
+                ranked.filter(|(rank, trial)| *rank <= BEST_FEW || trial.default || trial.failure.is_some());
+            let rows = shown.map(|(rank, trial)| {
+                let note = trial.failure.as_deref().unwrap_or(if trial.default { "the default" } else { "" });
+                [rank.to_string(), cell(trial.milliseconds), trial.plan.clone(), note.into()]
+            });
+            writeln!(f, "\nThe best of {} plans for {pass} at {channels} channels", plans.len())?;
+            f.write_str(&table([">rank", ">ms", "plan", ""], rows))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! The `sparsefold` command. Each subcommand has a module of its name.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod comparison;
+mod devices;
+mod options;
+mod output;
+mod run;
+mod scan;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::Parser;
+
+/// Sparse convolution for every vendor's GPU and for the CPU
+#[derive(Parser)]
+#[command(name = "sparsefold", version, after_help = EXAMPLES)]
+enum Command {
+    Devices(devices::Arguments),
+    Run(run::Arguments),
+    Bench(bench::Arguments),
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  sparsefold run                 A network on a simulated LiDAR sweep
+  sparsefold devices             What this machine can run on
+  sparsefold help bench          A command's options and examples";
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Devices(arguments) => devices::main(&arguments),
+        Command::Run(arguments) => run::main(&arguments),
+        Command::Bench(arguments) => bench::main(&arguments),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // If standard error is closed too, the status is all that is left to say it.
+    let _ = writeln!(io::stderr(), "error: {error:#}");
+    ExitCode::FAILURE
+}

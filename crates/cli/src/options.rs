@@ -1,0 +1,46 @@
+//! The options that say where and in which type a command computes.
+
+use std::num::NonZeroUsize;
+
+use anyhow::Result;
+use clap::Args;
+use sparsefold::{DType, Device, DeviceKind, Selector};
+
+#[derive(Args)]
+pub struct DeviceOptions {
+    /// cpu, cuda:N, hip:N or opencl:N [default: SPARSEFOLD_DEVICE, or else the best]
+    #[arg(long)]
+    device: Option<Selector>,
+    /// Threads on the CPU [default: SPARSEFOLD_THREADS, or else one for each processor]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+}
+
+impl DeviceOptions {
+    pub fn open(&self) -> Result<Device> {
+        Ok(self.configure(&self.device.map_or_else(Device::best, Device::open)?))
+    }
+
+    pub fn open_cpu(&self) -> Result<Device> {
+        Ok(self.configure(&Device::open(Selector::CPU)?))
+    }
+
+    fn configure(&self, device: &Device) -> Device {
+        device.with_policy(|policy| policy.threads = self.threads)
+    }
+}
+
+#[derive(Args)]
+pub struct TypeOption {
+    /// f32, f16 or bf16 [default: f16 on a GPU with matrix units, or else f32]
+    #[arg(long)]
+    dtype: Option<DType>,
+}
+
+impl TypeOption {
+    pub fn on(&self, device: &Device) -> DType {
+        let has_matrix_units =
+            device.info().kind == DeviceKind::Gpu && !device.info().matrix_units.is_empty();
+        self.dtype.unwrap_or(if has_matrix_units { DType::F16 } else { DType::F32 })
+    }
+}

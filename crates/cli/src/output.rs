@@ -1,0 +1,46 @@
+//! What a command prints: text for people, or JSON.
+
+use std::{
+    fmt::Display,
+    io::{self, ErrorKind, Write},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+/// Prints a command's report.
+///
+/// A reader that has closed the pipe is no failure, and the command's status still tells of its result.
+pub fn print(report: &(impl Serialize + Display), as_json: bool) -> Result<()> {
+    let text = if as_json { serde_json::to_string_pretty(report)? + "\n" } else { report.to_string() };
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("could not write to standard output"),
+    }
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+/// The middle one of some times, or the mean of the middle two. There must be at least one.
+pub fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort_unstable();
+    (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2
+}
+
+/// Lines of aligned columns under their headings. A heading that starts with `>` is aligned to the right.
+pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let first = headings.map(|heading| heading.trim_start_matches('>').to_owned());
+    let rows: Vec<_> = [first].into_iter().chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).zip(headings).map(|((cell, width), heading)| {
+            if heading.starts_with('>') { format!("{cell:>width$}  ") } else { format!("{cell:width$}  ") }
+        });
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
