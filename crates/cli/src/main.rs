@@ -4,6 +4,7 @@
 
 mod bench;
 mod comparison;
+mod conform;
 mod devices;
 mod options;
 mod output;
@@ -24,6 +25,7 @@ enum Command {
     Devices(devices::Arguments),
     Run(run::Arguments),
     Bench(bench::Arguments),
+    Conform(conform::Arguments),
 }
 
 const EXAMPLES: &str = "\
@@ -37,6 +39,7 @@ fn main() -> ExitCode {
         Command::Devices(arguments) => devices::main(&arguments),
         Command::Run(arguments) => run::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments),
+        Command::Conform(arguments) => conform::main(&arguments),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // If standard error is closed too, the status is all that is left to say it.
