@@ -1,0 +1,70 @@
+//! One call from Python.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use sparsefold::{Device, Result, Tensor};
+
+use crate::{
+    error::exception,
+    lane::Lane,
+    memory::{self, TorchAllocator},
+    place::Place,
+};
+
+/// A device that works on torch's current stream, with torch's memory.
+pub(crate) struct Call<'py> {
+    pub(crate) py: Python<'py>,
+    pub(crate) lane: Lane,
+    allocator: Arc<TorchAllocator>,
+    device: Device,
+}
+
+impl<'py> Call<'py> {
+    pub(crate) fn new(py: Python<'py>, place: &Py<Place>) -> PyResult<Self> {
+        let allocator = Arc::new(TorchAllocator::new(place.clone_ref(py)));
+        let place = place.get();
+        let lane = place.lane(py)?;
+        let mut context = place.device.context().clone();
+        place.configure(py, context.policy_mut())?;
+        // SAFETY: the stream and the allocator are torch's for this device, and torch never destroys its
+        // streams. `PerLane` keeps sites and rulebooks to one stream.
+        unsafe {
+            context.set_stream(lane.stream);
+            context.set_allocator(allocator.clone());
+        }
+        Ok(Self { py, lane, allocator, device: place.device.with_context(context).map_err(exception)? })
+    }
+
+    pub(crate) fn place(&self) -> &Py<Place> {
+        &self.allocator.place
+    }
+
+    pub(crate) fn view(&self, what: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+        memory::view(self.place().get(), what, tensor)
+    }
+
+    pub(crate) fn view_optional(
+        &self,
+        what: &str,
+        tensor: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Option<Tensor>> {
+        tensor.map(|tensor| self.view(what, tensor)).transpose()
+    }
+
+    /// Runs `work` with the interpreter released.
+    ///
+    /// Even work that only queues a kernel may have to compile it, or wait for a thread that is allocating.
+    pub(crate) fn run<T: Send>(&self, work: impl FnOnce(&Device) -> Result<T> + Send) -> PyResult<T> {
+        let device = &self.device;
+        self.py.detach(|| work(device)).map_err(|error| self.allocator.exception(error))
+    }
+
+    /// Runs `work`, and returns its result as a torch tensor.
+    pub(crate) fn produce(
+        &self,
+        work: impl FnOnce(&Device) -> Result<Tensor> + Send,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        memory::owner(self.py, &self.run(work)?)
+    }
+}

@@ -1,0 +1,71 @@
+//! Convolution: one call forward, and one call back.
+//!
+//! Under autocast the parameters keep their own type. They are cast here, where it costs a launch and neither
+//! a torch operation nor a node of its graph.
+
+use pyo3::prelude::*;
+use sparsefold::{Convolution, DType, Device, Result, Tensor};
+
+use crate::{memory, rulebook::Rulebook};
+
+fn with_dtype(device: &Device, tensor: Tensor, dtype: DType) -> Result<Tensor> {
+    if tensor.dtype() == dtype { Ok(tensor) } else { device.cast(&tensor, dtype) }
+}
+
+/// A layer's output. With `autocast`, the weight and bias are first cast to the features' type.
+#[pyfunction]
+pub(crate) fn convolve<'py>(
+    rulebook: &Rulebook,
+    features: &Bound<'py, PyAny>,
+    weight: &Bound<'py, PyAny>,
+    bias: Option<&Bound<'py, PyAny>>,
+    groups: usize,
+    autocast: bool,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (call, rulebook) = rulebook.enter(features.py())?;
+    let features = call.view("the input", features)?;
+    let (weight, bias) = (call.view("the weight", weight)?, call.view_optional("the bias", bias)?);
+    call.produce(|device| {
+        let cast = |tensor| if autocast { with_dtype(device, tensor, features.dtype()) } else { Ok(tensor) };
+        let (weight, bias) = (cast(weight)?, bias.map(cast).transpose()?);
+        let layer = Convolution::new(&weight).with_groups(groups);
+        device.convolve(&rulebook, &features, &bias.as_ref().map_or(layer, |bias| layer.with_bias(bias)))
+    })
+}
+
+type Gradient<'py> = Option<Bound<'py, PyAny>>;
+
+/// The gradients of the features, the weight and the bias, the last two as `dtype`.
+///
+/// The first is computed if `weight` is given, the second if `features` is, and the third if `bias` is set.
+#[pyfunction]
+pub(crate) fn convolve_backward<'py>(
+    rulebook: &Rulebook,
+    upstream: &Bound<'py, PyAny>,
+    features: Option<&Bound<'py, PyAny>>,
+    weight: Option<&Bound<'py, PyAny>>,
+    bias: bool,
+    groups: usize,
+    dtype: &Bound<'py, PyAny>,
+) -> PyResult<(Gradient<'py>, Gradient<'py>, Gradient<'py>)> {
+    let (call, rulebook) = rulebook.enter(upstream.py())?;
+    let dtype = call.place().get().dtype("the weight", dtype)?;
+    let upstream = call.view("the upstream gradient", upstream)?;
+    let (features, weight) =
+        (call.view_optional("the input", features)?, call.view_optional("the weight", weight)?);
+    let (of_features, of_weight, of_bias) = call.run(|device| {
+        // The largest result comes last, when the workspace of the others is free again.
+        let of_weight = features.map(|features| {
+            with_dtype(device, device.weight_gradient(&rulebook, &features, &upstream, groups)?, dtype)
+        });
+        let of_bias = bias.then(|| with_dtype(device, device.bias_gradient(&upstream)?, dtype));
+        let (of_weight, of_bias) = (of_weight.transpose()?, of_bias.transpose()?);
+        let of_features = weight.map(|weight| {
+            let weight = with_dtype(device, weight, upstream.dtype())?;
+            device.input_gradient(&rulebook, &upstream, &Convolution::new(&weight).with_groups(groups))
+        });
+        Ok((of_features.transpose()?, of_weight, of_bias))
+    })?;
+    let owner = |gradient: Option<Tensor>| gradient.map(|tensor| memory::owner(call.py, &tensor)).transpose();
+    Ok((owner(of_features)?, owner(of_weight)?, owner(of_bias)?))
+}

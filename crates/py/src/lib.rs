@@ -1,0 +1,36 @@
+//! `sparsefold._native`: sparsefold's operations on torch's tensors, streams and allocator.
+//!
+//! torch is reached only through Python, so one build serves all its versions. Every function checks the
+//! tensors that it is given, and releases the interpreter while the device works. The module is private
+//! to the package; `_native.pyi` gives its types.
+
+mod call;
+mod convolution;
+mod error;
+mod lane;
+mod memory;
+mod place;
+mod pooling;
+mod rulebook;
+mod sites;
+mod voxelize;
+
+#[pyo3::pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        convolution::{convolve, convolve_backward},
+        place::Place,
+        pooling::{Pooling, global_pool, global_pool_gradient, pool, pool_gradient},
+        rulebook::Rulebook,
+        sites::Sites,
+        voxelize::Voxelizer,
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}

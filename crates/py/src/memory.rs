@@ -1,0 +1,97 @@
+//! torch's memory in sparsefold's tensors.
+
+use parking_lot::Mutex;
+use pyo3::{
+    exceptions::{PyRuntimeError, PyValueError},
+    intern,
+    prelude::*,
+    types::PyTuple,
+};
+use smallvec::SmallVec;
+use sparsefold::{Allocator, Buffer, Error, Request, Tensor};
+
+use crate::{
+    error::exception,
+    place::{Place, torch_device},
+};
+
+type Shape = SmallVec<[usize; 6]>;
+
+/// Makes every allocation of one call a torch tensor on the current stream.
+pub(crate) struct TorchAllocator {
+    pub(crate) place: Py<Place>,
+    failure: Mutex<Option<PyErr>>,
+}
+
+impl TorchAllocator {
+    pub(crate) fn new(place: Py<Place>) -> Self {
+        Self { place, failure: Mutex::default() }
+    }
+
+    /// The exception for a failed call: torch's own if it refused memory, because programs catch that type.
+    pub(crate) fn exception(&self, error: Error) -> PyErr {
+        let refusal = matches!(error, Error::OutOfMemory { .. }).then(|| self.failure.lock().take());
+        refusal.flatten().unwrap_or_else(|| exception(error))
+    }
+
+    fn empty(&self, py: Python<'_>, request: &Request<'_>) -> PyResult<Buffer> {
+        let place = self.place.get();
+        let mut strides = Shape::from_elem(1, request.shape.len());
+        for dimension in (1..strides.len()).rev() {
+            strides[dimension - 1] = strides[dimension] * request.shape[dimension].max(1);
+        }
+        let (shape, strides) = (PyTuple::new(py, request.shape)?, PyTuple::new(py, strides)?);
+        let tensor = place.empty.bind(py).call1((shape, strides, place.torch_dtype(request.dtype)?))?;
+        Ok(Buffer::new(address(&tensor)?, tensor.unbind()))
+    }
+}
+
+// SAFETY: `empty` returns a new tensor on the place's device, which torch aligns to at least 16 bytes. torch
+// reuses its memory only for later work on the stream that was current, which is the call's.
+unsafe impl Allocator for TorchAllocator {
+    fn allocate(&self, request: &Request<'_>) -> sparsefold::Result<Buffer> {
+        Python::attach(|py| {
+            self.empty(py, request).map_err(|failure| {
+                *self.failure.lock() = Some(failure);
+                Error::OutOfMemory { device: self.place.get().device.selector(), bytes: request.bytes }
+            })
+        })
+    }
+}
+
+pub(crate) fn address(tensor: &Bound<'_, PyAny>) -> PyResult<u64> {
+    tensor.call_method0(intern!(tensor.py(), "data_ptr"))?.extract()
+}
+
+pub(crate) fn shape(tensor: &Bound<'_, PyAny>) -> PyResult<Shape> {
+    let shape = tensor.getattr(intern!(tensor.py(), "shape"))?.cast_into::<PyTuple>()?;
+    shape.iter_borrowed().map(|extent| extent.extract()).collect()
+}
+
+/// Views a torch tensor that lies in `place`. It is copied only if it is not contiguous.
+pub(crate) fn view(place: &Place, what: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+    let py = tensor.py();
+    let (there, here) = (torch_device(what, tensor)?, place.torch_device.bind(py));
+    if !there.eq(here)? {
+        let message = format!("{what} is on {there}, but the indices are on {here}; move them to one device");
+        return Err(PyValueError::new_err(message));
+    }
+    let dtype = place.dtype(what, &tensor.getattr(intern!(py, "dtype"))?)?;
+    let tensor = tensor.call_method0(intern!(py, "contiguous"))?;
+    let (address, shape) = (address(&tensor)?, shape(&tensor)?);
+    if !shape.contains(&0) && (address == 0 || !address.is_multiple_of(dtype.size() as u64)) {
+        let message =
+            format!("{what} has no aligned memory of its own (it starts at {address:#x}); clone it");
+        return Err(PyValueError::new_err(message));
+    }
+    let buffer = Buffer::new(address, tensor.unbind());
+    // SAFETY: the tensor is contiguous, aligned and on this device, and the buffer keeps it alive. As with any
+    // torch operation, the caller orders its use on other streams and threads.
+    unsafe { Tensor::from_buffer(buffer, place.device.selector(), dtype, &shape) }.map_err(exception)
+}
+
+/// The torch tensor whose memory a view or a result has.
+pub(crate) fn owner<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
+    let owner = tensor.buffer().owner::<Py<PyAny>>().map(|owner| owner.bind(py).clone());
+    owner.ok_or_else(|| PyRuntimeError::new_err("a result did not come from torch's allocator"))
+}

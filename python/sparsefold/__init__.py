@@ -1,0 +1,9 @@
+"""Sparse convolution for every vendor's GPU and for the CPU.
+
+The layers are in `sparsefold.pytorch`. Importing either package touches no driver.
+"""
+
+from . import constants
+from ._native import __version__
+
+__all__ = ["__version__", "constants"]

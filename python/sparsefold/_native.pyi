@@ -1,0 +1,95 @@
+from collections.abc import Callable, Sequence
+from typing import ClassVar, final
+
+import torch
+from torch import Tensor
+from typing_extensions import TypeAlias
+
+from .pytorch._places import Streams
+
+__version__: str
+
+# The kernel size, stride, padding and dilation.
+_Geometry: TypeAlias = Sequence[Sequence[int]]
+# The input, the pooled tensor and its gradient.
+_Operands: TypeAlias = tuple[Tensor, Tensor, Tensor]
+
+@final
+class Place:
+    def __new__(
+        cls,
+        name: str,
+        torch_device: torch.device,
+        empty: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor],
+        streams: Streams | None,
+    ) -> Place: ...
+
+@final
+class Sites:
+    @staticmethod
+    def of(indices: Tensor, shape: Sequence[int], batch: int, known: Sites | None) -> Sites: ...
+    def union(self, *others: Sites) -> Sites: ...
+    @property
+    def indices(self) -> Tensor: ...
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def rows(self) -> int: ...
+    def coords(self) -> Tensor: ...
+    def locate(self, queries: Sites) -> Tensor: ...
+    def densify(self, channels_first: bool, features: Tensor) -> Tensor: ...
+    def densify_gradient(self, channels_first: bool, upstream: Tensor) -> Tensor: ...
+
+@final
+class Rulebook:
+    @staticmethod
+    def submanifold(sites: Sites, geometry: _Geometry) -> Rulebook: ...
+    @staticmethod
+    def strided(input: Sites, geometry: _Geometry) -> Rulebook: ...
+    @staticmethod
+    def transposed(input: Sites, geometry: _Geometry, shape: Sequence[int]) -> Rulebook: ...
+    @staticmethod
+    def onto(input: Sites, output: Sites, geometry: _Geometry, transposed: bool) -> Rulebook: ...
+    @property
+    def input(self) -> Sites: ...
+    @property
+    def output(self) -> Sites: ...
+    def inverse(self) -> Rulebook: ...
+    def table(self) -> Tensor: ...
+
+@final
+class Pooling:
+    Max: ClassVar[Pooling]
+    MaxFromZero: ClassVar[Pooling]
+    Average: ClassVar[Pooling]
+
+@final
+class Voxelizer:
+    def __new__(
+        cls,
+        voxel: Sequence[float],
+        low: Sequence[float],
+        high: Sequence[float],
+        max_voxels: int,
+        max_points: int,
+    ) -> Voxelizer: ...
+    @property
+    def shape(self) -> list[int]: ...
+    def voxelize(self, points: Tensor) -> list[Tensor]: ...
+
+def convolve(
+    rulebook: Rulebook, features: Tensor, weight: Tensor, bias: Tensor | None, groups: int, autocast: bool
+) -> Tensor: ...
+def convolve_backward(
+    rulebook: Rulebook,
+    upstream: Tensor,
+    features: Tensor | None,
+    weight: Tensor | None,
+    bias: bool,
+    groups: int,
+    dtype: torch.dtype,
+) -> tuple[Tensor | None, Tensor | None, Tensor | None]: ...
+def pool(pooling: Pooling, rulebook: Rulebook, features: Tensor) -> Tensor: ...
+def pool_gradient(pooling: Pooling, rulebook: Rulebook, operands: _Operands) -> Tensor: ...
+def global_pool(pooling: Pooling, sites: Sites, features: Tensor) -> Tensor: ...
+def global_pool_gradient(pooling: Pooling, sites: Sites, operands: _Operands) -> Tensor: ...

@@ -1,0 +1,168 @@
+"""The convolution of which every kind is a special case."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
+
+from .. import constants
+from .._enums import Activation, ConvAlgo
+from . import _autograd, _compile, _rulebooks
+from ._eager import outside_graph
+from ._fx import trace_or_refuse
+from ._layer import WindowedLayer, per_axis
+from ._layouts import convert_weight
+from .core import PerAxis, SparseConvTensor
+from .ops import get_deconv_output_size
+
+
+class SparseConvolution(WindowedLayer):
+    """Sparse convolution in one to four dimensions.
+
+    `weight` is `[out_channels, *kernel_size, in_channels // groups]` for every kind. An ungrouped layer with
+    one tap and no stride reads that memory as `[in_channels, out_channels]`, as spconv's checkpoints expect.
+    `algo`, `fp32_accum` and `large_kernel_fast_algo` have no effect: sums are always kept in float32.
+    """
+
+    bias: nn.Parameter | None
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis = 3,
+        stride: PerAxis = 1,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        bias: bool = True,
+        subm: bool = False,
+        output_padding: PerAxis = 0,
+        transposed: bool = False,
+        inverse: bool = False,
+        indice_key: Hashable = None,
+        algo: ConvAlgo | None = None,
+        fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
+        act_type: Activation = Activation.None_,
+        act_alpha: float = 0,
+        act_beta: float = 0,
+        large_kernel_fast_algo: bool = False,
+        name: str | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        counts = record_voxel_count and not subm and not inverse
+        super().__init__(ndim, kernel_size, stride, padding, dilation, indice_key, algo, counts, name, device)
+        if min(in_channels, out_channels, groups) < 1 or in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"in_channels is {in_channels} and out_channels {out_channels}; both must be positive "
+                f"multiples of groups, which is {groups}"
+            )
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.subm, self.transposed, self.inverse = subm, transposed, inverse
+        self.output_padding = per_axis(ndim, output_padding, "output_padding", 0)
+        self.conv1x1 = max(self.kernel_size) == 1 and (subm or max(self.stride) == 1)
+        if self.conv1x1 and not subm and any(self.padding):
+            raise ValueError(f"padding is {padding!r}; with kernel size 1 and stride 1 it must be 0")
+        self.fp32_accum = fp32_accum
+        self.act_type, self.act_alpha, self.act_beta = Activation(act_type), act_alpha, act_beta
+
+        self.weight_shape = [out_channels, *self.kernel_size, in_channels // groups]
+        self.weight = nn.Parameter(torch.empty(self.weight_shape, device=device, dtype=dtype))
+        self.register_parameter(
+            "bias", nn.Parameter(torch.empty(out_channels, device=device, dtype=dtype)) if bias else None
+        )
+        self.reset_parameters()
+        # mmdetection3d replaces _load_from_state_dict on the base class, and still runs the hooks.
+        self._register_load_state_dict_pre_hook(_convert_saved_weight, with_module=True)
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(math.prod(self.weight_shape[1:]))
+        nn.init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            nn.init.uniform_(self.bias, -bound, bound)
+
+    def is_inverseable(self) -> bool:
+        return self.indice_key is not None and not self.subm
+
+    def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
+        """Convolves `input`, adds the features of `add_input`, and applies `act_type`."""
+        if not isinstance(input, SparseConvTensor):
+            return trace_or_refuse(self, input, add_input)  # type: ignore[no-any-return]
+        output = input.replace_feature(input._features)
+        if self.conv1x1 and self.groups == 1:
+            features = self._multiply(output)
+        elif not is_dynamo_compiling():
+            features = self._convolve(output)
+        elif self.subm:
+            features = _compile.submanifold(self, output, keyed=not self.conv1x1)
+        else:
+            features = _convolve_outside_graph(self, output)
+        if add_input is not None:
+            features = features + add_input._features
+        output._features = features if self.act_type is _NO_ACTIVATION else self._activate(features)
+        return output
+
+    # The next two methods take a copy of the input, turn it into the output, and return its features.
+
+    def _convolve(self, tensor: SparseConvTensor) -> Tensor:
+        if self.conv1x1:
+            # One tap leaves the rows alone, and may share its key with a larger kernel.
+            rulebook = _rulebooks.submanifold(self, tensor, False)
+        elif self.subm:
+            rulebook = _rulebooks.submanifold(self, tensor, True)
+        elif self.inverse:
+            rulebook = _rulebooks.inverse(self, tensor)
+        else:
+            rulebook = _rulebooks.resampling(self, tensor, self._grown(tensor) if self.transposed else None)
+            if self.record_voxel_count:
+                self._count_voxels(rulebook.output.rows)
+        return _autograd.convolve(rulebook, tensor._features, self.weight, self.bias, self.groups)
+
+    def _multiply(self, tensor: SparseConvTensor) -> Tensor:
+        features, bias = tensor._features, self.bias
+        if features.ndim != 2 or features.shape[1] != self.in_channels:
+            raise ValueError(
+                f"the input has shape {list(features.shape)}; it needs {self.in_channels} channels"
+            )
+        if self.transposed:
+            tensor.spatial_shape = self._grown(tensor)
+        matrix = self.weight.reshape(self.in_channels, self.out_channels)
+        return torch.mm(features, matrix) if bias is None else torch.addmm(bias, features, matrix)
+
+    def _grown(self, input: SparseConvTensor) -> list[int]:
+        return get_deconv_output_size(
+            input.spatial_shape,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.output_padding,
+        )
+
+    def _activate(self, features: Tensor) -> Tensor:
+        if self.act_type is Activation.LeakyReLU:
+            return nn.functional.leaky_relu(features, self.act_alpha)
+        return {Activation.ReLU: torch.relu, Activation.Sigmoid: torch.sigmoid}[self.act_type](features)
+
+    def extra_repr(self) -> str:
+        groups = f", groups={self.groups}" if self.groups != 1 else ""
+        bias = ", bias=False" if self.bias is None else ""
+        return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}{groups}{bias}"
+
+
+_NO_ACTIVATION = Activation.None_
+_convolve_outside_graph = outside_graph(SparseConvolution._convolve)
+
+
+def _convert_saved_weight(layer: SparseConvolution, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
+    key = prefix + "weight"
+    if constants.SAVED_WEIGHT_LAYOUT and key in state_dict:
+        state_dict[key] = convert_weight(layer, key, state_dict[key], constants.SAVED_WEIGHT_LAYOUT, "KRSC")

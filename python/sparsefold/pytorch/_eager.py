@@ -1,0 +1,23 @@
+"""Keeps work whose shapes depend on the data out of compiled graphs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from torch._compile import _disable_dynamo
+from torch.compiler import is_dynamo_compiling
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def outside_graph(function: F) -> F:
+    """Like `torch.compiler.disable`, without the second that it takes to import the compiler."""
+    disabled = _disable_dynamo(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (disabled if is_dynamo_compiling() else function)(*args, **kwargs)
+
+    return cast(F, call)

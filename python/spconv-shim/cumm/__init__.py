@@ -1,0 +1,1 @@
+"""The part of cumm that programs written for spconv import."""

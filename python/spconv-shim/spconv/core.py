@@ -1,0 +1,5 @@
+"""The enumeration of spconv's algorithms."""
+
+from sparsefold._enums import ConvAlgo
+
+__all__ = ["ConvAlgo"]
