@@ -1,0 +1,109 @@
+//! What a device is and can do, from its driver's answers.
+
+use opencl3::device::{CL_DEVICE_TYPE_CPU, Device};
+use sparsefold_core::{BackendKind, DeviceInfo, DeviceKind, Identity, Result, Selector};
+use sparsefold_gpu::Target;
+
+use crate::library::Call;
+
+const QUERY: &str = "clGetDeviceInfo";
+
+/// Why the shared kernels cannot run on the device, if they cannot.
+pub(crate) fn shortcoming(device: Device) -> Option<&'static str> {
+    let is_too_old =
+        |version: String| ["OpenCL C 1.0", "OpenCL C 1.1"].iter().any(|old| version.starts_with(old));
+    let has_long =
+        device.profile().is_ok_and(|profile| profile == "FULL_PROFILE") || offers(device, "cles_khr_int64");
+    let needs = [
+        (device.available().unwrap_or(false), "is not available"),
+        (device.compiler_available().unwrap_or(false), "has no compiler"),
+        (!device.opencl_c_version().map_or(true, is_too_old), "lacks OpenCL C 1.2"),
+        (has_long, "lacks 64-bit integers"),
+        (device.endian_little().unwrap_or(false), "is big-endian"),
+        (device.max_work_group_size().is_ok_and(|threads| threads >= 256), "lacks work-groups of 256"),
+        (device.local_mem_size().is_ok_and(|bytes| bytes >= 32 << 10), "lacks 32 KiB of local memory"),
+    ];
+    needs.into_iter().find_map(|(is_met, shortcoming)| (!is_met).then_some(shortcoming))
+}
+
+pub(crate) fn kind(device: Device) -> DeviceKind {
+    if device.dev_type().is_ok_and(|bits| bits & CL_DEVICE_TYPE_CPU != 0) {
+        DeviceKind::Cpu
+    } else {
+        DeviceKind::Gpu
+    }
+}
+
+fn offers(device: Device, extension: &str) -> bool {
+    device.extensions().is_ok_and(|names| names.split_whitespace().any(|name| name == extension))
+}
+
+/// Asks a question only of a device that has its extension: others may give the number another meaning.
+fn ask<T>(device: Device, extension: &str, query: impl FnOnce(&Device) -> opencl3::Result<T>) -> Option<T> {
+    offers(device, extension).then(|| query(&device).ok())?
+}
+
+pub(crate) fn describe(index: u32, device: Device) -> Result<DeviceInfo> {
+    let selector = Selector { backend: BackendKind::OpenCl, index };
+    let name = device.name().called(QUERY)?.trim().to_owned();
+    let architecture = architecture(device).unwrap_or_else(|| name.clone());
+    // AMD's driver gives the architecture as the name.
+    let board = ask(device, "cl_amd_device_attribute_query", Device::board_name_amd)
+        .filter(|board| !board.is_empty());
+    let mut info = DeviceInfo::new(selector, kind(device), board.unwrap_or(name), architecture);
+    info.compute_units = compute_units(device)?;
+    info.memory = device.global_mem_size().called(QUERY)?;
+    info.driver = Some(device.driver_version().called(QUERY)?);
+    info.compiler = Some(device.version().called(QUERY)?.trim().to_owned());
+    info.identity = Identity { uuid: ask(device, "cl_khr_device_uuid", Device::uuid_khr), pci: pci(device) };
+    Ok(info)
+}
+
+pub(crate) fn target(device: Device, info: &DeviceInfo) -> Result<Target> {
+    Ok(Target {
+        architecture: info.architecture.clone(),
+        compute_units: info.compute_units,
+        shared_bytes: device.local_mem_size().called(QUERY)?.try_into().unwrap_or(u32::MAX),
+        solvers: Vec::new(),
+    })
+}
+
+fn architecture(device: Device) -> Option<String> {
+    if kind(device) == DeviceKind::Cpu {
+        return Some(std::env::consts::ARCH.into());
+    }
+    let nvidia = ask(device, "cl_nv_device_attribute_query", |device| {
+        Ok(format!("sm_{}{}", device.compute_capability_major_nv()?, device.compute_capability_minor_nv()?))
+    });
+    nvidia.or_else(|| {
+        ask(device, "cl_intel_device_attribute_query", Device::device_ip_version_intel).map(intel_family)
+    })
+}
+
+/// The name that Intel's tools give a GPU's IP version, or else its numbers.
+fn intel_family(ip_version: u32) -> String {
+    match (ip_version >> 22, ip_version >> 14 & 0xff) {
+        (12, 55..=57) => "dg2".into(),
+        (12, 60 | 61) => "pvc".into(),
+        (12, 70 | 71) => "mtl".into(),
+        (20, 1 | 2) => "bmg".into(),
+        (20, 4) => "lnl".into(),
+        (generation, release) => format!("intel-{generation}.{release}"),
+    }
+}
+
+/// Intel counts vector engines as compute units, but a work-group runs on a whole sub-slice of them.
+fn compute_units(device: Device) -> Result<u32> {
+    let engines = ask(device, "cl_intel_device_attribute_query", Device::device_num_eus_per_sub_slice_intel);
+    let engines = engines.filter(|_| kind(device) == DeviceKind::Gpu).unwrap_or(1);
+    Ok((device.max_compute_units().called(QUERY)? / engines.max(1)).max(1))
+}
+
+fn pci(device: Device) -> Option<[u32; 3]> {
+    let standard = ask(device, "cl_khr_pci_bus_info", Device::pcibusinfokhr_intel);
+    standard.map(|address| [address.pci_domain, address.pci_bus, address.pci_device]).or_else(|| {
+        // This older query has no domain, and nearly all machines have only the first.
+        let topology = ask(device, "cl_amd_device_attribute_query", Device::topology_amd)?;
+        Some([0, topology.bus.into(), topology.device.into()])
+    })
+}
