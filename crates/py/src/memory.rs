@@ -92,6 +92,13 @@ pub(crate) fn view(place: &Place, what: &str, tensor: &Bound<'_, PyAny>) -> PyRe
 
 /// The torch tensor whose memory a view or a result has.
 pub(crate) fn owner<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
-    let owner = tensor.buffer().owner::<Py<PyAny>>().map(|owner| owner.bind(py).clone());
-    owner.ok_or_else(|| PyRuntimeError::new_err("a result did not come from torch's allocator"))
+    let owner = tensor.buffer().owner::<Py<PyAny>>().map(|owner| owner.bind(py));
+    let owner =
+        owner.ok_or_else(|| PyRuntimeError::new_err("a result did not come from torch's allocator"))?;
+    // An operation may have reshaped what it allocated.
+    if *shape(owner)? == *tensor.shape() {
+        Ok(owner.clone())
+    } else {
+        owner.call_method1("view", (tensor.shape(),))
+    }
 }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
 
 from torch import Tensor
 
@@ -49,8 +48,20 @@ class SparseMaxPool(_Pool):
     `from_zero=False` gives the true maximum. Every input that equals the result gets its gradient in full.
     """
 
-    def __init__(self, *args: Any, from_zero: bool = True, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        indice_key: Hashable = None,
+        algo: ConvAlgo | None = None,
+        record_voxel_count: bool = False,
+        name: str | None = None,
+        *,
+        from_zero: bool = True,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, dilation, indice_key, algo, record_voxel_count, name)
         self.from_zero = from_zero
 
     @outside_graph
