@@ -2,7 +2,7 @@
 //
 // The host sets TYPE; GROUPS; INPUTS and OUTPUTS, the channels of one group; OFFSETS; and the tiling as
 // BLOCK_ROWS, BLOCK_COLUMNS, REGISTER_ROWS, REGISTER_COLUMNS, DEPTH, STAGES and THREADS. BLOCK_ROWS is 32,
-// 64, 128 or 256. Every buffer but `bias` is aligned to 16 bytes.
+// 64, 128 or 256. Every buffer is aligned to 16 bytes.
 //
 // The map comes as tiles. Targets are dealt into `pitch` slots, a multiple of 256; the first `rows` are live.
 //   input     [source rows][GROUPS][INPUTS]; `merged` stands in for it if `links` has duplicates
@@ -17,12 +17,14 @@
 // A row's result must not depend on which other rows share its tile. So a kernel takes offsets in ascending
 // order, and no matrix instruction spans two of them.
 
-#define CONVOLVE_PARAMETERS                                                                                  \
+#define EPILOGUE_PARAMETERS \
+    GLOBAL const Element* RESTRICT bias, GLOBAL const Element* RESTRICT residual, uint relu, GLOBAL Element* RESTRICT output
+#define EPILOGUE bias, residual, relu, output
+
+#define CONVOLVE_PARAMETERS                                                                                 \
     GLOBAL const Element* RESTRICT input, GLOBAL const Element* RESTRICT merged, GLOBAL const int* links,   \
     GLOBAL const Element* RESTRICT weight, GLOBAL const int* RESTRICT sources,                              \
-    GLOBAL const int* RESTRICT order, GLOBAL const uint* RESTRICT masks, uint rows, uint pitch,             \
-    GLOBAL const Element* RESTRICT bias, GLOBAL const Element* RESTRICT residual, uint relu,                \
-    GLOBAL Element* RESTRICT output
+    GLOBAL const int* RESTRICT order, GLOBAL const uint* RESTRICT masks, uint rows, uint pitch, EPILOGUE_PARAMETERS
 
 #define MASK_WORDS DIVIDE_UP(OFFSETS, 32)
 #define COLUMN_TILES DIVIDE_UP(OUTPUTS, BLOCK_COLUMNS)
@@ -54,12 +56,32 @@ DEVICE int target_of(GLOBAL const int* order, uint rows, uint slot) { return slo
 DEVICE float activate(float value, uint relu) { return relu && value < 0.0f ? 0.0f : value; }
 
 // Applies the epilogue to one sum, and stores it. `channel` counts across all groups.
-#define STORE_RESULT(target, channel, sum) store_result(bias, residual, relu, output, target, channel, sum)
-
-DEVICE void store_result(GLOBAL const Element* bias, GLOBAL const Element* residual, uint relu, GLOBAL Element* output,
-                         int target, uint channel, float sum) {
+DEVICE void store_result(EPILOGUE_PARAMETERS, int target, uint channel, float sum) {
     const u64 at = target * OUTPUT_WIDTH + channel;
     if (bias) sum += widen(bias[channel]);
     if (residual) sum += widen(residual[at]);
     output[at] = narrow(activate(sum, relu));
+}
+
+DEVICE void add_four(GLOBAL const Element* from, float* sums) {
+    float terms[4];
+    load_four(from, terms);
+    UNROLL for (int i = 0; i < 4; i++) sums[i] += terms[i];
+}
+
+// The same for the four sums from `column` of a tile, a multiple of 4. It skips those that have no place.
+DEVICE void store_four_results(EPILOGUE_PARAMETERS, int target, Tile tile, uint column, float* sums) {
+    column += tile.first_column;
+    if (target < 0 || (OUTPUTS % BLOCK_COLUMNS != 0 && column >= OUTPUTS)) return;
+    const uint channel = tile.group * OUTPUTS + column;
+#if OUTPUTS % 4 == 0
+    const u64 at = target * OUTPUT_WIDTH + channel;
+    if (bias) add_four(bias + channel, sums);
+    if (residual) add_four(residual + at, sums);
+    UNROLL for (int i = 0; i < 4; i++) sums[i] = activate(sums[i], relu);
+    store_four(sums, output + at);
+#else
+    UNROLL for (int i = 0; i < 4; i++)
+        if (column + i < OUTPUTS) store_result(EPILOGUE, target, channel + i, sums[i]);
+#endif
 }

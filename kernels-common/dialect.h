@@ -21,7 +21,8 @@
 #endif
 
 // Visits each of `count` items once, however many work-groups were launched.
-#define FOR_EACH(i, count) for (u64 i = (u64)GROUP * THREADS + THREAD; i < (count); i += (u64)GROUP_COUNT * THREADS)
+#define FOR_EACH(i, count) \
+    _Pragma("unroll 1") for (u64 i = (u64)GROUP * THREADS + THREAD; i < (count); i += (u64)GROUP_COUNT * THREADS)
 
 #define UNROLL _Pragma("unroll")
 #define DIVIDE_UP(a, b) (((a) + (b) - 1) / (b))

@@ -25,6 +25,6 @@ KERNEL(THREADS) convolve(CONVOLVE_PARAMETERS) {
 
     UNROLL for (int i = 0; i < REGISTER_ROWS; i++) {
         const int target = target_of(order, rows, first_slot + i);
-        if (target >= 0) STORE_RESULT(target, channel, sums[i]);
+        if (target >= 0) store_result(EPILOGUE, target, channel, sums[i]);
     }
 }

@@ -37,3 +37,16 @@ DEVICE void load_four(GLOBAL const Element* from, float* to) {
     to[2] = widen((ushort)pairs.y), to[3] = widen((ushort)(pairs.y >> 16));
 #endif
 }
+
+DEVICE void store_four(const float* from, GLOBAL Element* to) {
+#if TYPE == F32
+    float4 four;
+    four.x = from[0], four.y = from[1], four.z = from[2], four.w = from[3];
+    *(GLOBAL float4*)to = four;
+#else
+    uint2 pairs;
+    pairs.x = narrow(from[0]) | (uint)narrow(from[1]) << 16;
+    pairs.y = narrow(from[2]) | (uint)narrow(from[3]) << 16;
+    *(GLOBAL uint2*)to = pairs;
+#endif
+}

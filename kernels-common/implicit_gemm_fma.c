@@ -53,9 +53,6 @@ KERNEL(THREADS) convolve(CONVOLVE_PARAMETERS) {
 
     UNROLL for (int i = 0; i < REGISTER_ROWS; i++) {
         const int target = target_of(order, rows, tile.first_slot + own_row(i));
-        UNROLL for (int j = 0; j < REGISTER_COLUMNS; j++) {
-            const uint column = tile.first_column + own_column(j);
-            if (target >= 0 && column < OUTPUTS) STORE_RESULT(target, tile.group * OUTPUTS + column, sums[i][j]);
-        }
+        UNROLL for (int j = 0; j < REGISTER_COLUMNS; j += 4) store_four_results(EPILOGUE, target, tile, own_column(j), sums[i] + j);
     }
 }

@@ -2,7 +2,7 @@
 //
 // A turn's rows are fetched into registers while the previous turn's are multiplied.
 
-DEVICE void store_four(LOCAL float4* buffer, uint width, uint fetch, const float* from) {
+DEVICE void place_four(LOCAL float4* buffer, uint width, uint fetch, const float* from) {
     float4 four;
     four.x = from[0], four.y = from[1], four.z = from[2], four.w = from[3];
     if (fetch < DEPTH * width / 4) buffer[fetch / (width / 4) * (width / 4 + 1) + fetch % (width / 4)] = four;
@@ -33,8 +33,8 @@ KERNEL(THREADS) weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
 
         if (turn > 0) multiply(gradients[(turn - 1) % 2], features[(turn - 1) % 2], sums);
 
-        UNROLL for (int i = 0; i < ROW_FETCHES; i++) store_four(gradients[turn % 2], BLOCK_ROWS, i * THREADS + THREAD, a[i]);
-        UNROLL for (int i = 0; i < COLUMN_FETCHES; i++) store_four(features[turn % 2], BLOCK_COLUMNS, i * THREADS + THREAD, b[i]);
+        UNROLL for (int i = 0; i < ROW_FETCHES; i++) place_four(gradients[turn % 2], BLOCK_ROWS, i * THREADS + THREAD, a[i]);
+        UNROLL for (int i = 0; i < COLUMN_FETCHES; i++) place_four(features[turn % 2], BLOCK_COLUMNS, i * THREADS + THREAD, b[i]);
         BARRIER();
     }
 

@@ -33,7 +33,8 @@ impl<B: Backend> Queue<'_, B> {
         let input = Features::new(self.padded(input, channels, padded)?);
         let weight = self.padded(weight, channels, padded)?;
         let residual = epilogue.residual.map(|residual| self.aligned(residual)).transpose()?;
-        let epilogue = Epilogue { residual: residual.as_deref(), ..*epilogue };
+        let bias = epilogue.bias.map(|bias| self.aligned(bias)).transpose()?;
+        let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), relu: epilogue.relu };
         self.multiply(&kernel, plan, &tiles, &input, &weight, &epilogue, output)
     }
 

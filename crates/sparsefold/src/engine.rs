@@ -5,18 +5,17 @@ use std::sync::Arc;
 use enum_dispatch::enum_dispatch;
 use sparsefold_core::{Allocator, BackendKind, DeviceInfo, Operations, Result};
 use sparsefold_cpu::Cpu;
-#[cfg(feature = "opencl")]
 use sparsefold_gpu::{Backend, Gpu};
-#[cfg(feature = "opencl")]
-use sparsefold_opencl::OpenCl;
 
 /// An opened device of any backend.
 #[enum_dispatch(Dispatch)]
 #[allow(clippy::large_enum_variant, reason = "each device has one, which never moves")]
 pub(crate) enum Engine {
     Cpu(Cpu),
+    #[cfg(feature = "cuda-unpinned")]
+    Cuda(Gpu<sparsefold_cuda::Cuda>),
     #[cfg(feature = "opencl")]
-    OpenCl(Gpu<OpenCl>),
+    OpenCl(Gpu<sparsefold_opencl::OpenCl>),
 }
 
 /// `enum_dispatch` cannot implement another crate's trait, so this one leads to it.
@@ -39,8 +38,10 @@ fn left_out(backend: BackendKind) -> sparsefold_core::Error {
 pub(crate) fn enumerate(backend: BackendKind) -> Result<Vec<DeviceInfo>> {
     match backend {
         BackendKind::Cpu => Ok(vec![Cpu::info()]),
+        #[cfg(feature = "cuda-unpinned")]
+        BackendKind::Cuda => sparsefold_cuda::Cuda::enumerate(),
         #[cfg(feature = "opencl")]
-        BackendKind::OpenCl => OpenCl::enumerate(),
+        BackendKind::OpenCl => sparsefold_opencl::OpenCl::enumerate(),
         _ => Err(left_out(backend)),
     }
 }
@@ -49,16 +50,18 @@ pub(crate) fn enumerate(backend: BackendKind) -> Result<Vec<DeviceInfo>> {
 pub(crate) fn open(info: &DeviceInfo) -> Result<(Engine, Arc<dyn Allocator>)> {
     match info.selector.backend {
         BackendKind::Cpu => Ok((Cpu::new()?.into(), Cpu::allocator())),
+        #[cfg(feature = "cuda-unpinned")]
+        BackendKind::Cuda => open_gpu::<sparsefold_cuda::Cuda>(info),
         #[cfg(feature = "opencl")]
-        BackendKind::OpenCl => open_gpu::<OpenCl>(info),
+        BackendKind::OpenCl => open_gpu::<sparsefold_opencl::OpenCl>(info),
         backend => Err(left_out(backend)),
     }
 }
 
-#[cfg(feature = "opencl")]
+#[allow(dead_code, reason = "a build may have no GPU backend")]
 fn open_gpu<B: Backend>(info: &DeviceInfo) -> Result<(Engine, Arc<dyn Allocator>)>
 where
-    Engine: From<Gpu<B>>,
+    Gpu<B>: Into<Engine>,
 {
     let gpu = Gpu::<B>::open(info)?;
     let allocator = gpu.allocator();

@@ -1,0 +1,107 @@
+//! Compiling for one CUDA architecture.
+
+use std::{ffi::CString, sync::Arc};
+
+use sparsefold_core::{BackendKind, Error, Result, invalid};
+use sparsefold_gpu::{Binary, Compiler, Program, Target};
+
+use crate::{nvrtc::Nvrtc, solvers};
+
+/// Warning 177 is about unused functions, of which shared headers have many.
+const OPTIONS: [&str; 4] = ["-std=c++17", "-default-device", "-diag-suppress=177", "--ptxas-options=-v"];
+
+/// NVRTC, aimed at one architecture.
+pub struct CudaCompiler {
+    nvrtc: Arc<Nvrtc>,
+    target: Target,
+    options: Vec<String>,
+    fingerprint: String,
+}
+
+impl CudaCompiler {
+    /// A compiler for a typical card of an architecture such as `sm_89`, which need not be present.
+    pub fn offline(architecture: &str) -> Result<Self> {
+        const NEWEST_DRIVER: i32 = 13;
+        let nvrtc = Nvrtc::find(NEWEST_DRIVER)?;
+        let capability =
+            architecture.strip_prefix("sm_").and_then(|number| number.trim_end_matches('a').parse().ok());
+        let capability =
+            capability.filter(|capability| nvrtc.architectures.contains(capability)).ok_or_else(|| {
+                let known: Vec<_> =
+                    nvrtc.architectures.iter().map(|capability| format!("sm_{capability}")).collect();
+                invalid!(
+                    "this NVRTC does not know the target {architecture:?}; it knows {}",
+                    known.join(", ")
+                )
+            })?;
+        let shared_kib = match capability {
+            ..70 => 48,
+            70..80 => 64,
+            80 | 87 => 163,
+            90..120 => 227,
+            _ => 99,
+        };
+        Self::new(Arc::new(nvrtc), capability, 100, shared_kib << 10)
+    }
+
+    pub(crate) fn new(
+        nvrtc: Arc<Nvrtc>,
+        capability: i32,
+        compute_units: u32,
+        shared_bytes: u32,
+    ) -> Result<Self> {
+        let (major, minor) = nvrtc.version;
+        let known = nvrtc.architectures.iter().copied().filter(|&known| known <= capability).max().ok_or_else(|| {
+            BackendKind::Cuda.unavailable(format!(
+                "NVRTC {major}.{minor} does not compile for sm_{capability}; run `pip install nvidia-cuda-nvrtc-cu12` \
+                 and set SPARSEFOLD_NVRTC to its libnvrtc.so.12"
+            ))
+        })?;
+        // A card that is newer than the compiler gets PTX, which its driver translates.
+        let (machine, hopper) = match known {
+            _ if known < capability => (format!("compute_{known}"), false),
+            90 => ("sm_90a".into(), true),
+            _ => (format!("sm_{known}"), false),
+        };
+        let options = [&*format!("-arch={machine}")]
+            .iter()
+            .chain(&OPTIONS)
+            .map(ToString::to_string)
+            .collect::<Vec<_>>();
+        let fingerprint = format!("nvrtc {major}.{minor} {}", options.join(" "));
+        let (architecture, solvers) = (format!("sm_{capability}"), solvers::for_capability(known, hopper));
+        Ok(Self {
+            nvrtc,
+            target: Target { architecture, compute_units, shared_bytes, solvers },
+            options,
+            fingerprint,
+        })
+    }
+}
+
+impl Compiler for CudaCompiler {
+    fn target(&self) -> &Target {
+        &self.target
+    }
+
+    fn fingerprint(&self) -> &str {
+        &self.fingerprint
+    }
+
+    fn prelude(&self) -> &str {
+        sparsefold_kernels_cuda::PRELUDE
+    }
+
+    fn compile(&self, program: &Program, text: &str) -> Result<Binary> {
+        let terminated = |text: &str| CString::new(text).map_err(|error| invalid!("{program}: {error}"));
+        let options = self.options.iter().map(|option| terminated(option)).collect::<Result<Vec<_>>>()?;
+        match self.nvrtc.compile(&terminated(program.name())?, &terminated(text)?, &options) {
+            (Some(code), log) => Ok(Binary { code, log }),
+            (None, log) => Err(Error::Compile {
+                program: program.to_string(),
+                architecture: self.target.architecture.clone(),
+                log,
+            }),
+        }
+    }
+}

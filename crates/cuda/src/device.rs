@@ -1,0 +1,141 @@
+//! Finding, describing and opening devices.
+
+use std::{
+    ffi::CStr,
+    ptr,
+    sync::{Arc, OnceLock},
+};
+
+use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute::*};
+use sparsefold_core::{BackendKind, DeviceInfo, DeviceKind, Identity, Result, Selector};
+use sparsefold_gpu::Compiler;
+
+use crate::{
+    CudaCompiler,
+    library::{self, Version, driver, output},
+    nvrtc::Nvrtc,
+};
+
+/// One NVIDIA GPU.
+pub struct Cuda {
+    pub(crate) selector: Selector,
+    pub(crate) context: Context,
+    pub(crate) compiler: CudaCompiler,
+}
+
+/// The driver's version and the NVRTC that suits it.
+fn libraries() -> Result<&'static (Version, Arc<Nvrtc>)> {
+    static LIBRARIES: OnceLock<Result<(Version, Arc<Nvrtc>)>> = OnceLock::new();
+    let load = || library::start().and_then(|driver| Ok((driver, Arc::new(Nvrtc::find(driver.0)?))));
+    LIBRARIES.get_or_init(load).as_ref().map_err(Clone::clone)
+}
+
+/// A device that the started driver listed.
+#[derive(Clone, Copy)]
+struct Card(CUdevice);
+
+impl Card {
+    fn new(index: u32) -> Result<Self> {
+        libraries()?;
+        // SAFETY: the driver is started, and checks the index.
+        unsafe { output(|device| driver!(cuDeviceGet(device, index as i32))).map(Self) }
+    }
+
+    fn attribute(self, attribute: sys::CUdevice_attribute) -> Result<u32> {
+        // SAFETY: the device is valid, and the call writes the value.
+        unsafe {
+            output(|value| driver!(cuDeviceGetAttribute(value, attribute, self.0))).map(i32::cast_unsigned)
+        }
+    }
+
+    fn compiler(self) -> Result<CudaCompiler> {
+        let major = self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        CudaCompiler::new(
+            libraries()?.1.clone(),
+            (10 * major + minor) as i32,
+            self.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            self.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+        )
+    }
+
+    fn describe(self, index: u32) -> Result<DeviceInfo> {
+        let ((driver_major, driver_minor), nvrtc) = libraries()?;
+        let mut name = [0u8; 256];
+        // SAFETY: the device is valid, the name's length is given, and the other calls write their values.
+        let (uuid, memory) = unsafe {
+            driver!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, self.0))?;
+            (
+                output(|uuid| driver!(cuDeviceGetUuid_v2(uuid, self.0)))?,
+                output(|bytes| driver!(cuDeviceTotalMem_v2(bytes, self.0)))?,
+            )
+        };
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
+        let compiler = self.compiler()?;
+        let target = compiler.target();
+        let selector = Selector { backend: BackendKind::Cuda, index };
+        let mut info = DeviceInfo::new(selector, DeviceKind::Gpu, name, target.architecture.clone());
+        info.compute_units = target.compute_units;
+        info.memory = memory as u64;
+        info.matrix_units = crate::solvers::matrix_units(target);
+        info.driver = Some(format!("CUDA {driver_major}.{driver_minor}"));
+        info.compiler = Some(format!("NVRTC {}.{}", nvrtc.version.0, nvrtc.version.1));
+        info.identity = Identity {
+            uuid: Some(uuid.bytes.map(|byte| byte.to_ne_bytes()[0])),
+            pci: Some([
+                self.attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+                self.attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+                self.attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
+            ]),
+        };
+        Ok(info)
+    }
+}
+
+/// Describes the cards that NVRTC compiles for. If there is none, the first one's error is the reason.
+pub(crate) fn enumerate() -> Result<Vec<DeviceInfo>> {
+    libraries()?;
+    // SAFETY: the driver is started, and the call writes the count.
+    let count = unsafe { output(|count| driver!(cuDeviceGetCount(count)))? };
+    let cards: Vec<_> = (0..count as u32).map(|index| Card::new(index)?.describe(index)).collect();
+    if cards.iter().any(Result::is_ok) {
+        return Ok(cards.into_iter().flatten().collect());
+    }
+    let none = || BackendKind::Cuda.unavailable("the driver reports no GPU; check CUDA_VISIBLE_DEVICES");
+    Err(cards.into_iter().find_map(Result::err).unwrap_or_else(none))
+}
+
+pub(crate) fn open(selector: Selector) -> Result<Cuda> {
+    let card = Card::new(selector.index)?;
+    // SAFETY: the device is valid, and the call writes the context.
+    let context = unsafe { output(|context| driver!(cuDevicePrimaryCtxRetain(context, card.0)))? };
+    Ok(Cuda { selector, context: Context(context), compiler: card.compiler()? })
+}
+
+/// A primary context. It is never released, so modules and memory can be freed at any time.
+#[derive(Clone, Copy)]
+pub(crate) struct Context(sys::CUcontext);
+
+// SAFETY: a context may be current on any number of threads.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    /// Runs `work` with this context current, and then restores the thread's own.
+    pub(crate) fn run<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        struct Pop;
+        impl Drop for Pop {
+            fn drop(&mut self) {
+                // SAFETY: this undoes the push below, on the same thread.
+                _ = unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
+            }
+        }
+        // SAFETY: the context is retained for good, and the call writes the current one.
+        let _pushed = unsafe {
+            let is_current = output(|current| driver!(cuCtxGetCurrent(current)))? == self.0;
+            (!is_current).then(|| driver!(cuCtxPushCurrent_v2(self.0)).map(|()| Pop)).transpose()?
+        };
+        work()
+    }
+}

@@ -1,0 +1,32 @@
+//! Device memory.
+
+use cudarc::driver::sys::{self, CUresult};
+use sparsefold_core::{Error, Heap, Result};
+
+use crate::{
+    Cuda,
+    library::{check, driver},
+};
+
+// SAFETY: cuMemAlloc returns fresh memory that is aligned to at least 256 bytes.
+unsafe impl Heap for Cuda {
+    fn allocate(&self, bytes: usize) -> Result<u64> {
+        self.context.run(|| {
+            let mut address = 0;
+            // SAFETY: the context is current.
+            match unsafe { sys::cuMemAlloc_v2(&mut address, bytes) } {
+                // A size past the address space counts as an invalid value.
+                CUresult::CUDA_ERROR_OUT_OF_MEMORY | CUresult::CUDA_ERROR_INVALID_VALUE => {
+                    Err(Error::OutOfMemory { device: self.selector, bytes })
+                }
+                status => check("cuMemAlloc", status).map(|()| address),
+            }
+        })
+    }
+
+    unsafe fn free(&self, address: u64, _: usize) {
+        // SAFETY: the address came from `allocate`, and cuMemFree waits for pending work. It fails only if
+        // the context is lost, and its memory with it.
+        _ = self.context.run(|| unsafe { driver!(cuMemFree_v2(address)) });
+    }
+}

@@ -1,0 +1,65 @@
+//! The forward pass and the input gradient on Hopper.
+
+use sparsefold_core::{DType, Pass, Problem, Tiling};
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
+use sparsefold_kernels_cuda as text;
+
+use super::{
+    implicit_gemm::{fitting, kernel, tiling, waves},
+    tile_width,
+};
+
+static SOURCE: Source = Source {
+    name: "implicit_gemm_wgmma",
+    parts: &[
+        common::ELEMENT_H,
+        common::LINKS_H,
+        common::CONVOLUTION_H,
+        text::PTX,
+        text::WGMMA,
+        text::IMPLICIT_GEMM,
+        text::IMPLICIT_GEMM_WGMMA,
+    ],
+};
+
+/// The widths that `wgmma.cuh` spells out.
+const WIDTHS: [u32; 7] = [16, 32, 64, 96, 128, 192, 256];
+
+#[derive(Debug)]
+pub(super) struct ImplicitGemmWgmma;
+
+impl Solver for ImplicitGemmWgmma {
+    fn name(&self) -> &'static str {
+        SOURCE.name
+    }
+
+    fn tilings(&self, target: &Target, problem: &Problem) -> Vec<Tiling> {
+        if problem.pass == Pass::WeightGradient || problem.dtype == DType::F32 {
+            return Vec::new();
+        }
+        let widths = [7, 5, 3].map(|count| tile_width(problem.channels.output, &WIDTHS[..count]));
+        let shape =
+            |rows, own_rows, columns, stages| tiling(problem, [rows, columns], [own_rows, columns], stages);
+        let default = match widths[0] {
+            columns if waves(target, problem, [128, columns]) < 2.0 => shape(64, 64, widths[1], 4),
+            columns @ ..=64 => shape(64, 64, columns, 3),
+            columns @ ..=128 => shape(128, 64, columns, 3),
+            columns => shape(128, 64, columns, 4),
+        };
+        let others = widths.into_iter().flat_map(|columns| {
+            let heights = [(64, 64), (128, 64), (128, 128), (256, 64), (256, 128)].into_iter();
+            // A thread holds at most 128 sums, and a work-group three quarters of the registers in sums.
+            let heights = heights.filter(move |(rows, own_rows)| {
+                own_rows * columns <= 128 * 128 && rows * columns <= 256 * 128
+            });
+            heights.flat_map(move |(rows, own_rows)| {
+                (2..=5).map(move |stages| shape(rows, own_rows, columns, stages))
+            })
+        });
+        fitting(target, problem, [default].into_iter().chain(others))
+    }
+
+    fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
+        kernel(&SOURCE, problem, tiling, 128)
+    }
+}

@@ -1,0 +1,54 @@
+//! The solvers for NVIDIA's tensor cores.
+
+mod implicit_gemm;
+mod implicit_gemm_mma;
+mod implicit_gemm_wgmma;
+mod pair_gemm_mma;
+
+use sparsefold_core::{DType, Problem};
+use sparsefold_gpu::{Solver, Target};
+
+/// What `mma.sync` multiplies on one generation of cards.
+#[derive(Clone, Copy, Debug)]
+enum Mma {
+    /// Only `f16`.
+    Turing,
+    /// `f16`, `bf16` and TF32, with asynchronous copies.
+    Ampere,
+}
+
+impl Mma {
+    fn takes(self, problem: &Problem) -> bool {
+        match self {
+            Self::Turing => problem.dtype == DType::F16,
+            Self::Ampere => problem.dtype != DType::F32 || problem.tf32,
+        }
+    }
+}
+
+/// The solvers for a compute capability, best first. `hopper` says that `sm_90a` code is being built.
+pub(crate) fn for_capability(capability: i32, hopper: bool) -> Vec<&'static dyn Solver> {
+    use {implicit_gemm_mma::ImplicitGemmMma, pair_gemm_mma::PairGemmMma};
+    let mma: &[&dyn Solver] = match capability {
+        ..75 => &[],
+        75..80 => &[&ImplicitGemmMma(Mma::Turing), &PairGemmMma(Mma::Turing)],
+        80.. => &[&ImplicitGemmMma(Mma::Ampere), &PairGemmMma(Mma::Ampere)],
+    };
+    let wgmma: &[&dyn Solver] = if hopper { &[&implicit_gemm_wgmma::ImplicitGemmWgmma] } else { &[] };
+    [wgmma, mma].concat()
+}
+
+/// The instruction families that a target's solvers use, which their names end in.
+pub(crate) fn matrix_units(target: &Target) -> Vec<&'static str> {
+    let mut families: Vec<_> =
+        target.solvers.iter().filter_map(|solver| solver.name().rsplit('_').next()).collect();
+    families.dedup();
+    families
+}
+
+/// The width, among ascending `widths`, of the fewest equal tiles that cover `channels`.
+fn tile_width(channels: usize, widths: &[u32]) -> u32 {
+    let widest = widths[widths.len() - 1];
+    let share = channels.div_ceil(channels.div_ceil(widest as usize));
+    widths.iter().copied().find(|&width| width as usize >= share).unwrap_or(widest)
+}

@@ -1,0 +1,56 @@
+//! The weight gradient with `mma.sync`.
+
+use sparsefold_core::{Pass, Problem, Tiling};
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
+use sparsefold_kernels_cuda as text;
+
+use super::{Mma, tile_width};
+
+static SOURCE: Source = Source {
+    name: "pair_gemm_mma",
+    parts: &[common::ELEMENT_H, common::WORKERS_H, common::WEIGHT_GRADIENT_H, text::PTX, text::PAIR_GEMM_MMA],
+};
+
+#[derive(Debug)]
+pub(super) struct PairGemmMma(pub(super) Mma);
+
+fn shared_bytes(problem: &Problem, tiling: &Tiling) -> u32 {
+    let line = (tiling.block[0] + tiling.block[1] + 8) * problem.dtype.size() as u32;
+    tiling.stages * tiling.depth * line + 4
+}
+
+impl Solver for PairGemmMma {
+    fn name(&self) -> &'static str {
+        SOURCE.name
+    }
+
+    fn tilings(&self, target: &Target, problem: &Problem) -> Vec<Tiling> {
+        if problem.pass != Pass::WeightGradient || !self.0.takes(problem) {
+            return Vec::new();
+        }
+        let block = [problem.channels.output, problem.channels.input]
+            .map(|channels| tile_width(channels, &[16, 32, 64, 96, 128]));
+        let halved = block.map(|width| (width / 2).max(16));
+        let mut registers = vec![halved];
+        registers.extend((block == [128, 128]).then_some([64, 32]));
+        registers.extend((block[0] * block[1] <= 64 * 32 && halved != block).then_some(block));
+        let pipelines = [(64, 3), (32, 4), (64, 2), (32, 3), (32, 2)];
+        let tilings = registers.into_iter().flat_map(|register| {
+            pipelines.map(|(depth, stages)| Tiling::new(block, register, depth, stages))
+        });
+        tilings.filter(|tiling| shared_bytes(problem, tiling) <= target.shared_bytes).collect()
+    }
+
+    fn kernel(&self, target: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
+        let (threads, shared_bytes) = (32 * tiling.register_tiles(), shared_bytes(problem, &tiling));
+        let registers = tiling.register[0] * tiling.register[1] / 32 + 80;
+        let resident_groups =
+            (target.shared_bytes / (shared_bytes + 1024)).min(65536 / (threads * registers)).max(1);
+        let piece = 16 / problem.dtype.size();
+        TiledKernel {
+            shared_bytes,
+            resident_groups,
+            ..TiledKernel::new(&SOURCE, problem, tiling, piece, threads)
+        }
+    }
+}

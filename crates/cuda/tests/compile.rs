@@ -1,0 +1,33 @@
+//! Builds every kernel for each architecture with NVRTC. No GPU is needed.
+//!
+//! Without NVRTC the trials are ignored, unless `SPARSEFOLD_NVRTC` names one.
+
+use libtest_mimic::{Arguments, Failed, Trial};
+use sparsefold_cuda::CudaCompiler;
+use sparsefold_gpu::{Compiler, catalog};
+
+const ARCHITECTURES: [&str; 7] = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"];
+
+fn build(architecture: &str) -> Result<(), Failed> {
+    let compiler = CudaCompiler::offline(architecture)?;
+    let entries = catalog(compiler.target())?;
+    let uses = |solver| entries.iter().any(|entry| entry.plan.is_some_and(|plan| plan.solver == solver));
+    assert!(uses("implicit_gemm_mma") && uses("pair_gemm_mma") && uses("implicit_gemm_fma"));
+    assert_eq!(uses("implicit_gemm_wgmma"), architecture == "sm_90");
+    for program in entries.iter().map(|entry| &entry.program) {
+        let log = compiler.compile(program, &program.text(compiler.prelude()))?.log;
+        // ptxas reports a serialised wgmma as a loss of performance.
+        let complains = log.contains("warning") || log.contains("Performance Loss");
+        let spills =
+            log.lines().any(|line| line.contains("spill stores") && !line.contains(" 0 bytes spill stores"));
+        assert!(!complains && !spills, "{program}:\n{log}");
+    }
+    Ok(())
+}
+
+fn main() {
+    let absent = std::env::var_os("SPARSEFOLD_NVRTC").is_none() && CudaCompiler::offline("sm_80").is_err();
+    let trial =
+        |architecture| Trial::test(architecture, move || build(architecture)).with_ignored_flag(absent);
+    libtest_mimic::run(&Arguments::from_args(), ARCHITECTURES.map(trial).into()).exit();
+}

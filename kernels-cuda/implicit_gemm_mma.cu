@@ -1,0 +1,34 @@
+// Convolution with mma.sync, from sm_75 on. Each warp owns REGISTER_ROWS by REGISTER_COLUMNS of the tile.
+
+constexpr int BANDS = REGISTER_ROWS / 16, WARPS_ACROSS = BLOCK_COLUMNS / REGISTER_COLUMNS;
+
+struct Warp {
+    const uint first_row = THREAD / 32 / WARPS_ACROSS * REGISTER_ROWS;
+    const uint first_column = THREAD / 32 % WARPS_ACROSS * REGISTER_COLUMNS;
+    Sums<BANDS> sums = {};
+    uint stage;
+
+    __forceinline__ void admit() {}
+    __forceinline__ void start(uint address) { stage = address; }
+    __forceinline__ void drain() {}
+
+    // The products come last, so that the next copies are already on their way.
+    __forceinline__ void finish() {
+        const uint lane = THREAD % 32;
+        UNROLL for (int piece = 0; piece < 8; piece += 2) {
+            const uint a = stage + swizzled(first_row + lane % 16, piece + lane / 16);
+            const uint b = stage + FEATURE_BYTES + swizzled(first_column + lane / 16 * 8 + lane % 8, piece + lane / 8 % 2);
+            multiply_slice<BANDS>(
+                sums,
+                [&](uint (&to)[4], int row) { load_matrices(to, a + row * 128); },
+                [&](uint (&to)[4], int column) { load_matrices(to, b + column * 128); });
+        }
+    }
+};
+
+KERNEL(THREADS) convolve(CONVOLVE_PARAMETERS) {
+    const Tile tile = own_tile();
+    Warp warp;
+    reduce<STAGES - 1>(warp, tile, has_duplicates(links) ? merged : input, weight, sources, order, masks, rows, pitch);
+    store_tile<BANDS>(warp.sums, warp.first_row, 16, warp.first_column, tile, EPILOGUE);
+}

@@ -1,0 +1,16 @@
+//! The CUDA prelude and matrix-unit kernels, as text.
+
+/// CUDA's spelling of the shared dialect.
+pub const PRELUDE: &str = include_str!("prelude.cuh");
+/// Asynchronous copies, and the warp-level matrix instructions.
+pub const PTX: &str = include_str!("ptx.cuh");
+/// The gathering pipeline and the epilogue that both implicit GEMMs use.
+pub const IMPLICIT_GEMM: &str = include_str!("implicit_gemm.cuh");
+/// Convolution with `mma.sync`.
+pub const IMPLICIT_GEMM_MMA: &str = include_str!("implicit_gemm_mma.cu");
+/// Hopper's warpgroup matrix instruction.
+pub const WGMMA: &str = include_str!("wgmma.cuh");
+/// Convolution with `wgmma`.
+pub const IMPLICIT_GEMM_WGMMA: &str = include_str!("implicit_gemm_wgmma.cu");
+/// The weight gradient with `mma.sync`.
+pub const PAIR_GEMM_MMA: &str = include_str!("pair_gemm_mma.cu");

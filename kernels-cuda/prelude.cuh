@@ -1,0 +1,43 @@
+// CUDA's spelling of the dialect in kernels-common/dialect.h. NVRTC has no headers.
+
+typedef unsigned int uint;
+typedef unsigned short ushort;
+typedef long long i64;
+typedef unsigned long long u64;
+
+#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
+#define DEVICE static __device__ __forceinline__
+#define GLOBAL
+#define LOCAL
+#define RESTRICT __restrict__
+#define SHARED __shared__
+#define THREAD threadIdx.x
+#define GROUP blockIdx.x
+#define GROUP_COUNT gridDim.x
+#define BARRIER() __syncthreads()
+
+#define clz __clz
+#define mul_hi __umulhi
+#define as_float __uint_as_float
+#define as_uint __float_as_uint
+#define divide __fdiv_rn
+#define atomic_add atomicAdd
+#define atomic_or atomicOr
+#define atomic_max atomicMax
+#define atomic_xchg atomicExch
+#define atomic_cmpxchg atomicCAS
+
+DEVICE uint popcount(uint bits) { return __popc(bits); }
+DEVICE uint popcount(u64 bits) { return __popcll(bits); }
+
+DEVICE float half_to_float(ushort bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+DEVICE ushort float_to_half(float value) {
+    ushort bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}

@@ -1,0 +1,90 @@
+// The instructions that the matrix-unit kernels share, from sm_75 on. Shared memory is addressed by number.
+//
+// Operands are handled as bytes: a piece is 16 of them, and a matrix instruction reduces over two pieces,
+// which are 16 halves or 8 floats. Floats are multiplied as TF32.
+
+constexpr int PIECE = 16 / sizeof(Element);
+
+extern __shared__ __align__(1024) unsigned char shared_memory[];
+
+DEVICE uint shared_address(const void* pointer) { return (uint)__cvta_generic_to_shared(pointer); }
+
+// Starts to copy a piece, or zeros. sm_75 has no asynchronous copy, and finishes it at once.
+DEVICE void copy_piece(uint to, const void* from, bool present) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present ? 16 : 0));
+#else
+    const uint4 piece = present ? *(const uint4*)from : uint4{};
+    asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(piece.x), "r"(piece.y), "r"(piece.z), "r"(piece.w) : "memory");
+#endif
+}
+
+DEVICE void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits until at most PENDING of this thread's committed groups are unfinished.
+template <int PENDING>
+DEVICE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+}
+
+// Loads four matrices of 8 pieces. Lane 8j + i gives the address of row i of matrix j.
+DEVICE void load_matrices(uint (&to)[4], uint address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+}
+
+DEVICE void load_matrices_transposed(uint (&to)[4], uint address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+}
+
+// The matrix unit would truncate floats, which shrinks every sum.
+DEVICE void round_operands(uint (&operands)[4]) {
+#if TYPE == F32
+    UNROLL for (uint& bits : operands) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(as_float(bits)));
+#endif
+}
+
+// Adds a 16x8 product to `sums`. Lane l holds columns 2 (l % 4) and the next, of rows l / 4 and l / 4 + 8.
+DEVICE void mma(float* sums, const uint (&a)[4], uint b0, uint b1) {
+#define SUMS "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+#if __CUDA_ARCH__ < 800
+    UNROLL for (int k = 0; k < 2; k++)
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+            : SUMS : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(k ? b1 : b0));
+#else
+#if TYPE == F32
+#define SHAPE_AND_TYPES "m16n8k8.row.col.f32.tf32.tf32.f32"
+#elif TYPE == F16
+#define SHAPE_AND_TYPES "m16n8k16.row.col.f32.f16.f16.f32"
+#else
+#define SHAPE_AND_TYPES "m16n8k16.row.col.f32.bf16.bf16.f32"
+#endif
+    asm("mma.sync.aligned." SHAPE_AND_TYPES " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : SUMS : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#endif
+}
+
+// A warp's sums: for each band of 16 rows, four for every 8 columns.
+template <int BANDS>
+using Sums = float[BANDS][REGISTER_COLUMNS / 2];
+
+// Adds the product of one slice of the reduction. `load_a` fetches a band, and `load_b` 16 columns.
+template <int BANDS, class LoadA, class LoadB>
+DEVICE void multiply_slice(Sums<BANDS>& sums, LoadA load_a, LoadB load_b) {
+    uint a[BANDS][4], b[4];
+    UNROLL for (int band = 0; band < BANDS; band++) load_a(a[band], band * 16), round_operands(a[band]);
+    UNROLL for (int column = 0; column < REGISTER_COLUMNS; column += 16) {
+        load_b(b, column), round_operands(b);
+        UNROLL for (int band = 0; band < BANDS; band++) {
+            mma(&sums[band][column / 2], a[band], b[0], b[1]);
+            mma(&sums[band][column / 2 + 4], a[band], b[2], b[3]);
+        }
+    }
+}

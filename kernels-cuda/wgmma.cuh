@@ -1,0 +1,52 @@
+// Hopper's wgmma for 64 rows by REGISTER_COLUMNS of 16-bit operands, both in shared memory.
+
+// Inline assembly wants each sum named and numbered. Operands 0 and 1 are the descriptors.
+#define EIGHT(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
+                 "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
+#define SUMS_16 EIGHT(0)
+#define SUMS_32 SUMS_16, EIGHT(8)
+#define SUMS_64 SUMS_32, EIGHT(16), EIGHT(24)
+#define SUMS_96 SUMS_64, EIGHT(32), EIGHT(40)
+#define SUMS_128 SUMS_96, EIGHT(48), EIGHT(56)
+#define SUMS_192 SUMS_128, EIGHT(64), EIGHT(72), EIGHT(80), EIGHT(88)
+#define SUMS_256 SUMS_192, EIGHT(96), EIGHT(104), EIGHT(112), EIGHT(120)
+#define NAMES_16 "%2,%3,%4,%5,%6,%7,%8,%9"
+#define NAMES_32 NAMES_16 ",%10,%11,%12,%13,%14,%15,%16,%17"
+#define NAMES_64 NAMES_32 ",%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33"
+#define NAMES_96 NAMES_64 ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49"
+#define NAMES_128 NAMES_96 ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
+#define NAMES_192 NAMES_128 ",%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81" \
+                            ",%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97"
+#define NAMES_256 NAMES_192 ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113" \
+                            ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
+
+#if TYPE == F16
+#define OPERAND_TYPES "f16.f16"
+#else
+#define OPERAND_TYPES "bf16.bf16"
+#endif
+
+#define WGMMA_OF(n) asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." OPERAND_TYPES \
+                                 " {" NAMES_##n "}, %0, %1, 1, 1, 1, 0, 0;" : "+l"(a), "+l"(b), SUMS_##n)
+#define WGMMA(n) WGMMA_OF(n)
+
+// Describes rows of 128 swizzled bytes along the reduction, with 1024 bytes from eight rows to the next eight.
+DEVICE u64 describe(uint address) { return (address >> 4 & 0x3FFF) | 1ull << 16 | 64ull << 32 | 1ull << 62; }
+
+// Each warp of the warpgroup gets one band of 16 rows, laid out as mma.sync's.
+DEVICE void wgmma(float (&sums)[REGISTER_COLUMNS / 2], u64 a, u64 b) { WGMMA(REGISTER_COLUMNS); }
+
+DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int PENDING>
+DEVICE void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
+
+// Makes this thread's finished copies visible to the matrix units, once a barrier follows.
+DEVICE void publish_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Keeps the compiler from reading sums before the wait that completes them.
+template <int BANDS>
+DEVICE void pin(Sums<BANDS>& sums) {
+    UNROLL for (auto& band : sums) UNROLL for (float& sum : band) asm volatile("" : "+f"(sum)::"memory");
+}
