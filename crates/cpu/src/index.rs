@@ -49,7 +49,7 @@ pub struct Index {
     pub lines: Vec<Line>,
     /// The first rank of each line, and then the number of rows.
     starts: Vec<u32>,
-    /// Each rank's position on the last axis, and then one value that a search may read but not use.
+    /// Each rank's position on the last axis.
     pub positions: Vec<i32>,
     /// Each rank's row.
     pub rows: Vec<u32>,
@@ -68,7 +68,7 @@ impl Index {
         let (coords, axes) = (view::<i32>(sites.coords()), sites.grid().axes());
         let rows = order(team, sites)?;
         let (mut lines, mut starts) = (Vec::new(), Vec::new());
-        let (mut positions, mut repeats) = (filled(0, rows.len() + 1)?, filled(false, rows.len())?);
+        let (mut positions, mut repeats) = (filled(0, rows.len())?, filled(false, rows.len())?);
         for (rank, &row) in rows.iter().enumerate() {
             let site = &coords[row as usize * (axes + 1)..][..=axes];
             let line = Line::new(&site[..axes]);

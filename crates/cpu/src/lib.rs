@@ -14,6 +14,7 @@ mod floats;
 mod host;
 mod index;
 mod kernels;
+mod matches;
 mod memory;
 mod pairs;
 mod pooling;

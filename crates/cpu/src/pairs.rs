@@ -6,10 +6,11 @@
 
 use std::{ops::Range, sync::Arc};
 
-use sparsefold_core::{Axis, Map, Result, Rule, Rulebook, Tensor};
+use sparsefold_core::{Map, Result, Rulebook, Tensor};
 
 use crate::{
     index::{Index, seek},
+    matches::Matches,
     memory::{collect, filled, push, reserve, view_mut},
     threads::Team,
 };
@@ -121,6 +122,11 @@ impl<'a> Block<'a> {
         self.lists.spans.iter().map(|(offset, span)| (*offset, &self.lists.pairs[span.clone()]))
     }
 
+    /// The pairs of all offsets, in their order.
+    pub fn pairs(self) -> &'a [Pair] {
+        &self.lists.pairs
+    }
+
     /// The pairs of one offset.
     pub fn list(self, offset: usize) -> &'a [Pair] {
         let Lists { spans, pairs } = self.lists;
@@ -147,7 +153,7 @@ impl<'a> Builder<'a> {
 
     fn build(&mut self, ranks: Range<usize>) -> Result<Lists> {
         let Self { map, sources, targets, .. } = *self;
-        let (leading, taps) = (&map.window.axes()[..map.window.axes().len() - 1], self.matches.found.len());
+        let (leading, taps) = (&map.window.axes()[..map.window.axes().len() - 1], self.matches.taps());
         let lines = targets.lines_of(&ranks);
         self.lists.spans.clear();
         self.lists.pairs.clear();
@@ -193,65 +199,5 @@ impl<'a> Builder<'a> {
             }
         }
         if pairs.len() > start { push(spans, (offset, start..pairs.len())) } else { Ok(()) }
-    }
-}
-
-/// For each tap of the last axis, the targets of a block that find a source, with that source's rank.
-struct Matches {
-    axis: Axis,
-    rule: Rule,
-    /// The taps are in the order of their sources' positions, which [`Rule::Transposed`] reverses.
-    found: Vec<Found>,
-}
-
-#[derive(Clone)]
-struct Found {
-    len: usize,
-    pairs: [Pair; BLOCK_ROWS],
-}
-
-impl Matches {
-    fn new(axis: Axis, rule: Rule) -> Result<Self> {
-        let none = Found { len: 0, pairs: [Pair::default(); BLOCK_ROWS] };
-        Ok(Self { axis, rule, found: filled(none, axis.kernel as usize)? })
-    }
-
-    fn clear(&mut self) {
-        self.found.iter_mut().for_each(|found| found.len = 0);
-    }
-
-    fn of(&self, tap: usize) -> &[Pair] {
-        let found = &self.found[if self.rule == Rule::Strided { tap } else { self.found.len() - 1 - tap }];
-        &found.pairs[..found.len]
-    }
-
-    /// Matches targets of one line, which start at `first_slot`, with the source line that has `ranks`.
-    fn join(&mut self, targets: &[i32], first_slot: usize, positions: &[i32], ranks: Range<usize>) {
-        // Positions are compared on the finer of the two grids, which needs no division.
-        let [stride, padding, dilation] =
-            [self.axis.stride, self.axis.padding, self.axis.dilation].map(i64::from);
-        let (source_scale, target_scale, shift) = match self.rule {
-            Rule::Strided => (1, stride, -padding),
-            Rule::Transposed => (stride, 1, padding - self.axis.span()),
-        };
-        let scaled = |position: i32| i64::from(position) * source_scale;
-        let (line, mut first) = (&positions[..ranks.end], ranks.start);
-        for (&target, slot) in targets.iter().zip(first_slot as u32..) {
-            let mut wanted = i64::from(target) * target_scale + shift;
-            first = seek(line, first, |&position| scaled(position) < wanted);
-            let mut at = first;
-            for found in &mut self.found {
-                // Only duplicates and dilation leave sources between two taps.
-                if (at < line.len()) & (scaled(positions[at]) < wanted) {
-                    at = seek(line, at, |&position| scaled(position) < wanted);
-                }
-                // Whether a neighbour exists is unpredictable, so the pair is written either way.
-                let exists = usize::from((at < line.len()) & (scaled(positions[at]) == wanted));
-                found.pairs[found.len % BLOCK_ROWS] = Pair { slot, source: at as u32 };
-                found.len += exists;
-                at += exists;
-                wanted += dilation;
-            }
-        }
     }
 }

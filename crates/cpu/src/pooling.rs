@@ -3,7 +3,7 @@
 use sparsefold_core::{Epilogue, ExecutionContext, Pooling, Result, Rulebook, Tensor};
 
 use crate::{
-    blocks::{Strips, write_blocks},
+    blocks::{Strip, Strips, write_blocks},
     floats::{Widened, add_to},
     memory::filled,
     pairs::{BLOCK_ROWS, Pairs},
@@ -27,7 +27,7 @@ pub fn pool(
     let (input, strips) = (input.values(), Strips::plain(output.columns()));
     write_blocks(team, &pairs, strips, Epilogue::default(), output, |block, strip, results| {
         let mut counts = [0u32; BLOCK_ROWS];
-        for pair in block.lists().flat_map(|(_, pairs)| pairs) {
+        for pair in block.pairs() {
             let values = &input[pair.source as usize * strips.columns..][strip.columns.clone()];
             let results = &mut results[pair.slot as usize * strips.width..][..values.len()];
             match pooling {
@@ -62,30 +62,33 @@ pub fn pool_gradient(
     output: &mut Tensor,
 ) -> Result<()> {
     let ((pairs, _), strips) = (Pairs::transposed(team, rulebook)?, Strips::plain(output.columns()));
-    let widened = |tensor| Widened::new(context, team, tensor);
-    let (input, pooled, upstream) = (widened(layer.input)?, widened(layer.pooled)?, widened(layer.upstream)?);
-    let mut counts = Vec::new();
+    let upstream = Widened::new(context, team, layer.upstream)?;
+    let upstream = upstream.values();
+    let columns = |row: u32, strip: &Strip| {
+        let start = row as usize * strips.columns;
+        start + strip.columns.start..start + strip.columns.end
+    };
     if layer.pooling == Pooling::Average {
-        counts = filled(0u32, rulebook.output().rows())?;
+        let mut counts = filled(0u32, rulebook.output().rows())?;
         pairs.for_each(|_, _, pooled_row| counts[pooled_row as usize] += 1);
-    }
-    write_blocks(team, &pairs, strips, Epilogue::default(), output, |block, strip, sums| {
-        let columns = |row: u32| {
-            let start = row as usize * strips.columns;
-            start + strip.columns.start..start + strip.columns.end
-        };
-        for pair in block.lists().flat_map(|(_, pairs)| pairs) {
-            let sums = &mut sums[pair.slot as usize * strips.width..];
-            let terms = sums.iter_mut().zip(&upstream.values()[columns(pair.source)]);
-            if layer.pooling == Pooling::Average {
+        return write_blocks(team, &pairs, strips, Epilogue::default(), output, |block, strip, sums| {
+            for pair in block.pairs() {
+                let sums = sums[pair.slot as usize * strips.width..].iter_mut();
                 let count = counts[pair.source as usize] as f32;
-                terms.for_each(|(sum, gradient)| *sum += gradient / count);
-            } else {
-                let values = &input.values()[columns(block.rows[pair.slot as usize])];
-                let maxima = &pooled.values()[columns(pair.source)];
-                for ((sum, &gradient), (value, most)) in terms.zip(values.iter().zip(maxima)) {
-                    *sum += if value == most { gradient } else { 0.0 };
-                }
+                sums.zip(&upstream[columns(pair.source, strip)])
+                    .for_each(|(sum, gradient)| *sum += gradient / count);
+            }
+        });
+    }
+    let (input, pooled) =
+        (Widened::new(context, team, layer.input)?, Widened::new(context, team, layer.pooled)?);
+    let (input, pooled) = (input.values(), pooled.values());
+    write_blocks(team, &pairs, strips, Epilogue::default(), output, |block, strip, sums| {
+        for pair in block.pairs() {
+            let (own, window) = (columns(block.rows[pair.slot as usize], strip), columns(pair.source, strip));
+            let terms = sums[pair.slot as usize * strips.width..].iter_mut().zip(&upstream[window.clone()]);
+            for ((sum, &gradient), (value, most)) in terms.zip(input[own].iter().zip(&pooled[window])) {
+                *sum += if value == most { gradient } else { 0.0 };
             }
         }
     })

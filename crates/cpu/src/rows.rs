@@ -9,26 +9,25 @@ use crate::{
 };
 
 pub fn paste(team: &Team, input: &Tensor, [row, column]: [usize; 2], output: &mut Tensor) -> Result<()> {
-    let (dtype, columns) = (output.dtype(), input.columns());
-    let (pitch, len, share) =
-        (output.columns() * dtype.size(), columns * dtype.size(), CHUNK.div_ceil(columns));
-    let tasks = view_mut::<u8>(output)[row * pitch..][..input.rows() * pitch].chunks_mut(share * pitch);
-    team.try_for_each(
-        tasks.enumerate(),
-        || filled(0.0, columns),
-        |values, (task, rows)| {
-            for (row, bytes) in (task * share..).zip(rows.chunks_exact_mut(pitch)) {
-                let bytes = &mut bytes[column * dtype.size()..][..len];
-                if input.dtype() == dtype {
-                    bytes.copy_from_slice(&view(input)[row * len..][..len]);
-                } else {
-                    load(input, row * columns, values);
-                    store(values, dtype, bytes);
-                }
+    let (dtype, size, width) = (output.dtype(), output.dtype().size(), output.columns());
+    let block = &mut view_mut::<u8>(output)[row * width * size..][..input.rows() * width * size];
+    // Whole rows are contiguous, so they are copied in long runs whatever their length.
+    let (run, pitch) = if input.columns() == width { (CHUNK, CHUNK) } else { (input.columns(), width) };
+    let share = CHUNK.div_ceil(run);
+    let scratch = || filled(0.0, if input.dtype() == dtype { 0 } else { run.min(input.len()) });
+    team.try_for_each(block.chunks_mut(share * pitch * size).enumerate(), scratch, |values, (task, runs)| {
+        for (number, bytes) in (task * share..).zip(runs.chunks_mut(pitch * size)) {
+            let (first, len) = (number * run, run.min(bytes.len() / size));
+            let bytes = &mut bytes[column * size..][..len * size];
+            if input.dtype() == dtype {
+                bytes.copy_from_slice(&view(input)[first * size..][..len * size]);
+            } else {
+                load(input, first, &mut values[..len]);
+                store(&values[..len], dtype, bytes);
             }
-            Ok(())
-        },
-    )
+        }
+        Ok(())
+    })
 }
 
 pub fn add(team: &Team, a: &Tensor, b: &Tensor, output: &mut Tensor) -> Result<()> {

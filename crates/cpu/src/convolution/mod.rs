@@ -67,22 +67,23 @@ impl Gather<'_> {
                     (self.plan.tiling.block[1] as usize, channels.input * kernel.columns);
                 let strips = Strips { groups: channels.groups, columns: channels.output, width };
                 write_blocks(team, pairs, strips, epilogue, output, |block, strip, sums| {
+                    let first = strip.columns.start / kernel.columns;
+                    let count = strip.columns.len().div_ceil(kernel.columns);
                     for (offset, pairs) in block.lists() {
-                        for column in strip.columns.clone().step_by(kernel.columns) {
-                            let panel = (strip.group * offsets + offset) * panels + column / kernel.columns;
-                            let product = Product {
-                                pairs,
-                                features: input[strip.group * channels.input..].as_ptr(),
-                                feature_stride: stride,
-                                depth: channels.input,
-                                panel: packed[panel * panel_len..][..panel_len].as_ptr(),
-                                sums: sums[column - strip.columns.start..].as_mut_ptr(),
-                                sum_stride: width,
-                            };
-                            // SAFETY: the solver is supported, each source is a row of the input, each slot
-                            // has sums, and a strip's width is a whole number of tiles.
-                            unsafe { (kernel.product)(product) };
-                        }
+                        let panel = (strip.group * offsets + offset) * panels + first;
+                        let product = Product {
+                            pairs,
+                            features: input[strip.group * channels.input..].as_ptr(),
+                            feature_stride: stride,
+                            depth: channels.input,
+                            weights: packed[panel * panel_len..][..count * panel_len].as_ptr(),
+                            panels: count,
+                            sums: sums.as_mut_ptr(),
+                            sum_stride: width,
+                        };
+                        // SAFETY: the solver is supported, each source is a row of the input, each slot has
+                        // sums, and a strip's width is a whole number of panels.
+                        unsafe { (kernel.product)(product) };
                     }
                 })
             }

@@ -8,7 +8,10 @@ use std::array;
 use super::vector::Vector;
 use crate::pairs::Pair;
 
-/// `sums[slot] += features[source] * panel`, for each pair.
+/// The steps between two tests of a loop.
+const UNROLL: usize = 4;
+
+/// `sums[slot] += features[source] * weights`, for each pair.
 #[derive(Clone, Copy)]
 pub struct Product<'a> {
     pub pairs: &'a [Pair],
@@ -16,9 +19,10 @@ pub struct Product<'a> {
     pub features: *const f32,
     pub feature_stride: usize,
     pub depth: usize,
-    /// `depth` rows of the tile's width.
-    pub panel: *const f32,
-    /// A tile's width of values for each slot, `sum_stride` apart.
+    /// For each of the `panels`, `depth` rows of a tile's width.
+    pub weights: *const f32,
+    pub panels: usize,
+    /// The width of all the panels for each slot, `sum_stride` apart.
     pub sums: *mut f32,
     pub sum_stride: usize,
 }
@@ -111,11 +115,23 @@ impl Product<'_> {
         unsafe {
             let source = |row: usize| pairs[row.min(pairs.len() - 1)].source as usize;
             let features = array::from_fn(|row| self.features.add(source(row) * self.feature_stride));
-            let mut tile = Tile::<V, ROWS, VECTORS>::zero();
-            for step in 0..self.depth {
-                tile.step(&features, step, self.panel.add(step * VECTORS * V::LANES));
+            let width = VECTORS * V::LANES;
+            // The scattered rows stay in the nearest cache, while the weights stream past them in order.
+            for panel in 0..self.panels {
+                let weights = self.weights.add(panel * self.depth * width);
+                let mut tile = Tile::<V, ROWS, VECTORS>::zero();
+                let whole = self.depth / UNROLL * UNROLL;
+                for first in (0..whole).step_by(UNROLL) {
+                    for step in 0..UNROLL {
+                        tile.step(&features, first + step, weights.add((first + step) * width));
+                    }
+                }
+                for step in whole..self.depth {
+                    tile.step(&features, step, weights.add(step * width));
+                }
+                let sums = self.sums.add(panel * width);
+                tile.add_to(pairs.len(), |row| sums.add(pairs[row].slot as usize * self.sum_stride));
             }
-            tile.add_to(pairs.len(), |row| self.sums.add(pairs[row].slot as usize * self.sum_stride));
         }
     }
 }

@@ -1,0 +1,77 @@
+//! What the CPU promises beyond the conformance suite.
+
+use std::num::NonZeroUsize;
+
+use sparsefold::{Convolution, Device, Grid, Pooling, Result, Rulebook, Sites, Tensor, Window};
+
+fn cpu(threads: usize) -> Result<Device> {
+    Ok(Device::named("cpu")?.with_policy(|policy| policy.threads = NonZeroUsize::new(threads)))
+}
+
+/// Values whose sums depend on their order.
+fn ragged(device: &Device, shape: &[usize]) -> Result<Tensor> {
+    let values: Vec<_> = (0..shape.iter().product()).map(|number: usize| (number as f32).sin()).collect();
+    device.upload(&values, shape)
+}
+
+fn line(device: &Device, positions: &[i32]) -> Result<Sites> {
+    let coords: Vec<_> = positions.iter().flat_map(|&position| [0, position]).collect();
+    Sites::new(device.upload(&coords, &[positions.len(), 2])?, Grid::new(1, &[i32::MAX as u32])?)
+}
+
+#[test]
+fn every_pass_has_the_same_bits_on_any_number_of_threads() -> Result<()> {
+    const ROWS: usize = 20_000;
+    let run = |threads| -> Result<Vec<Vec<f32>>> {
+        let device = cpu(threads)?;
+        let scattered = |row: i32| [0, row * row % 47, row * 7 % 53, row / 3 * 11 % 31];
+        let coords: Vec<_> = (0..ROWS as i32).flat_map(scattered).collect();
+        let sites = Sites::new(device.upload(&coords, &[ROWS, 4])?, Grid::new(1, &[53; 3])?)?;
+        let rulebook = device.strided(&sites, &Window::new(&[3; 3])?.with_stride(&[2])?)?;
+        let (input, mut results) = (ragged(&device, &[ROWS, 10])?, Vec::new());
+        for groups in [1, 10] {
+            let weight = ragged(&device, &[10, 27, 10 / groups])?;
+            let layer = Convolution::new(&weight).with_groups(groups);
+            let output = device.convolve(&rulebook, &input, &layer)?;
+            results.push(device.input_gradient(&rulebook, &output, &layer)?);
+            results.push(device.weight_gradient(&rulebook, &input, &output, groups)?);
+            results.push(output);
+        }
+        results.extend([device.bias_gradient(&input)?, device.pool(Pooling::Average, &rulebook, &input)?]);
+        results.iter().map(|result| device.download(result)).collect()
+    };
+    let alone = run(1)?;
+    assert!(run(2)? == alone && run(7)? == alone);
+    Ok(())
+}
+
+#[test]
+fn neighbours_are_found_and_none_invented_at_any_spacing() -> Result<()> {
+    let device = cpu(1)?;
+    // Around the length of the direct table, whose entries repeat with that period.
+    for spacing in [3, 4093, 4094, 4095, 4096, 4097, 1 << 30] {
+        let sites = line(&device, &[0, 1, spacing, spacing + 1])?;
+        let table = device.table(&Rulebook::submanifold(&sites, &Window::new(&[3])?)?)?;
+        assert_eq!(device.download::<i32>(&table)?, [-1, 0, -1, 2, 0, 1, 2, 3, 1, -1, 3, -1], "{spacing}");
+    }
+    Ok(())
+}
+
+/// Work that grew with the square of these rows would never end.
+#[test]
+fn a_million_rows_on_two_sites_get_exact_gradients() -> Result<()> {
+    const ROWS: usize = 1 << 20;
+    let device = cpu(2)?;
+    let positions: Vec<_> = (0..ROWS as i32).map(|row| row % 2).collect();
+    let rulebook = Rulebook::submanifold(&line(&device, &positions)?, &Window::new(&[3])?)?;
+    let (ones, weight) =
+        (device.upload(&vec![1f32; ROWS], &[ROWS, 1])?, device.upload(&[1f32; 3], &[1, 3, 1])?);
+    let layer = Convolution::new(&weight);
+    assert!(
+        device.download::<f32>(&device.convolve(&rulebook, &ones, &layer)?)?.iter().all(|&sum| sum == 2.0)
+    );
+    let gradient = device.download::<f32>(&device.input_gradient(&rulebook, &ones, &layer)?)?;
+    assert_eq!(gradient[..2], [(ROWS / 2 + 1) as f32; 2]);
+    assert!(gradient[2..].iter().all(|&sum| sum == 1.0));
+    Ok(())
+}
