@@ -1,0 +1,227 @@
+//! The `sparsefold` binary, as a user runs it.
+
+use std::{fs, io, process::Command};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_sparsefold");
+const GIVEN_RATES: &str = "--peak-tflops 0.001 --bandwidth 1";
+
+/// A folder with `scan.bin`, `cut.bin` and `line.npy`, in which commands run.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        // A wall of 20 by 20 points, each in its own voxel of any network, and a point that is not finite.
+        let wall =
+            (0..400).map(|n| [10.01, (n % 20) as f32 * 0.08 + 0.01, (n / 20) as f32 * 0.2 - 2.95, 0.5]);
+        let scan: Vec<_> = wall.chain([[f32::NAN; 4]]).flatten().flat_map(f32::to_le_bytes).collect();
+        fs::write(folder.path().join("scan.bin"), &scan).unwrap();
+        fs::write(folder.path().join("cut.bin"), &scan[..1001]).unwrap();
+        // Ten voxels in a row.
+        let header = b"\x93NUMPY\x01\x00\x3b\x00{'descr': '|i1', 'fortran_order': False, 'shape': (10, 4)}\n";
+        let line: Vec<_> = header.iter().copied().chain((0..10).flat_map(|x| [0, 1, 1, x])).collect();
+        fs::write(folder.path().join("line.npy"), line).unwrap();
+        Self(folder)
+    }
+
+    fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.0).env("SPARSEFOLD_DEVICE", "cpu");
+        command
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = self.program(BINARY);
+        command.args(arguments.split_whitespace());
+        command
+    }
+
+    fn text(&self, arguments: &str) -> String {
+        let output = self.command(arguments).output().unwrap();
+        assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.text(&format!("{arguments} --json"))).unwrap()
+    }
+}
+
+/// Checks for a status of failure, and one message that names the cause.
+#[track_caller]
+fn assert_fails(command: &mut Command, cause: &str) {
+    let output = command.output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(matches!(output.status.code(), Some(1 | 2)), "{command:?}: {}: {message}", output.status);
+    assert!(message.starts_with("error: ") && message.matches("error: ").count() == 1, "{message}");
+    assert!(message.contains(cause), "{command:?}: {message}");
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
+}
+
+#[test]
+fn devices_accounts_for_every_backend() {
+    let folder = Folder::new();
+    let report = folder.json("devices");
+    let [devices, unavailable] = ["devices", "unavailable"].map(|list| report[list].as_array().unwrap());
+    let cpu = devices.iter().find(|device| device["selector"] == "cpu").unwrap();
+    assert_eq!((&cpu["default"], cpu["id"].as_str().unwrap().len()), (&true.into(), 16));
+    assert!(unavailable.iter().all(|backend| backend["reason"].as_str().unwrap().len() > 10));
+    for backend in ["cuda", "hip", "opencl"] {
+        let is_listed =
+            |entry: &Value| entry["backend"] == backend || entry["aliases"].to_string().contains(backend);
+        assert!(devices.iter().chain(unavailable).any(is_listed), "{backend}");
+    }
+    assert!(folder.text("devices").contains("(default)"));
+}
+
+#[test]
+fn a_missing_device_never_falls_back() {
+    let folder = Folder::new();
+    let unavailable = &folder.json("devices")["unavailable"];
+    for backend in ["cuda", "hip", "opencl"] {
+        let missing = unavailable.as_array().unwrap().iter().find(|entry| entry["backend"] == backend);
+        let cause = missing.map_or("there is no device", |entry| entry["reason"].as_str().unwrap());
+        assert_fails(&mut folder.command(&format!("run --device {backend}:99")), cause);
+    }
+}
+
+#[test]
+fn run_needs_no_file() {
+    let text = Folder::new().text("run");
+    assert!(text.contains("second in f32 on cpu") && text.contains("128 channels"), "{text}");
+    assert_eq!(text.matches("pair_gemm_").count(), 12, "{text}");
+}
+
+#[test]
+fn every_network_agrees_with_f32_in_a_narrower_type() {
+    let folder = Folder::new();
+    for (network, dtype, channels) in
+        [("second", "bf16", 128), ("centerpoint", "f16", 128), ("unet", "f16", 20)]
+    {
+        let report = folder.json(&format!("run scan.bin --network {network} --dtype {dtype} --verify"));
+        assert_eq!(report["device"], "cpu");
+        let counts = ["points", "dropped_points", "voxels", "channels"].map(|field| number(&report[field]));
+        assert_eq!(counts, [400.0, 1.0, 400.0, channels.into()]);
+        assert_eq!(report["rows"], report["layers"].as_array().unwrap().last().unwrap()["rows"]);
+        assert!(number(&report["norm"]) > 1.0 && number(&report["milliseconds"]) > 0.0);
+        assert!(number(&report["verification"]["error"]) > 0.0, "rounding must show");
+        assert_eq!(report["verification"]["passed"], true);
+    }
+}
+
+#[test]
+fn the_voxel_options_change_the_grid() {
+    let folder = Folder::new();
+    assert_eq!(folder.json("run scan.bin")["grid"].to_string(), "[41,1600,1408]");
+    let coarse = folder.json("run scan.bin --voxel-size 1,1,0.1 --range -20,-20,-3,20,20,1 --repeat 2");
+    assert_eq!((coarse["grid"].to_string(), number(&coarse["voxels"])), ("[41,40,40]".into(), 40.0));
+    assert!(folder.text("run scan.bin --range 50,50,0,60,60,4").contains("No point lies within the range"));
+}
+
+#[test]
+fn bench_counts_pairs_and_sets_the_floor_by_them() {
+    let report = Folder::new().json(&format!("bench line.npy --channels 8,10 --pass all {GIVEN_RATES}"));
+    assert_eq!([number(&report["voxels"]), number(&report["pairs"])], [10.0, 28.0]);
+    assert_eq!(report["peak_tflops"]["source"], "given");
+    let results = report["results"].as_array().unwrap();
+    assert_eq!(results.len(), 6);
+    assert!(results[3]["pass"] == "forward" && results[3]["map_milliseconds"].is_number());
+    assert!((number(&results[3]["floor_milliseconds"]) - 2.0 * 28.0 * 100.0 / 1e6).abs() < 1e-12);
+}
+
+#[test]
+fn bench_measures_the_rates_that_it_is_not_given() {
+    let text = Folder::new().text("bench scan.bin --channels 4 --peak-tflops 2");
+    assert!(text.contains("2.000 TFLOP/s (as given)") && text.contains("TB/s (measured"), "{text}");
+}
+
+#[test]
+fn bench_ranks_all_plans_and_can_force_each() {
+    let folder = Folder::new();
+    let bench =
+        |options: &str| folder.json(&format!("bench line.npy {GIVEN_RATES} {options}"))["results"][0].take();
+    let result = bench("--all-plans");
+    let plans = result["plans"].as_array().unwrap();
+    assert!(plans.len() > 1 && plans.is_sorted_by_key(|plan| number(&plan["milliseconds"])));
+    assert_eq!(plans.iter().find(|plan| plan["default"] == true).unwrap()["plan"], result["plan"]);
+    let other = plans.iter().find(|plan| plan["default"] == false).unwrap()["plan"].as_str().unwrap();
+    assert_eq!(bench(&format!("--plan {other}"))["plan"], other);
+    assert!(
+        bench("--solver pair_gemm_portable")["plan"].as_str().unwrap().starts_with("pair_gemm_portable/")
+    );
+}
+
+#[test]
+fn conform_runs_one_case_by_its_name() {
+    let folder = Folder::new();
+    assert!(folder.text("conform --list").lines().any(|name| name == "pitfalls/duplicates"));
+    let report = folder.json("conform pitfalls/duplicates");
+    assert_eq!(["passed", "failed", "skipped"].map(|field| number(&report[field])), [1.0, 0.0, 0.0]);
+}
+
+#[test]
+fn each_mistake_gets_one_message() {
+    let folder = Folder::new();
+    let mistakes = [
+        ("run --device gpu", "use cpu, cuda:N"),
+        ("run --device cpu:1", "there is no device cpu:1"),
+        ("run --network resnet", "use second, centerpoint or unet"),
+        ("run --dtype f64", "use f32, f16 or bf16"),
+        ("run --threads 0", "--threads"),
+        ("run absent.bin", "absent.bin"),
+        ("run cut.bin", "truncated"),
+        ("run scan.bin --voxel-size 0", "must be positive"),
+        ("run scan.bin --voxel-size 1,2", "X,Y,Z"),
+        ("run scan.bin --voxel-size 1", "cannot run on the grid [5, 80, 70]"),
+        ("run scan.bin --range 0,0,0", "XMIN"),
+        ("run scan.bin --range 0,0,0,nan,1,1", "NaN"),
+        ("bench line.npy --channels 0", "--channels"),
+        ("bench line.npy --kernel 0", "kernel size"),
+        ("bench line.npy --voxel-size 1", "voxels already"),
+        ("bench line.npy --bandwidth 0", "positive"),
+        ("bench line.npy --solver fast --peak-tflops 1 --bandwidth 1", "pair_gemm_portable"),
+        ("bench scan.bin --range 50,50,0,60,60,4", "no voxels"),
+        ("conform nonesuch", "--list"),
+    ];
+    for (arguments, cause) in mistakes {
+        assert_fails(&mut folder.command(arguments), cause);
+    }
+    assert_fails(folder.command("run").env("SPARSEFOLD_THREADS", "many"), "SPARSEFOLD_THREADS");
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux enforces a limit on address space")]
+fn exhausted_memory_is_an_error() {
+    let folder = Folder::new();
+    let limited = |arguments: &str| {
+        let mut shell = folder.program("sh");
+        shell.args(["-c", &format!("ulimit -v 120000 && exec \"$0\" {arguments} --threads 1"), BINARY]);
+        shell
+    };
+    assert_fails(&mut limited("run --network unet"), "out of memory on cpu");
+    assert_fails(
+        &mut limited(&format!("bench line.npy --channels 4096 {GIVEN_RATES}")),
+        "out of memory on cpu",
+    );
+}
+
+#[test]
+fn a_closed_pipe_ends_cleanly() {
+    let (reader, writer) = io::pipe().unwrap();
+    drop(reader);
+    let output = Folder::new().command("run scan.bin").stdout(writer).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it needs /dev/full")]
+fn a_full_disk_is_an_error() {
+    let full = fs::File::options().write(true).open("/dev/full").unwrap();
+    assert_fails(Folder::new().command("run scan.bin").stdout(full), "could not write");
+}
