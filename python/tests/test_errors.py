@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import sparsefold.pytorch as sp
 from samples import scatter
@@ -59,6 +60,16 @@ def test_the_message_names_the_mistake(message):
     kind, mistake = MISTAKES[message]
     with pytest.raises(kind, match=re.escape(message)):
         mistake()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_transforms_that_would_lose_the_layer_are_refused():
+    layer, x = sp.SubMConv3d(16, 16, 3).requires_grad_(False), tensor()
+    features = x.features.detach()
+    with pytest.raises(RuntimeError, match=r"torch\.jit\.trace"):
+        torch.jit.trace(lambda rows: layer(x.replace_feature(rows)).features, features)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
+        layer(x.replace_feature(forward_ad.make_dual(features, features)))
 
 
 def test_a_tensor_whose_memory_was_released_is_refused():

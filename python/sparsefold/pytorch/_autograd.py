@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
+from torch.autograd import Function, forward_ad
 
 from .. import _native
 from .._native import Pooling, Rulebook, Sites
@@ -33,9 +33,11 @@ def convolve(
     autocast = torch._C._is_any_autocast_enabled()
     if autocast:
         features, autocast = autocast_features(features)
-    if torch.is_grad_enabled() and (
+    backward = torch.is_grad_enabled() and (
         weight.requires_grad or features.requires_grad or (bias is not None and bias.requires_grad)
-    ):
+    )
+    # The Function refuses forward-mode tangents, which the bare call would silently drop.
+    if backward or forward_ad._current_level >= 0:
         output: Tensor = _Convolution.apply(features, weight, bias, rulebook, groups, autocast)
         return output
     return _native.convolve(rulebook, features, weight, bias, groups, autocast)

@@ -29,7 +29,8 @@ class SparseConvolution(WindowedLayer):
     `algo`, `fp32_accum` and `large_kernel_fast_algo` have no effect: sums are always kept in float32.
     """
 
-    bias: nn.Parameter | None
+    weight: Tensor
+    bias: Tensor | None
 
     def __init__(
         self,
@@ -95,7 +96,7 @@ class SparseConvolution(WindowedLayer):
     def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
         """Convolves `input`, adds the features of `add_input`, and applies `act_type`."""
         if not isinstance(input, SparseConvTensor):
-            return trace_or_refuse(self, input, add_input)  # type: ignore[no-any-return]
+            return trace_or_refuse(self, input, add_input)
         output = input.replace_feature(input._features)
         if self.conv1x1 and self.groups == 1:
             features = self._multiply(output)
@@ -124,7 +125,11 @@ class SparseConvolution(WindowedLayer):
             rulebook = _rulebooks.resampling(self, tensor, self._grown(tensor) if self.transposed else None)
             if self.record_voxel_count:
                 self._count_voxels(rulebook.output.rows)
-        return _autograd.convolve(rulebook, tensor._features, self.weight, self.bias, self.groups)
+        # Module's attribute look-up is a fifth of this layer's host time. Parametrisations still need it.
+        parameters: dict[str, Any] = self._parameters
+        weight = parameters["weight"] if "weight" in parameters else self.weight
+        bias = parameters["bias"] if "bias" in parameters else self.bias
+        return _autograd.convolve(rulebook, tensor._features, weight, bias, self.groups)
 
     def _multiply(self, tensor: SparseConvTensor) -> Tensor:
         features, bias = tensor._features, self.bias

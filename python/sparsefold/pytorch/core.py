@@ -26,7 +26,7 @@ PerAxis = Union[SupportsIndex, Iterable[SupportsIndex]]
 def expand_nd(ndim: int, val: PerAxis, what: str = "the value") -> list[int]:
     """One integer for each axis, from one for all or from a sequence."""
     try:
-        if isinstance(val, Iterable) and getattr(val, "ndim", 1):
+        if isinstance(val, Iterable) and getattr(val, "ndim", 1) != 0:
             values = [operator.index(value) for value in val]
         else:
             values = [operator.index(val)] * ndim  # type: ignore[arg-type]
@@ -166,6 +166,10 @@ class SparseConvTensor:
         return self.indice_dict.get(key)
 
     def _current_sites(self) -> Sites:
+        if torch._C._get_tracing_state():
+            raise RuntimeError(
+                "torch.jit.trace would record a sparse layer's output as a constant; use torch.fx"
+            )
         return Sites.of(self.indices, self.spatial_shape, self.batch_size, self._sites)
 
     @outside_graph

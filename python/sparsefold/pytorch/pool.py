@@ -33,7 +33,7 @@ class _Pool(WindowedLayer):
 
     def _pool(self, pooling: Pooling, input: SparseConvTensor) -> SparseConvTensor:
         if not isinstance(input, SparseConvTensor):
-            return trace_or_refuse(self, input)  # type: ignore[no-any-return]
+            return trace_or_refuse(self, input)
         output = input.shadow_copy()
         rulebook = _rulebooks.resampling(self, output)
         if self.record_voxel_count:
@@ -83,7 +83,7 @@ class _GlobalPool(SparseModule):
     @outside_graph
     def forward(self, input: SparseConvTensor) -> Tensor:
         if not isinstance(input, SparseConvTensor):
-            return trace_or_refuse(self, input)  # type: ignore[no-any-return]
+            return trace_or_refuse(self, input)
         pooling = Pooling.Average if self.is_mean else Pooling.Max
         return _autograd.pool(pooling, input._current_sites(), input._features)
 

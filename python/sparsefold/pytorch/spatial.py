@@ -14,7 +14,7 @@ class RemoveDuplicate(SparseModule):
     @outside_graph
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
         if not isinstance(x, SparseConvTensor):
-            return trace_or_refuse(self, x)  # type: ignore[no-any-return]
+            return trace_or_refuse(self, x)
         sites = x._current_sites()
         lowest = sites.locate(sites)
         return x.select_by_index(lowest == torch.arange(sites.rows, device=lowest.device))
