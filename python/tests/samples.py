@@ -69,7 +69,7 @@ def step(model, x, run=None):
     """The output's features, and the gradients of a loss for the input and every parameter."""
     features = (model if run is None else run)(x).features
     loss = features.float().square().sum()
-    return [features, *torch.autograd.grad(loss, [x.features, *model.parameters()])]
+    return [features.detach(), *torch.autograd.grad(loss, [x.features, *model.parameters()])]
 
 
 def assert_near(got, expected, tolerance=None):

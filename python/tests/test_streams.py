@@ -60,8 +60,6 @@ def test_a_captured_graph_follows_new_features_and_indices(gpu, training):
     model, x = submanifold_stack(gpu).train(training), scatter(gpu)
     work = (lambda x: step(model, x)) if training else torch.no_grad()(lambda x: [model(x).features])
     graph, got = captured(lambda: work(x))
-    # Detaching lets go of the captured autograd graph, whose nodes belong to the side stream.
-    got = [tensor.detach() for tensor in got]
     for _ in range(3):
         other = scatter(gpu)
         x.features.detach().copy_(other.features.detach())

@@ -44,7 +44,8 @@ def test_tf32_is_off_until_it_is_asked_for(device, monkeypatch):
     exact = step(layer, x)
     with monkeypatch.context() as patch:
         patch.setattr(constants, "SPCONV_ALLOW_TF32", True)
-        assert_near(step(layer, x), exact, TOLERANCE[torch.float16])
+        # TF32 has float16's mantissa, and a gradient has been through two products.
+        assert_near(step(layer, x), exact, 2 * TOLERANCE[torch.float16])
     assert_same(step(layer, x), exact)
 
 
