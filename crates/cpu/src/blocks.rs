@@ -6,7 +6,7 @@ use sparsefold_core::{DType, Epilogue, Result, Tensor};
 
 use crate::{
     floats::{add_to, load, store},
-    memory::{filled, view_mut},
+    memory::{Aligned, view_mut},
     pairs::{BLOCK_ROWS, Block, Pairs},
     threads::Team,
 };
@@ -57,14 +57,12 @@ pub fn write_blocks(
     output: &mut Tensor,
     sum: impl Fn(Block<'_>, &Strip, &mut [f32]) + Sync,
 ) -> Result<()> {
-    const LINE: usize = 16;
     let (columns, count) = (strips.groups * strips.columns, strips.groups * strips.per_group());
     let output = SharedOutput::new(output);
-    let scratch = || filled(0.0, (BLOCK_ROWS + 2) * strips.width + LINE);
+    let scratch = || Aligned::new((BLOCK_ROWS + 2) * strips.width);
     team.try_for_each(0..pairs.len() * count, scratch, |scratch, task| {
         let (block, strip) = (pairs.block(task / count), strips.get(task % count));
-        let aligned = scratch.as_ptr().align_offset(LINE * size_of::<f32>()).min(LINE);
-        let (sums, rest) = scratch[aligned..].split_at_mut(block.rows.len() * strips.width);
+        let (sums, rest) = scratch.values().split_at_mut(block.rows.len() * strips.width);
         sums.fill(0.0);
         sum(block, &strip, sums);
 

@@ -13,13 +13,27 @@ use crate::{
 pub const CHUNK: usize = 1 << 15;
 
 /// Fills `values` from the tensor's elements, from number `start` on.
+#[inline]
 pub fn load(tensor: &Tensor, start: usize, values: &mut [f32]) {
     let size = tensor.dtype().size();
-    let bytes = &view::<u8>(tensor)[start * size..][..values.len() * size];
-    match tensor.dtype() {
+    widen(&view::<u8>(tensor)[start * size..][..values.len() * size], tensor.dtype(), values);
+}
+
+/// Fills the start of each `pitch` values from one of the tensor's rows.
+pub fn load_rows(tensor: &Tensor, rows: &[u32], pitch: usize, values: &mut [f32]) {
+    let (bytes, dtype, columns) = (view::<u8>(tensor), tensor.dtype(), tensor.columns());
+    let len = columns * dtype.size();
+    for (&row, values) in rows.iter().zip(values.chunks_exact_mut(pitch)) {
+        widen(&bytes[row as usize * len..][..len], dtype, &mut values[..columns]);
+    }
+}
+
+#[inline(always)]
+fn widen(bytes: &[u8], dtype: DType, values: &mut [f32]) {
+    match dtype {
         DType::F16 => cast_slice::<_, f16>(bytes).convert_to_f32_slice(values),
         DType::BF16 => cast_slice::<_, bf16>(bytes).convert_to_f32_slice(values),
-        _ => values.copy_from_slice(cast_slice(bytes)),
+        _ => cast_slice_mut(values).copy_from_slice(bytes),
     }
 }
 
@@ -66,25 +80,12 @@ pub enum Widened<'a> {
 
 impl<'a> Widened<'a> {
     pub fn new(context: &ExecutionContext, team: &Team, tensor: &'a Tensor) -> Result<Self> {
-        Self::with_slack(context, team, tensor, 0)
-    }
-
-    /// The elements, followed by `slack` zeros.
-    pub fn with_slack(
-        context: &ExecutionContext,
-        team: &Team,
-        tensor: &'a Tensor,
-        slack: usize,
-    ) -> Result<Self> {
-        if tensor.dtype() == DType::F32 && slack == 0 {
+        if tensor.dtype() == DType::F32 {
             return Ok(Self::InPlace(tensor));
         }
-        let mut copy = context.allocate(Role::Workspace, DType::F32, &[tensor.len() + slack])?;
-        let (values, slack) = view_mut(&mut copy).split_at_mut(tensor.len());
-        team.for_each(values.chunks_mut(CHUNK).enumerate(), |(task, chunk)| {
-            load(tensor, task * CHUNK, chunk)
-        });
-        slack.fill(0.0);
+        let mut copy = context.allocate(Role::Workspace, DType::F32, tensor.shape())?;
+        let tasks = view_mut(&mut copy).chunks_mut(CHUNK).enumerate();
+        team.for_each(tasks, |(task, values)| load(tensor, task * CHUNK, values));
         Ok(Self::Copied(copy))
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Sites are sorted into an `index`. A map is cut into blocks of targets, each with a list of `pairs` for
 //! each offset. A task sums one block in the cache with register-tiled `kernels`, which read input rows
-//! through the pairs: nothing is gathered, scattered or added atomically, and no zeros are multiplied.
+//! through the pairs: nothing is added atomically, and no absent neighbour is multiplied.
 //!
 //! Results have the same bits on any number of threads. Tensors come from the context's allocator; indexes
 //! and pairs come from the process's, and a failure of either is an error.

@@ -9,6 +9,8 @@ use bytemuck::Pod;
 use sparsefold_core::{Error, Heap, Result, Selector, Tensor};
 
 const CACHE_LINE: usize = 64;
+/// The `f32` values in a cache line.
+pub const LINE_FLOATS: usize = CACHE_LINE / size_of::<f32>();
 
 /// Zeroed blocks that start on a cache line.
 ///
@@ -97,6 +99,21 @@ pub fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
 /// `len` copies of a value.
 pub fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
     collect(std::iter::repeat_n(value, len))
+}
+
+/// Scratch values that start on a cache line, so that no vector of them straddles two.
+pub struct Aligned(Vec<f32>);
+
+impl Aligned {
+    /// At least `len` zeros.
+    pub fn new(len: usize) -> Result<Self> {
+        filled(0.0, len + LINE_FLOATS).map(Self)
+    }
+
+    pub fn values(&mut self) -> &mut [f32] {
+        let start = self.0.as_ptr().align_offset(CACHE_LINE).min(LINE_FLOATS);
+        &mut self.0[start..]
+    }
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ pub struct Kernel {
     pub rows: usize,
     pub columns: usize,
     pub product: unsafe fn(Product<'_>),
-    pub outer_product: unsafe fn(OuterProduct<'_>),
+    pub outer_product: unsafe fn(OuterProduct),
 }
 
 /// An instruction set, and the solvers that use it.
@@ -39,7 +39,7 @@ macro_rules! instruction_set {
             unsafe { product.run::<$vector, ROWS, VECTORS>() }
         }
         #[$enable]
-        unsafe fn outer_product<const ROWS: usize, const VECTORS: usize>(product: OuterProduct<'_>) {
+        unsafe fn outer_product<const ROWS: usize, const VECTORS: usize>(product: OuterProduct) {
             // SAFETY: the caller makes the same promise.
             unsafe { product.run::<$vector, ROWS, VECTORS>() }
         }
@@ -71,7 +71,7 @@ static INSTRUCTION_SETS: &[InstructionSet] = &[
     #[cfg(target_arch = "x86_64")]
     instruction_set!("avx512", std::arch::x86_64::__m512, ["avx512f"], [6 x 4, 8 x 3, 8 x 2, 8 x 1]),
     #[cfg(target_arch = "x86_64")]
-    instruction_set!("avx2", std::arch::x86_64::__m256, ["avx2", "fma"], [6 x 2, 4 x 3, 8 x 1]),
+    instruction_set!("avx2", std::arch::x86_64::__m256, ["avx2", "fma"], [6 x 2, 8 x 1]),
     #[cfg(target_arch = "aarch64")]
     instruction_set!(@ "portable", Portable, inline, [5 x 4, 8 x 2, 8 x 1], || true),
     #[cfg(not(target_arch = "aarch64"))]

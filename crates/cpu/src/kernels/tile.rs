@@ -1,7 +1,7 @@
 //! The register-tiled products, written once for any vector type.
 //!
 //! A tile is `ROWS` by `VECTORS` registers of sums. Each step loads `VECTORS` registers of one operand and
-//! multiplies them by `ROWS` single values of the other. Features are read where they lie, through the pairs.
+//! multiplies them by `ROWS` single values of the other.
 
 use std::array;
 
@@ -27,17 +27,15 @@ pub struct Product<'a> {
     pub sum_stride: usize,
 }
 
-/// `sums[channel] += upstream[rows[slot]][channel] * features[source]`, over all pairs.
+/// `sums[channel] += upstream[step][channel] * features[step]`, over all steps.
 #[derive(Clone, Copy)]
-pub struct OuterProduct<'a> {
-    pub pairs: &'a [Pair],
-    /// The target row of each slot.
-    pub rows: &'a [u32],
-    /// `channels` values for each target, `upstream_stride` apart.
+pub struct OuterProduct {
+    pub depth: usize,
+    /// `channels` values for each step, `upstream_stride` apart, which may be read up to a tile further.
     pub upstream: *const f32,
     pub upstream_stride: usize,
     pub channels: usize,
-    /// A tile's width of values for each source, `feature_stride` apart.
+    /// A tile's width of values for each step, `feature_stride` apart.
     pub features: *const f32,
     pub feature_stride: usize,
     /// A tile's width of values for each channel, `sum_stride` apart.
@@ -136,21 +134,23 @@ impl Product<'_> {
     }
 }
 
-impl OuterProduct<'_> {
+impl OuterProduct {
     /// # Safety
     ///
     /// The processor must have `V`'s instruction set, and the pointers must be as the fields describe.
     #[inline(always)]
     pub unsafe fn run<V: Vector, const ROWS: usize, const VECTORS: usize>(self) {
         for first in (0..self.channels).step_by(ROWS) {
-            // SAFETY: the rows past the last channel repeat it, and are dropped.
+            // SAFETY: the rows past the last channel may be read, and are dropped.
             unsafe {
-                let upstream = array::from_fn(|row| self.upstream.add((first + row).min(self.channels - 1)));
+                let upstream = array::from_fn(|row| self.upstream.add(first + row));
                 let mut tile = Tile::<V, ROWS, VECTORS>::zero();
-                for pair in self.pairs {
-                    let target = *self.rows.get_unchecked(pair.slot as usize) as usize;
-                    let features = self.features.add(pair.source as usize * self.feature_stride);
-                    tile.step(&upstream, target * self.upstream_stride, features);
+                for step in 0..self.depth {
+                    tile.step(
+                        &upstream,
+                        step * self.upstream_stride,
+                        self.features.add(step * self.feature_stride),
+                    );
                 }
                 tile.add_to(self.channels - first, |row| self.sums.add((first + row) * self.sum_stride));
             }
