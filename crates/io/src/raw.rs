@@ -55,12 +55,31 @@ pub fn parse(bytes: &[u8], Layout { name, columns }: Layout) -> Result<PointClou
             "many of its coordinates are absurdly large or small, as with another value type; convert it to {name}"
         );
     }
+    if let Some(likely) = other_period(&values, columns) {
+        reject!(
+            "its values repeat their pattern every {likely}, as with another number of columns; convert it to {name}"
+        );
+    }
     if is_common(|point| point[3] < 0.0) {
         reject!(
             "many of its intensities are negative, as with another number of columns; convert it to {name}"
         );
     }
     Ok(PointCloud { values, columns })
+}
+
+/// A number of columns that fits much better: values resemble those of their own column in the next point.
+fn other_period(values: &[f32], columns: usize) -> Option<usize> {
+    const LEAST_SAMPLE: usize = 256;
+    let sample = &values[..values.len().min(1 << 16)];
+    let roughness = |period: usize| {
+        let steps = sample.iter().zip(&sample[period..]).map(|(a, b)| f64::from(a - b).abs());
+        steps.filter(|step| step.is_finite()).sum::<f64>()
+    };
+    let own = (sample.len() >= LEAST_SAMPLE).then(|| roughness(columns))?;
+    let others = (3..=9).filter(|period| period % columns != 0).map(|period| (period, roughness(period)));
+    let (period, best) = others.min_by(|a, b| a.1.total_cmp(&b.1))?;
+    (best < own / 4.0).then_some(period)
 }
 
 /// Whether a coordinate could be a measurement in any usual unit, or the rounding error of one that is zero.

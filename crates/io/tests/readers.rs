@@ -57,6 +57,7 @@ fn a_file_that_is_no_raw_scan_is_named_with_the_cause() {
         (floats(&[f32::NAN; 4]), "finite"),
         (doubles, "another value type"),
         (floats(&[12.3, -4.56, -1.7, 0.3, 7.0].repeat(4)), "another number of columns"),
+        (floats(&[1.0, 2.0, 0.5, 200.0, 150.0, 90.0].repeat(100)), "every 6"),
         (npy("'<f4'", "False", "(1, 4)", &floats(&point)), "NumPy"),
     ];
     for (bytes, cause) in cases {
