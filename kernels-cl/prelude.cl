@@ -1,9 +1,14 @@
-// The dialect of kernels-common/dialect.h in OpenCL C 1.2, with no extensions.
+// The dialect of kernels-common/dialect.h in OpenCL C 1.2, which needs no extension. The build options may define
+// SUB_GROUP_SIZE and DIVISION_IS_ROUNDED.
 
 typedef long i64;
 typedef ulong u64;
 
+#ifdef SUB_GROUP_SIZE
+#define KERNEL(threads) __kernel __attribute__((intel_reqd_sub_group_size(SUB_GROUP_SIZE), reqd_work_group_size(threads, 1, 1))) void
+#else
 #define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
+#endif
 #define DEVICE static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define LOCAL __local

@@ -10,11 +10,27 @@ use sparsefold_gpu::{Binary, Compiler, Program, Target};
 
 use crate::{device, library::Call};
 
-/// The options for a device that can, or cannot, round its divisions correctly.
-pub(crate) fn options(rounds_division: bool) -> &'static str {
-    match rounds_division {
-        true => "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt -DDIVISION_IS_ROUNDED",
-        false => "-cl-std=CL1.2 -w",
+/// A device's build options.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Options {
+    /// Whether the driver can round divisions correctly.
+    pub(crate) rounds_division: bool,
+    /// The narrowest sub-group, on an Intel GPU with matrix units. Those can also double a thread's registers.
+    pub(crate) xe_lanes: Option<u32>,
+}
+
+impl Options {
+    pub(crate) fn text(self, program: Option<&Program>) -> String {
+        let is_portable_solver = program.is_some_and(|program| program.name().ends_with("_fma"));
+        let options = [
+            (true, "-cl-std=CL1.2 -w"),
+            (self.rounds_division, "-cl-fp32-correctly-rounded-divide-sqrt -DDIVISION_IS_ROUNDED"),
+            // Left to itself, Intel's compiler picks sub-groups of 32 even where they spill.
+            (self.xe_lanes == Some(16), "-DSUB_GROUP_SIZE=16"),
+            (self.xe_lanes.is_some() && is_portable_solver, "-cl-intel-256-GRF-per-thread"),
+        ];
+        Vec::from_iter(options.into_iter().filter_map(|(applies, option)| applies.then_some(option)))
+            .join(" ")
     }
 }
 
@@ -22,16 +38,21 @@ pub(crate) struct DriverCompiler {
     pub(crate) context: Context,
     device: Device,
     target: Target,
-    options: &'static str,
+    options: Options,
     fingerprint: String,
 }
 
 impl DriverCompiler {
     pub(crate) fn new(context: Context, device: Device, info: &DeviceInfo) -> Result<Self> {
         let float = device.single_fp_config().called("clGetDeviceInfo")?;
-        let options = options(float & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0);
+        let xe = device::sub_groups(device).filter(|groups| groups.have_xmx);
+        let options = Options {
+            rounds_division: float & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
+            xe_lanes: xe.map(|groups| groups.lanes),
+        };
         let DeviceInfo { name, architecture, driver, compiler, .. } = info;
-        let fingerprint = format!("opencl {name} {architecture} {driver:?} {compiler:?} {options}");
+        let fingerprint =
+            format!("opencl {name} {architecture} {driver:?} {compiler:?} {}", options.text(None));
         Ok(Self { context, device, target: device::target(device, info)?, options, fingerprint })
     }
 
@@ -40,7 +61,7 @@ impl DriverCompiler {
         // SAFETY: the device is the context's.
         let created = unsafe { program::Program::create_from_binary(&self.context, &devices, &[binary]) };
         let mut module = created.called("clCreateProgramWithBinary")?;
-        module.build(&devices, self.options).called("clBuildProgram")?;
+        module.build(&devices, &self.options.text(None)).called("clBuildProgram")?;
         Ok(module)
     }
 }
@@ -61,7 +82,7 @@ impl Compiler for DriverCompiler {
     fn compile(&self, program: &Program, text: &str) -> Result<Binary> {
         let mut module =
             program::Program::create_from_source(&self.context, text).called("clCreateProgramWithSource")?;
-        let built = module.build(&[self.device.id()], self.options);
+        let built = module.build(&[self.device.id()], &self.options.text(Some(program)));
         let log = module.get_build_log(self.device.id()).unwrap_or_default();
         if let Err(status) = built {
             let (program, architecture) = (program.to_string(), self.target.architecture.clone());

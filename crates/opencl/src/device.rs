@@ -1,12 +1,22 @@
 //! What a device is and can do, from its driver's answers.
 
-use opencl3::device::{CL_DEVICE_TYPE_CPU, Device};
+use opencl3::{
+    device::{CL_DEVICE_TYPE_CPU, Device},
+    types::cl_device_info,
+};
 use sparsefold_core::{BackendKind, DeviceInfo, DeviceKind, Identity, Result, Selector};
 use sparsefold_gpu::Target;
 
-use crate::library::Call;
+use crate::{library::Call, solvers::SubGroups};
 
 const QUERY: &str = "clGetDeviceInfo";
+
+// The extensions by which each vendor's own driver is known.
+const AMD: &str = "cl_amd_device_attribute_query";
+const INTEL: &str = "cl_intel_device_attribute_query";
+const NVIDIA: &str = "cl_nv_device_attribute_query";
+
+const CL_DEVICE_SUB_GROUP_SIZES_INTEL: cl_device_info = 0x4108;
 
 /// Why the shared kernels cannot run on the device, if they cannot.
 pub(crate) fn shortcoming(device: Device) -> Option<&'static str> {
@@ -48,11 +58,11 @@ pub(crate) fn describe(index: u32, device: Device) -> Result<DeviceInfo> {
     let name = device.name().called(QUERY)?.trim().to_owned();
     let architecture = architecture(device).unwrap_or_else(|| name.clone());
     // AMD's driver gives the architecture as the name.
-    let board = ask(device, "cl_amd_device_attribute_query", Device::board_name_amd)
-        .filter(|board| !board.is_empty());
+    let board = ask(device, AMD, Device::board_name_amd).filter(|board| !board.is_empty());
     let mut info = DeviceInfo::new(selector, kind(device), board.unwrap_or(name), architecture);
     info.compute_units = compute_units(device)?;
     info.memory = device.global_mem_size().called(QUERY)?;
+    info.matrix_units.extend(sub_groups(device).is_some_and(|groups| groups.have_xmx).then_some("xmx"));
     info.driver = Some(device.driver_version().called(QUERY)?);
     info.compiler = Some(device.version().called(QUERY)?.trim().to_owned());
     info.identity = Identity { uuid: ask(device, "cl_khr_device_uuid", Device::uuid_khr), pci: pci(device) };
@@ -64,20 +74,37 @@ pub(crate) fn target(device: Device, info: &DeviceInfo) -> Result<Target> {
         architecture: info.architecture.clone(),
         compute_units: info.compute_units,
         shared_bytes: device.local_mem_size().called(QUERY)?.try_into().unwrap_or(u32::MAX),
-        solvers: Vec::new(),
+        solvers: sub_groups(device).map_or(Vec::new(), SubGroups::solvers),
     })
+}
+
+/// Only Intel's GPUs count. CPU runtimes have the same extensions, but take seconds to compile each such kernel.
+pub(crate) fn sub_groups(device: Device) -> Option<SubGroups> {
+    let offers_all = |extensions: &[&str]| extensions.iter().all(|extension| offers(device, extension));
+    if kind(device) != DeviceKind::Gpu
+        || !offers_all(&[INTEL, "cl_intel_subgroups", "cl_intel_required_subgroup_size"])
+    {
+        return None;
+    }
+    let sizes = device.get_data(CL_DEVICE_SUB_GROUP_SIZES_INTEL).ok()?;
+    let sizes: Vec<_> = sizes.as_chunks().0.iter().map(|&size| usize::from_ne_bytes(size)).collect();
+    let lanes = [8, 16].into_iter().find(|&lanes| sizes.contains(&(lanes as usize)))?;
+    let xmx = [
+        "cl_intel_subgroup_matrix_multiply_accumulate",
+        "cl_intel_subgroup_local_block_io",
+        "cl_intel_subgroups_short",
+    ];
+    Some(SubGroups { lanes, have_xmx: offers_all(&xmx) })
 }
 
 fn architecture(device: Device) -> Option<String> {
     if kind(device) == DeviceKind::Cpu {
         return Some(std::env::consts::ARCH.into());
     }
-    let nvidia = ask(device, "cl_nv_device_attribute_query", |device| {
+    let nvidia = ask(device, NVIDIA, |device| {
         Ok(format!("sm_{}{}", device.compute_capability_major_nv()?, device.compute_capability_minor_nv()?))
     });
-    nvidia.or_else(|| {
-        ask(device, "cl_intel_device_attribute_query", Device::device_ip_version_intel).map(intel_family)
-    })
+    nvidia.or_else(|| ask(device, INTEL, Device::device_ip_version_intel).map(intel_family))
 }
 
 /// The name that Intel's tools give a GPU's IP version, or else its numbers.
@@ -94,7 +121,7 @@ fn intel_family(ip_version: u32) -> String {
 
 /// Intel counts vector engines as compute units, but a work-group runs on a whole sub-slice of them.
 fn compute_units(device: Device) -> Result<u32> {
-    let engines = ask(device, "cl_intel_device_attribute_query", Device::device_num_eus_per_sub_slice_intel);
+    let engines = ask(device, INTEL, Device::device_num_eus_per_sub_slice_intel);
     let engines = engines.filter(|_| kind(device) == DeviceKind::Gpu).unwrap_or(1);
     Ok((device.max_compute_units().called(QUERY)? / engines.max(1)).max(1))
 }
@@ -103,7 +130,7 @@ fn pci(device: Device) -> Option<[u32; 3]> {
     let standard = ask(device, "cl_khr_pci_bus_info", Device::pcibusinfokhr_intel);
     standard.map(|address| [address.pci_domain, address.pci_bus, address.pci_device]).or_else(|| {
         // This older query has no domain, and nearly all machines have only the first.
-        let topology = ask(device, "cl_amd_device_attribute_query", Device::topology_amd)?;
+        let topology = ask(device, AMD, Device::topology_amd)?;
         Some([0, topology.bus.into(), topology.device.into()])
     })
 }

@@ -7,6 +7,8 @@ mod device;
 mod launch;
 mod library;
 mod memory;
+mod ocloc;
+mod solvers;
 
 use std::time::Duration;
 
@@ -22,6 +24,7 @@ use parking_lot::Mutex;
 use sparsefold_core::{DeviceInfo, Result, Selector, Stream};
 use sparsefold_gpu::{Argument, Backend, Compiler, Launch};
 
+pub use crate::ocloc::Ocloc;
 use crate::{compile::DriverCompiler, library::Call};
 
 /// One opened OpenCL device.

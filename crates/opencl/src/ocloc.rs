@@ -1,0 +1,110 @@
+//! Compiling for an Intel GPU that need not be present, with Intel's `ocloc`.
+
+use std::{fs, io, process::Command};
+
+use sparsefold_core::{BackendKind, Error, Result, invalid};
+use sparsefold_gpu::{Binary, Compiler, Program, Target};
+
+use crate::{compile::Options, solvers::SubGroups};
+
+/// Each family's name, and the sub-slices and narrowest sub-groups of a typical card.
+const FAMILIES: [(&str, u32, u32); 3] = [("dg2", 32, 8), ("pvc", 64, 16), ("bmg", 20, 16)];
+
+/// The `ocloc` on the search path, aimed at one family.
+pub struct Ocloc {
+    target: Target,
+    options: Options,
+    fingerprint: String,
+}
+
+impl Ocloc {
+    /// A compiler for `dg2`, `pvc` or `bmg`.
+    pub fn offline(architecture: &str) -> Result<Self> {
+        let &(_, compute_units, lanes) =
+            FAMILIES.iter().find(|(name, ..)| *name == architecture).ok_or_else(|| {
+                invalid!(
+                    "{architecture:?} is not an Intel target; use {}",
+                    FAMILIES.map(|(name, ..)| name).join(", ")
+                )
+            })?;
+        let (is_known, _) = run(Command::new("ocloc").args(["ids", architecture]))?;
+        if !is_known {
+            return Err(BackendKind::OpenCl
+                .unavailable(format!("this ocloc does not know {architecture}; install a newer one")));
+        }
+        let (_, version) = run(Command::new("ocloc").arg("--version"))?;
+        let solvers = SubGroups { lanes, have_xmx: true }.solvers();
+        let options = Options { rounds_division: true, xe_lanes: Some(lanes) };
+        Ok(Self {
+            options,
+            target: Target {
+                architecture: architecture.into(),
+                compute_units,
+                shared_bytes: 64 << 10,
+                solvers,
+            },
+            fingerprint: format!("ocloc {} {architecture} {}", version.trim(), options.text(None)),
+        })
+    }
+}
+
+/// Whether the command succeeded, and all that it printed.
+fn run(command: &mut Command) -> Result<(bool, String)> {
+    let output = command.output().map_err(|error| {
+        BackendKind::OpenCl
+            .unavailable(format!("ocloc does not start ({error}); install intel-ocloc and put it on PATH"))
+    })?;
+    Ok((output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into()))
+}
+
+/// The lines of a binary's `.ze_info` section, which is YAML, that give each kernel's resources.
+fn resources(code: &[u8]) -> String {
+    const KEYS: [&str; 5] = ["simd_size:", "grf_count:", "slm_size:", "spill_size:", "has_dpas:"];
+    let code = String::from_utf8_lossy(code);
+    let section = code.lines().skip_while(|line| *line != "kernels:").skip(1);
+    let section = Vec::from_iter(section.take_while(|line| line.starts_with(' ')).map(str::trim)).join("\n");
+    // The compiler adds an empty kernel of its own.
+    let kernels = section.split("- name:").skip(1).filter(|kernel| !kernel.contains("Intel_Symbol_Table"));
+    let summary = |kernel: &str| {
+        let mut lines = kernel.lines();
+        let name = lines.next();
+        let wanted =
+            name.into_iter().chain(lines.filter(|line| KEYS.iter().any(|key| line.starts_with(key))));
+        Vec::from_iter(wanted.flat_map(str::split_whitespace)).join(" ") + "\n"
+    };
+    kernels.map(summary).collect()
+}
+
+impl Compiler for Ocloc {
+    fn target(&self) -> &Target {
+        &self.target
+    }
+
+    fn fingerprint(&self) -> &str {
+        &self.fingerprint
+    }
+
+    fn prelude(&self) -> &str {
+        sparsefold_kernels_cl::PRELUDE
+    }
+
+    /// The log ends with a line for each kernel, such as `convolve grf_count: 128 has_dpas: true simd_size: 16`.
+    /// Only one that spills has a `spill_size`.
+    fn compile(&self, program: &Program, text: &str) -> Result<Binary> {
+        let architecture = &self.target.architecture;
+        let failure =
+            |log| Error::Compile { program: program.to_string(), architecture: architecture.clone(), log };
+        let no_file = |error: io::Error| failure(format!("a temporary file for ocloc: {error}"));
+        let folder = tempfile::tempdir().map_err(no_file)?;
+        fs::write(folder.path().join("kernel.cl"), text).map_err(no_file)?;
+        let (succeeded, log) = run(Command::new("ocloc")
+            .current_dir(&folder)
+            .args(["compile", "-file", "kernel.cl", "-output", "kernel", "-output_no_suffix", "-exclude_ir"])
+            .args(["-device", architecture, "-options", &self.options.text(Some(program))]))?;
+        if !succeeded {
+            return Err(failure(log));
+        }
+        let code = fs::read(folder.path().join("kernel.bin")).map_err(no_file)?;
+        Ok(Binary { log: log + &resources(&code), code })
+    }
+}

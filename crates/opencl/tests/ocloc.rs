@@ -1,0 +1,31 @@
+//! Builds every kernel for each Intel family with `ocloc`. No GPU is needed.
+//!
+//! Without an `ocloc` that knows a family its trial is ignored. `--include-ignored` makes that a failure.
+
+use libtest_mimic::{Arguments, Failed, Trial};
+use sparsefold_gpu::{Compiler, Entry, catalog};
+use sparsefold_opencl::Ocloc;
+
+fn build(family: &str) -> Result<(), Failed> {
+    let compiler = Ocloc::offline(family)?;
+    let entries = catalog(compiler.target())?;
+    for solver in ["implicit_gemm_xmx", "pair_gemm_xmx", "implicit_gemm_sub_group"] {
+        assert!(entries.iter().any(|entry| entry.program.name() == solver), "{solver} is not built");
+    }
+    let mut faults = Vec::new();
+    for Entry { program, .. } in entries {
+        let log = compiler.compile(&program, &program.text(compiler.prelude()))?.log;
+        let multiplies_as_meant = log.contains("has_dpas:") == program.name().ends_with("xmx");
+        if !log.contains("grf_count:") || log.contains("spill") || !multiplies_as_meant {
+            faults.push(format!("{program}:\n{log}"));
+        }
+    }
+    if faults.is_empty() { Ok(()) } else { Err(faults.join("\n").into()) }
+}
+
+fn main() {
+    let trial = |family| {
+        Trial::test(family, move || build(family)).with_ignored_flag(Ocloc::offline(family).is_err())
+    };
+    libtest_mimic::run(&Arguments::from_args(), ["dg2", "pvc", "bmg"].map(trial).into()).exit();
+}

@@ -1,0 +1,70 @@
+// The weight gradient on Intel's matrix units. INPUTS and OUTPUTS are multiples of 8, and DEPTH of 16.
+//
+// The depth counts pairs. Eight channels of a pair's upstream gradient are just what a lane holds of a left
+// operand, so they go straight into registers. The features need turning, and pass through local memory as whole
+// right operands: [DEPTH / 16][BLOCK_COLUMNS / LANES][8 couples of pairs][LANES].
+
+#define SLICES (DEPTH / 16)
+#define OWN_RUNS (REGISTER_ROWS / 8)
+#define OWN_COLUMNS (REGISTER_COLUMNS / LANES)
+#define EIGHTS (BLOCK_COLUMNS / 8)
+
+// Two pairs' values of each of eight channels, side by side.
+DEVICE uint8 couple(ushort8 even, ushort8 odd) { return convert_uint8(even) | convert_uint8(odd) << 16; }
+
+// Where the right operand that starts at a column lies in a buffer.
+DEVICE uint operand_at(uint slice, uint column) { return slice * BLOCK_COLUMNS + column / LANES * LANES; }
+
+SUB_GROUP_KERNEL weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
+    SHARED uint8 features[2][SLICES * BLOCK_COLUMNS];
+    SHARED uint chosen;
+    const Tile tile = own_tile();
+    const Share share = share_of(WORKERS, tile.worker, &chosen);
+    const uint first_output = tile.first_output + first_own_row();
+    GLOBAL const Element* own_input = input + tile.group * INPUTS + tile.first_input;
+    GLOBAL const Element* own_upstream = upstream + tile.group * OUTPUTS + first_output;
+    float8 sums[OWN_RUNS][OWN_COLUMNS] = {{0.0f}};
+
+    // A turn fills one buffer while slower sub-groups may still read the other, so one barrier suffices.
+    for (uint turn = 0; turn < share.turns; turn++) {
+        for (uint fetch = THREAD; fetch < DEPTH / 2 * EIGHTS; fetch += THREADS) {
+            const uint place = fetch / EIGHTS * 2, column = fetch % EIGHTS * 8;
+            ushort8 values[2];
+            UNROLL for (int odd = 0; odd < 2; odd++) {
+                const int row = pair_at(pairs, share, turn, place + odd).x;
+                values[odd] = fetch_eight(row >= 0 && tile.first_input + column < INPUTS, own_input + row * INPUT_WIDTH + column);
+            }
+            features[turn % 2][operand_at(place / 16, column) + (place % 16 / 2 * LANES + column % LANES) / 8] = couple(values[0], values[1]);
+        }
+        BARRIER();
+
+        _Pragma("unroll 1") for (int k = 0; k < SLICES; k++) {
+            Right columns[OWN_COLUMNS];
+            UNROLL for (int j = 0; j < OWN_COLUMNS; j++) {
+                LOCAL const uint8* operand = features[turn % 2] + operand_at(k, first_own_column() + j * LANES);
+                columns[j] = as_int8(intel_sub_group_block_read8((LOCAL const uint*)operand));
+            }
+            int targets[16 / LANES];
+            UNROLL for (int n = 0; n < 16 / LANES; n++) targets[n] = pair_at(pairs, share, turn, k * 16 + LANE * (16 / LANES) + n).y;
+            UNROLL for (int i = 0; i < OWN_RUNS; i++) {
+                ushort8 values[16 / LANES];
+                UNROLL for (int n = 0; n < 16 / LANES; n++)
+                    values[n] = fetch_eight(targets[n] >= 0 && first_output + i * 8 < OUTPUTS, own_upstream + targets[n] * OUTPUT_WIDTH + i * 8);
+#if LANES == 16
+                const Left run = as_short8(values[0]);
+#else
+                const Left run = as_int8(couple(values[0], values[1]));
+#endif
+                UNROLL for (int j = 0; j < OWN_COLUMNS; j++) sums[i][j] = multiply_add(run, columns[j], sums[i][j]);
+            }
+        }
+    }
+
+    UNROLL for (int i = 0; i < OWN_RUNS; i++)
+        UNROLL for (int j = 0; j < OWN_COLUMNS; j++) {
+            const uint row = first_output + i * 8, column = tile.first_input + first_own_column() + j * LANES + LANE;
+            float run[8];
+            unpack_sums(sums[i][j], run);
+            if (row < OUTPUTS && column < INPUTS) UNROLL for (int n = 0; n < 8; n++) *partial_at(partials, tile, row + n, column) = run[n];
+        }
+}
