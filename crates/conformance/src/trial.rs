@@ -102,7 +102,7 @@ impl Trial {
     /// A seeded array.
     pub fn array(&self, data: Data, dtype: DType, shape: &[usize]) -> Array {
         let mut random = self.random();
-        let tiny = 2f64.powi(if dtype == DType::F16 { -13 } else { -74 });
+        let tiny = 2f64.powi(if dtype == DType::F16 { -13 } else { -76 });
         let values = (0..shape.iter().product()).map(|_| match data {
             Data::Integers => f64::from(random.i8(-3..=3)),
             Data::Reals => 2.0 * random.f64() - 1.0,

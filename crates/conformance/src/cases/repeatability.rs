@@ -29,18 +29,17 @@ pub fn cases() -> Vec<Case> {
             )
         }),
     ];
-    for (order, sort_rows) in [("unsorted", false), ("sorted", true)] {
-        for (dtype, channels) in
-            [(DType::F16, Spec::USUAL.channels), (DType::F32, [3, 5]), (DType::BF16, [18, 33])]
-        {
-            cases.push(Case::new(format!("repeatability/{order}/{dtype}"), Normal, move |trial| {
-                let spec = Spec { dtype, channels, sort_rows: Some(sort_rows), ..Spec::USUAL };
-                let scene = Flavor::Duplicates.scene(&mut trial.random(), 3, 4000);
-                [Data::Reals, Data::Tiny]
-                    .into_iter()
-                    .try_for_each(|data| rebuilt(trial, &spec, &scene, data, rounds(trial, 6)))
-            }));
-        }
+    // These channels need no padding, whose zeros would hide the sign of a sum that underflowed.
+    for (dtype, channels) in
+        [(DType::F16, Spec::USUAL.channels), (DType::F32, [16, 32]), (DType::BF16, [24, 40])]
+    {
+        cases.push(Case::new(format!("repeatability/submanifold/{dtype}"), Normal, move |trial| {
+            let spec = Spec { dtype, channels, ..Spec::USUAL };
+            let scene = Flavor::Duplicates.scene(&mut trial.random(), 3, 4000);
+            [Data::Reals, Data::Tiny]
+                .into_iter()
+                .try_for_each(|data| rebuilt(trial, &spec, &scene, data, rounds(trial, 12)))
+        }));
     }
     cases
 }
@@ -60,10 +59,11 @@ fn repeat(trial: &Trial, what: &str, rounds: usize, mut run: impl FnMut() -> Res
     Ok(())
 }
 
-/// Builds the rulebook anew in each round, since the order of its tiles may decide the order of sums.
+/// Builds the rulebook anew in each round, and sorts its rows in every other one. No bit may depend on which
+/// rows share a tile, since a rulebook's earlier uses decide whether it is sorted by default.
 fn rebuilt(trial: &Trial, spec: &Spec, scene: &Scene, data: Data, rounds: usize) -> Check {
     let layer = Layer::new(trial, spec.kind, spec.geometry, &Staged::new(trial, scene.clone())?)?;
-    let (operands, device) = (Operands::new(trial, spec, &layer, data)?, spec.configure(trial.unguarded()));
+    let (operands, device) = (Operands::new(trial, spec, &layer, data)?, trial.unguarded());
     let rulebook = |device: &Device| {
         let sites = Sites::new(scene.coords().upload(device)?, scene.grid()?)?;
         match spec.kind {
@@ -72,10 +72,14 @@ fn rebuilt(trial: &Trial, spec: &Spec, scene: &Scene, data: Data, rounds: usize)
         }
     };
     for pass in PASSES {
-        for plan in operands.plans(&device, pass)? {
-            trial.with_plan(&device, plan, |device| {
+        for plan in operands.plans(device, pass)? {
+            trial.with_plan(device, plan, |device| {
                 let what = format!("the {pass:?} of {data:?}");
-                repeat(trial, &what, rounds, || operands.run_with(device, &rulebook(device)?, pass))
+                let mut sorts = [false, true].into_iter().cycle();
+                repeat(trial, &what, rounds, || {
+                    let device = &device.with_policy(|policy| policy.sort_rows = sorts.next());
+                    operands.run_with(device, &rulebook(device)?, pass)
+                })
             })?;
         }
     }
