@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# What the scripts in this folder share. Each is a list of steps, which are shell functions.
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# Kernels are compiled afresh, and the user's cache is left alone.
+export SPARSEFOLD_CACHE_DIR=$scratch/cache
+
+# toolchain NAME: sets `folder` to where it is installed. One that cannot be had is skipped, except in CI.
+toolchain() {
+    # shellcheck disable=SC2034
+    folder=$(ci/setup "$1") && return
+    if [ "${CI:-}" = true ]; then
+        echo "FAILED: $1 could not be installed" >&2
+        exit 1
+    fi
+    echo "SKIPPED: what needs $1, which could not be installed"
+    return 1
+}
+
+# run_steps 'ALL STEPS' [STEP...]: runs the named steps, or else all, and stops at the first failure.
+run_steps() {
+    local all=$1 step start
+    shift
+    for step in ${*:-$all}; do
+        [[ " $all " == *" $step "* ]] || { echo "there is no step named $step; use any of: $all" >&2 && exit 2; }
+        echo "== $step"
+        start=$SECONDS
+        "step_$step"
+        echo "== $step took $((SECONDS - start)) s"
+    done
+}
