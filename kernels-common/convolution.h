@@ -53,7 +53,8 @@ DEVICE uint tile_mask(GLOBAL const uint* masks, uint pitch, uint first_slot, int
 
 DEVICE int target_of(GLOBAL const int* order, uint rows, uint slot) { return slot >= rows ? -1 : order ? order[slot] : (int)slot; }
 
-DEVICE float activate(float value, uint relu) { return relu && value < 0.0f ? 0.0f : value; }
+// Adding zero turns -0 into +0, as the offsets that only other rows of the tile use would have done by chance.
+DEVICE float activate(float value, uint relu) { return relu && value < 0.0f ? 0.0f : value + 0.0f; }
 
 // Applies the epilogue to one sum, and stores it. `channel` counts across all groups.
 DEVICE void store_result(EPILOGUE_PARAMETERS, int target, uint channel, float sum) {
