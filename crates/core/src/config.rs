@@ -15,6 +15,8 @@ pub struct Config {
     pub threads: Option<NonZeroUsize>,
     /// `SPARSEFOLD_NVRTC`: the NVRTC library to load, in place of a search.
     pub nvrtc: Option<PathBuf>,
+    /// `SPARSEFOLD_ROCM`: the folder of ROCm's libraries, in place of a search.
+    pub rocm: Option<PathBuf>,
 }
 
 impl Config {
@@ -30,6 +32,7 @@ impl Config {
             device: parsed("SPARSEFOLD_DEVICE")?,
             threads: parsed("SPARSEFOLD_THREADS")?,
             nvrtc: path("SPARSEFOLD_NVRTC"),
+            rocm: path("SPARSEFOLD_ROCM"),
         })
     }
 }

@@ -14,6 +14,8 @@ pub(crate) enum Engine {
     Cpu(Cpu),
     #[cfg(feature = "cuda-unpinned")]
     Cuda(Gpu<sparsefold_cuda::Cuda>),
+    #[cfg(feature = "hip")]
+    Hip(Gpu<sparsefold_hip::Hip>),
     #[cfg(feature = "opencl")]
     OpenCl(Gpu<sparsefold_opencl::OpenCl>),
 }
@@ -40,6 +42,8 @@ pub(crate) fn enumerate(backend: BackendKind) -> Result<Vec<DeviceInfo>> {
         BackendKind::Cpu => Ok(vec![Cpu::info()]),
         #[cfg(feature = "cuda-unpinned")]
         BackendKind::Cuda => sparsefold_cuda::Cuda::enumerate(),
+        #[cfg(feature = "hip")]
+        BackendKind::Hip => sparsefold_hip::Hip::enumerate(),
         #[cfg(feature = "opencl")]
         BackendKind::OpenCl => sparsefold_opencl::OpenCl::enumerate(),
         _ => Err(left_out(backend)),
@@ -52,6 +56,8 @@ pub(crate) fn open(info: &DeviceInfo) -> Result<(Engine, Arc<dyn Allocator>)> {
         BackendKind::Cpu => Ok((Cpu::new()?.into(), Cpu::allocator())),
         #[cfg(feature = "cuda-unpinned")]
         BackendKind::Cuda => open_gpu::<sparsefold_cuda::Cuda>(info),
+        #[cfg(feature = "hip")]
+        BackendKind::Hip => open_gpu::<sparsefold_hip::Hip>(info),
         #[cfg(feature = "opencl")]
         BackendKind::OpenCl => open_gpu::<sparsefold_opencl::OpenCl>(info),
         backend => Err(left_out(backend)),

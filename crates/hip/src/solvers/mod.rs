@@ -1,0 +1,105 @@
+//! The solvers for AMD's matrix cores, and what they share, as `matrix_tile.h` does on the device.
+
+mod implicit_gemm_matrix;
+mod pair_gemm_matrix;
+
+use implicit_gemm_matrix::ImplicitGemm;
+use pair_gemm_matrix::PairGemm;
+use sparsefold_core::{DType, Problem, Tiling};
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
+
+/// The architectures that share a matrix instruction and its lane layout. The values are those of `lanes.h`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Family {
+    Mfma = 0,
+    Wmma11 = 1,
+    Wmma12 = 2,
+}
+
+impl Family {
+    pub(crate) fn of(architecture: &str) -> Option<Self> {
+        // The last character tells the chips of one generation apart.
+        match (architecture, architecture.get(..architecture.len().checked_sub(1)?)?) {
+            ("gfx90a" | "gfx942" | "gfx950", _) => Some(Self::Mfma),
+            (_, "gfx110" | "gfx115") => Some(Self::Wmma11),
+            (_, "gfx120") => Some(Self::Wmma12),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn solvers(self) -> Vec<&'static dyn Solver> {
+        match self {
+            Self::Mfma => vec![&ImplicitGemm(Self::Mfma), &PairGemm(Self::Mfma)],
+            Self::Wmma11 => vec![&ImplicitGemm(Self::Wmma11), &PairGemm(Self::Wmma11)],
+            Self::Wmma12 => vec![&ImplicitGemm(Self::Wmma12), &PairGemm(Self::Wmma12)],
+        }
+    }
+
+    pub(crate) fn instruction(self) -> &'static str {
+        if self == Self::Mfma { "mfma" } else { "wmma" }
+    }
+
+    fn wave_size(self) -> u32 {
+        if self == Self::Mfma { 64 } else { 32 }
+    }
+
+    /// A block's tilings that fit the target. Deep steps lead if they leave room for a second work-group.
+    fn tilings(self, target: &Target, block @ [rows, columns]: [u32; 2]) -> Vec<Tiling> {
+        const MOST_SUMS_PER_LANE: u32 = 64;
+        let waves = if rows * columns > 4 * self.wave_size() * MOST_SUMS_PER_LANE { 8 } else { 4 };
+        // Halving the longer side keeps a wave's tile square, so that it reads the fewest fragments.
+        let mut register = block;
+        for _ in 0..u32::ilog2(waves) {
+            let sides = register.iter_mut().filter(|side| side.is_multiple_of(32));
+            sides.rev().max_by_key(|side| **side).into_iter().for_each(|side| *side /= 2);
+        }
+        let mut tilings = Vec::from([64, 32].map(|depth| Tiling::new(block, register, depth, 2)));
+        tilings.retain(|tiling| shared_bytes(tiling) <= target.shared_bytes.min(64 << 10));
+        tilings.sort_by_key(|tiling| 2 * shared_bytes(tiling) > target.shared_bytes);
+        tilings
+    }
+
+    /// A kernel that reads channels in whole `multiple`s.
+    fn kernel(
+        self,
+        source: &'static Source,
+        problem: &Problem,
+        tiling: Tiling,
+        multiple: usize,
+    ) -> TiledKernel {
+        let kernel =
+            TiledKernel::new(source, problem, tiling, multiple, self.wave_size() * tiling.register_tiles());
+        TiledKernel { program: kernel.program.define("FAMILY", self as u32), ..kernel }
+    }
+}
+
+fn has_16_bits(problem: &Problem) -> bool {
+    matches!(problem.dtype, DType::F16 | DType::BF16)
+}
+
+fn shared_bytes(tiling: &Tiling) -> u32 {
+    tiling.stages * (tiling.block[0] + tiling.block[1]) * tiling.depth * 2
+}
+
+/// The narrowest tile that covers `channels` as few times as the widest does.
+fn tile_width(channels: usize) -> u32 {
+    let covers = |width: &u32| channels.div_ceil(*width as usize) == channels.div_ceil(128);
+    [16, 32, 64, 96].into_iter().find(covers).unwrap_or(128)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_architectures_with_a_known_lane_layout_have_a_family() {
+        for (names, family) in [
+            ("gfx90a gfx942 gfx950", Some(Family::Mfma)),
+            ("gfx1100 gfx1103 gfx1151", Some(Family::Wmma11)),
+            ("gfx1200 gfx1201", Some(Family::Wmma12)),
+            ("gfx906 gfx908 gfx90c gfx1030 gfx1250 gfx110 ", None),
+        ] {
+            names.split(' ').for_each(|name| assert_eq!(Family::of(name), family, "{name}"));
+        }
+    }
+}
