@@ -1,0 +1,37 @@
+// A stand-in for ROCm's three libraries, built against their real headers, which runs kernels on the host.
+
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "machine.h"
+
+struct Card {
+    const char* target_id;
+    unsigned wave_size;
+    Family family;
+};
+
+// The first card is one that the compiler does not know. It is current on every thread to begin with, so each
+// call for another card has to switch devices.
+inline constexpr Card CARDS[] = {
+    {"gfx9999", 64, Family::none},
+    {"gfx942:sramecc+:xnack-", 64, Family::mfma},
+    {"gfx1100", 32, Family::wmma_11},
+    {"gfx1201", 32, Family::wmma_12},
+    {"gfx906:sramecc+:xnack-", 64, Family::none},
+    {"gfx1030", 32, Family::none},
+};
+
+inline constexpr unsigned LDS_BYTES = 64 << 10, MOST_THREADS = 1024;
+
+// Ends the process on what a real runtime or card would punish with a crash or a wrong result.
+inline void demand(bool holds, const char* rule) {
+    if (holds) return;
+    std::fprintf(stderr, "HIP stand-in: %s\n", rule);
+    std::abort();
+}
+
+// Runs a kernel to its end. Only one may run at a time.
+void run_grid(const Card& card, const Entry& entry, unsigned groups, unsigned threads, void** arguments);
