@@ -1,40 +1,43 @@
 // Builds the index that index.h describes, in three launches over the rows.
 
+// Marks the entry in `slot_of` of the row that claimed the slot.
+#define CLAIMED 0x80000000u
+
 // Finds or claims a slot for each row's brick, and sets the row's bit there.
-KERNEL(THREADS) claim_slots(GLOBAL const int* RESTRICT coords, GLOBAL uint* index, uint capacity, uint seed, uint rows,
-                            GLOBAL uint* slot_of) {
+KERNEL(THREADS) claim_slots(INDEX_PARAMETERS(), uint rows, GLOBAL uint* slot_of) {
+    INDEX(index);
     FOR_EACH(row, rows) {
         const Site site = load_site(coords, (uint)row), brick = brick_of(site);
-        uint slot = first_slot(brick, capacity, seed);
-        for (;; slot = next_slot(slot, capacity)) {
-            const uint holder = atomic_cmpxchg(&index[SLOT(slot)], 0u, (uint)row + 1);
-            if (holder == 0 || row_is_in(coords, holder - 1, brick)) break;
+        const uint key = key_of(&index, brick), bit = bit_of(site);
+        uint slot = first_slot(&index, brick, key), name;
+        for (;; slot = next_slot(&index, slot)) {
+            name = atomic_cmpxchg(&words[SLOT(capacity, slot)], 0u, key ? key : STRAY + (uint)row);
+            if (name == 0 || names_brick(&index, name, brick, key)) break;
         }
-        slot_of[row] = slot;
-        const uint bit = bit_of(site), flag = 1u << bit % 32;
-        if (atomic_or(&index[SLOT(slot) + 2 + bit / 32], flag) & flag) atomic_or(&index[0], 1u);
+        slot_of[row] = name == 0 ? CLAIMED + slot : slot;
+        atomic_or(&words[SLOT(capacity, slot) + 2 + bit / 32], 1u << bit % 32);
+        if (name == 0 && key == 0) atomic_or(&words[HAS_STRAYS], 1u);
     }
 }
 
-// The row that names each brick takes a run of ranks for it. There is one thread for each row.
-KERNEL(THREADS) give_ranks(GLOBAL uint* index, uint rows, GLOBAL const uint* RESTRICT slot_of) {
+// The row that claimed each slot takes a run of ranks for its brick. There is one thread for each row.
+KERNEL(THREADS) give_ranks(GLOBAL uint* words, uint capacity, uint rows, GLOBAL const uint* RESTRICT slot_of) {
     SHARED uint taken, start;
-    const uint row = GROUP * THREADS + THREAD;
-    GLOBAL uint* slot = index + SLOT(row < rows ? slot_of[row] : 0);
-    const bool names_brick = row < rows && slot[0] == row + 1;
+    const uint row = GROUP * THREADS + THREAD, entry = row < rows ? slot_of[row] : 0;
+    GLOBAL uint* slot = words + SLOT(capacity, entry % CLAIMED);
     if (THREAD == 0) taken = 0;
     BARRIER();
-    const uint first = names_brick ? atomic_add(&taken, (uint)(popcount(slot[2]) + popcount(slot[3]))) : 0;
+    const uint first = entry >= CLAIMED ? atomic_add(&taken, (uint)(popcount(slot[2]) + popcount(slot[3]))) : 0;
     BARRIER();
-    if (THREAD == 0) start = atomic_add(&index[1], taken);
+    if (THREAD == 0) start = atomic_add(&words[SITES], taken);
     BARRIER();
-    if (names_brick) slot[1] = start + first;
+    if (entry >= CLAIMED) slot[1] = start + first;
 }
 
-KERNEL(THREADS) record_rows(GLOBAL const int* RESTRICT coords, GLOBAL uint* index, uint capacity, uint rows,
-                            GLOBAL const uint* RESTRICT slot_of) {
+KERNEL(THREADS) record_rows(INDEX_PARAMETERS(), uint rows, GLOBAL const uint* RESTRICT slot_of) {
+    INDEX(index);
     FOR_EACH(row, rows) {
-        const Brick brick = brick_in(*(GLOBAL const uint4*)(index + SLOT(slot_of[row])));
-        atomic_max(&index[RANK(rank_in(brick, bit_of(load_site(coords, (uint)row))))], ~(uint)row);
+        const Brick brick = brick_in(load_slot(&index, slot_of[row] % CLAIMED));
+        atomic_max(&words[RANKS + rank_in(brick, bit_of(load_site(coords, (uint)row)))], ~(uint)row);
     }
 }

@@ -1,20 +1,34 @@
 // The index that finds the lowest row at a site.
 //
 // Space is cut into bricks of 64 cells. A hash table holds each occupied brick's bitmap, and a cell's rank
-// among the set bits leads to its row. A 3x3x3 window thus costs 3.4 probes on average, not 27. A slot
-// names its brick by one of the brick's rows, so any coords work, inside the grid or not, with 32-bit atomics.
+// among the set bits leads to its row. A 3x3x3 window thus costs 3.4 probes on average, not 27.
+//
+// A brick within `box`, which covers the grid, has a 31-bit number, and one comparison recognises its slot.
+// Any other is a stray: its slot names one of its rows, whose coords are then compared. So any coords work,
+// with 32-bit atomics.
 //
 // The index is one array of words, all zero at first:
-//   [0]           whether any site has two rows
-//   [1]           the ranks that have been given out
-//   from [4]      `capacity` slots of four words: 1 + a row in the brick, its first rank, its bitmap
-//   after those   for each rank, the complement of the lowest row at that site
+//   [HAS_STRAYS]   1 if any brick is a stray
+//   [SITES]        the ranks that have been given out, and so the number of distinct sites
+//   from [RANKS]   `capacity` words: for each rank, the complement of the lowest row at that site
+//   after those    `capacity` slots of four words: 1 + a number, or STRAY + a row; the first rank; the bitmap
+// The capacity is a multiple of 4, and more than the number of rows.
 
-#define INDEX_PARAMETERS GLOBAL const int* RESTRICT coords, GLOBAL const uint* RESTRICT index, uint capacity, uint seed
-#define INDEX coords, index, capacity, seed
+#define HAS_STRAYS 0
+#define SITES 1
+#define RANKS 4
+#define SLOT(capacity, number) (4 * (u64)((RANKS + (capacity)) / 4 + (number)))
+#define STRAY 0x80000000u
 
-#define SLOT(number) (4 + 4 * (u64)(number))
-#define RANK(number) (SLOT(capacity) + (number))
+typedef struct {
+    GLOBAL const int* coords;
+    GLOBAL const uint* words;
+    uint capacity, seed, box[5];
+} Index;
+
+// The box comes as a grid of bricks.
+#define INDEX_PARAMETERS(qualifier) GLOBAL const int* RESTRICT coords, GLOBAL qualifier uint* RESTRICT words, uint capacity, uint seed, GRID_PARAMETERS
+#define INDEX(name) const Index name = {coords, words, capacity, seed, {batch, extent0, extent1, extent2, extent3}}
 
 // Bricks are 64, 8x8, 4x4x4 or 1x4x4x4 cells.
 DEVICE int brick_shift(int axis) { return AXES < 4 ? 6 / AXES : axis == 0 ? 0 : 2; }
@@ -31,20 +45,39 @@ DEVICE uint bit_of(Site site) {
     return bit;
 }
 
-DEVICE bool row_is_in(GLOBAL const int* coords, uint row, Site brick) {
-    const Site other = brick_of(load_site(coords, row));
+// 1 + a brick's number, or 0 for a stray.
+DEVICE uint key_of(const Index* index, Site brick) {
+    uint number = 0;
+    bool inside = true;
+    UNROLL for (int i = 0; i <= AXES; i++) {
+        inside &= (uint)brick.at[i] < index->box[i];
+        number = number * index->box[i] + (uint)brick.at[i];
+    }
+    return inside ? number + 1 : 0;
+}
+
+// The seed is random, so that no input can be made to collide.
+DEVICE uint home_of(const Index* index, uint key) { return mul_hi(scramble(key ^ index->seed), index->capacity); }
+
+DEVICE uint first_slot(const Index* index, Site brick, uint key) {
+    if (key == 0) {
+        UNROLL for (int i = 0; i <= AXES; i++) key = scramble((key ^ key >> 16 ^ index->seed) + (uint)brick.at[i]);
+    }
+    return home_of(index, key);
+}
+
+DEVICE uint next_slot(const Index* index, uint slot) { return slot + 1 == index->capacity ? 0 : slot + 1; }
+
+// Whether the first word of a taken slot means this brick.
+DEVICE bool names_brick(const Index* index, uint name, Site brick, uint key) {
+    if (key != 0 || name < STRAY) return name == key;
+    const Site other = brick_of(load_site(index->coords, name - STRAY));
     int differences = 0;
     UNROLL for (int i = 0; i <= AXES; i++) differences |= other.at[i] ^ brick.at[i];
     return differences == 0;
 }
 
-// The seed is random, so that no input can be made to collide.
-DEVICE uint first_slot(Site brick, uint capacity, uint seed) {
-    UNROLL for (int i = 0; i <= AXES; i++) seed = scramble((seed ^ seed >> 16) + (uint)brick.at[i]);
-    return mul_hi(seed, capacity);
-}
-
-DEVICE uint next_slot(uint slot, uint capacity) { return slot + 1 == capacity ? 0 : slot + 1; }
+DEVICE uint4 load_slot(const Index* index, uint slot) { return *(GLOBAL const uint4*)(index->words + SLOT(index->capacity, slot)); }
 
 typedef struct {
     u64 bitmap;
@@ -59,16 +92,20 @@ DEVICE Brick brick_in(uint4 slot) {
 }
 
 // A brick with no rows has an empty bitmap.
-DEVICE Brick find_brick(INDEX_PARAMETERS, Site brick) {
-    for (uint number = first_slot(brick, capacity, seed);; number = next_slot(number, capacity)) {
-        const uint4 slot = *(GLOBAL const uint4*)(index + SLOT(number));
-        if (slot.x == 0 || row_is_in(coords, slot.x - 1, brick)) return brick_in(slot);
+DEVICE Brick find_brick(const Index* index, Site brick) {
+    const uint key = key_of(index, brick);
+    _Pragma("unroll 1") for (uint number = first_slot(index, brick, key);; number = next_slot(index, number)) {
+        const uint4 slot = load_slot(index, number);
+        if (slot.x == 0 || names_brick(index, slot.x, brick, key)) return brick_in(slot);
     }
 }
 
-DEVICE uint rank_in(Brick brick, uint bit) { return brick.first_rank + (uint)popcount(brick.bitmap & (((u64)1 << bit) - 1)); }
+DEVICE uint rank_in(Brick brick, uint bit) { return brick.first_rank + (uint)popcount(brick.bitmap << (63 - bit)) - 1; }
 
-// The lowest row in one cell of a brick, or -1.
-DEVICE int row_in(GLOBAL const uint* index, uint capacity, Brick brick, uint bit) {
-    return brick.bitmap >> bit & 1 ? (int)~index[RANK(rank_in(brick, bit))] : -1;
+DEVICE bool is_active(Brick brick, uint bit) { return (i64)(brick.bitmap << (63 - bit)) < 0; }
+
+// The lowest row in one cell of a brick, or -1. It has no branch, so that many loads can be in flight.
+DEVICE int row_in(const Index* index, Brick brick, uint bit) {
+    const uint active = (uint)((i64)(brick.bitmap << (63 - bit)) >> 63);
+    return (int)~((index->words + RANKS)[rank_in(brick, bit) & active] & active);
 }

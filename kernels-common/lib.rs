@@ -17,6 +17,7 @@ files! {
     POOL_H = "pool.h",
     SCAN_H = "scan.h",
     SITE_H = "site.h",
+    SURROUNDINGS_H = "surroundings.h",
     WEIGHT_GRADIENT_H = "weight_gradient.h",
     WINDOW_H = "window.h",
     WORKERS_H = "workers.h",

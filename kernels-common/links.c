@@ -1,11 +1,12 @@
 // Builds the lists that links.h describes. With no duplicates, each kernel returns at once.
 
-KERNEL(THREADS) find_lowest(INDEX_PARAMETERS, uint rows, GLOBAL int* links) {
-    if (GROUP == 0 && THREAD == 0) links[0] = (int)index[0];
-    if (!index[0]) return;
+KERNEL(THREADS) find_lowest(INDEX_PARAMETERS(const), uint rows, GLOBAL int* links) {
+    INDEX(index);
+    if (GROUP == 0 && THREAD == 0) links[0] = words[SITES] < rows;
+    if (words[SITES] == rows) return;
     FOR_EACH(row, rows) {
         const Site site = load_site(coords, (uint)row);
-        links[LOWEST(row)] = row_in(index, capacity, find_brick(INDEX, brick_of(site)), bit_of(site));
+        links[LOWEST(row)] = row_in(&index, find_brick(&index, brick_of(site)), bit_of(site));
         links[NEXT(row)] = -1;
     }
 }

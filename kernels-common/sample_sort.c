@@ -1,63 +1,72 @@
-// Orders rows by a 32-bit key, to within a bucket, in three launches.
+// Orders rows by a 32-bit key, to within a bucket of a few rows, in four short launches.
 //
-// A sorted sample of the keys splits them into buckets of a few dozen rows. A tile spans several buckets,
-// so order within one would gain little. That order varies from run to run; no result depends on it,
-// because a row's sum takes its offsets in the same order in whichever tile it lies.
+// A sorted sample of the keys cuts their range into intervals, and each of those is cut into FINE equal
+// buckets. A tile spans many buckets, so order within one would gain little. That order varies from run to
+// run; no result depends on it, because a row's sum takes its offsets in the same order in any tile.
 //
-// `buckets` is a power of two from THREADS to MAX_BUCKETS.
+// `samples` is a power of two from THREADS to MAX_SAMPLES.
 
-#define MAX_BUCKETS 4096
-#define RANKED 32  // the samples that one work-group ranks
+#define MAX_SAMPLES 2048
+#define FINE_BITS 5
+#define FINE (1 << FINE_BITS)
+#define RANKED 16  // the samples that one work-group ranks
 
 // Sorts the sample by counting each key's predecessors, and clears the buckets' sizes.
-KERNEL(THREADS) choose_splitters(GLOBAL const uint* keys, uint rows, uint buckets, GLOBAL uint* splitters, GLOBAL uint* sizes) {
-    SHARED uint sample[MAX_BUCKETS];
+KERNEL(THREADS) choose_splitters(GLOBAL const uint* RESTRICT keys, uint rows, uint samples, GLOBAL uint* RESTRICT splitters,
+                                 GLOBAL uint* RESTRICT sizes) {
+    SHARED uint sample[MAX_SAMPLES];
     SHARED uint ranks[RANKED];
-    const uint shift = 31 - clz(buckets);
-    _Pragma("unroll 8") for (uint i = THREAD; i < buckets; i += THREADS) sample[i] = keys[(u64)i * rows >> shift];
+    UNROLL for (uint i = 0; i < MAX_SAMPLES; i += THREADS)
+        sample[i + THREAD] = i < samples ? keys[(u64)(i + THREAD) * rows >> (31 - clz(samples))] : 0;
     if (THREAD < RANKED) ranks[THREAD] = 0;
+    FOR_EACH(i, samples * FINE) sizes[i] = 0;
     BARRIER();
 
     const uint own = GROUP * RANKED + THREAD % RANKED, key = sample[own];
-    const uint share = buckets / (THREADS / RANKED), first = THREAD / RANKED * share;
     uint rank = 0;
-    _Pragma("unroll 8") for (uint i = first; i < first + share; i++)
+    _Pragma("unroll 16") for (uint i = THREAD / RANKED; i < samples; i += THREADS / RANKED)
         rank += ((u64)sample[i] << 32 | i) < ((u64)key << 32 | own);
     atomic_add(&ranks[THREAD % RANKED], rank);
     BARRIER();
-    if (THREAD < RANKED) splitters[ranks[THREAD]] = key, sizes[own] = 0;
+    if (THREAD < RANKED) splitters[ranks[THREAD]] = key;
 }
 
 // Replaces each key by its bucket, and gives its row a place in that bucket.
-KERNEL(THREADS) fill_buckets(GLOBAL uint* keys, uint rows, uint buckets, GLOBAL const uint* RESTRICT splitters,
-                             GLOBAL uint* sizes, GLOBAL uint* places) {
+KERNEL(THREADS) fill_buckets(GLOBAL uint* RESTRICT keys, uint rows, uint samples, GLOBAL const uint* RESTRICT splitters,
+                             GLOBAL uint* RESTRICT sizes, GLOBAL uint* RESTRICT places) {
+    SHARED uint starts[MAX_SAMPLES];
+    UNROLL for (uint i = 0; i < MAX_SAMPLES; i += THREADS) starts[i + THREAD] = i < samples && i + THREAD ? splitters[i + THREAD] : 0;
+    BARRIER();
     FOR_EACH(row, rows) {
         const uint key = keys[row];
-        uint bucket = 0;
-        for (uint step = buckets / 2; step; step /= 2)
-            if (splitters[bucket + step - 1] < key) bucket += step;
+        uint interval = 0;
+        for (uint step = samples / 2; step; step /= 2)
+            if (starts[interval + step] <= key) interval += step;
+        const uint low = starts[interval], width = (interval + 1 < samples ? starts[interval + 1] - 1 : ~0u) - low;
+        const uint bucket = interval * FINE + ((key - low) >> (32 - FINE_BITS - clz(width | (FINE - 1))));
         keys[row] = bucket;
         places[row] = atomic_add(&sizes[bucket], 1u);
     }
 }
 
-// Lists the rows bucket by bucket, then -1 up to `pitch`.
-KERNEL(THREADS) list_buckets(GLOBAL const uint* RESTRICT bucket_of, uint rows, uint buckets, GLOBAL const uint* sizes,
-                             GLOBAL const uint* RESTRICT places, uint pitch, GLOBAL int* RESTRICT order) {
-    SHARED uint starts[MAX_BUCKETS];
+// Scans the sizes within each BLOCK of buckets, and writes that block's total.
+KERNEL(THREADS) scan_buckets(GLOBAL uint* RESTRICT sizes, GLOBAL uint* RESTRICT totals) {
     SHARED uint scratch[THREADS];
-    for (uint i = THREAD; i < buckets; i += THREADS) starts[i] = sizes[i];
-    BARRIER();
-    const uint share = buckets / THREADS, first = THREAD * share;
-    uint sum = 0;
-    for (uint i = first; i < first + share; i++) sum += starts[i];
-    sum = sum_below(sum, scratch);
-    for (uint i = first; i < first + share; i++) {
-        const uint size = starts[i];
-        starts[i] = sum;
-        sum += size;
+    const uint total = scan_block(sizes, GROUP * BLOCK, (GROUP + 1) * BLOCK, 0, scratch);
+    if (THREAD == 0) totals[GROUP] = total;
+}
+
+// Lists the rows bucket by bucket, then -1 up to `pitch`.
+KERNEL(THREADS) list_buckets(GLOBAL const uint* RESTRICT bucket_of, uint rows, uint blocks, GLOBAL const uint* RESTRICT starts,
+                             GLOBAL const uint* RESTRICT totals, GLOBAL const uint* RESTRICT places, uint pitch,
+                             GLOBAL int* RESTRICT order) {
+    SHARED uint block_starts[MAX_SAMPLES * FINE / BLOCK];
+    if (THREAD < blocks) {
+        uint sum = 0;
+        UNROLL for (uint i = 0; i < MAX_SAMPLES * FINE / BLOCK; i++) sum += i < THREAD ? totals[i] : 0;
+        block_starts[THREAD] = sum;
     }
     BARRIER();
-    FOR_EACH(row, rows) order[starts[bucket_of[row]] + places[row]] = (int)row;
+    FOR_EACH(row, rows) order[block_starts[bucket_of[row] / BLOCK] + starts[bucket_of[row]] + places[row]] = (int)row;
     FOR_EACH(i, pitch - rows) order[rows + i] = -1;
 }

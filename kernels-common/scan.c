@@ -24,17 +24,7 @@ KERNEL(THREADS) scan_spans(GLOBAL uint* values, uint count, uint span, GLOBAL co
     SHARED uint scratch[THREADS];
     const uint end = min((GROUP + 1) * span, count);
     uint carry = starts ? starts[GROUP] : 0;
-    for (uint block = GROUP * span; block < end; block += BLOCK) {
-        const uint first = block + THREAD * RUN;
-        uint run[RUN], sum = 0;
-        UNROLL for (int i = 0; i < RUN; i++) sum += run[i] = first + i < end ? values[first + i] : 0;
-        sum = carry + sum_below(sum, scratch);
-        UNROLL for (int i = 0; i < RUN; i++) {
-            if (first + i < end) values[first + i] = sum;
-            sum += run[i];
-        }
-        carry += scratch[THREADS - 1];
-    }
+    for (uint block = GROUP * span; block < end; block += BLOCK) carry = scan_block(values, block, end, carry, scratch);
     if (THREAD == 0 && GROUP == GROUP_COUNT - 1) values[count] = carry;
 }
 

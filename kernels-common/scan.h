@@ -20,3 +20,17 @@ DEVICE uint sum_below(uint value, LOCAL uint* scratch) {
     }
     return sum - value;
 }
+
+// Replaces the BLOCK values from `start`, as far as `end`, by `carry` plus the sum of those before each.
+// Returns `carry` plus the sum of all.
+DEVICE uint scan_block(GLOBAL uint* values, uint start, uint end, uint carry, LOCAL uint* scratch) {
+    const uint first = start + THREAD * RUN;
+    uint run[RUN], sum = 0;
+    UNROLL for (int i = 0; i < RUN; i++) sum += run[i] = first + i < end ? values[first + i] : 0;
+    sum = carry + sum_below(sum, scratch);
+    UNROLL for (int i = 0; i < RUN; i++) {
+        if (first + i < end) values[first + i] = sum;
+        sum += run[i];
+    }
+    return carry + scratch[THREADS - 1];
+}

@@ -16,25 +16,16 @@ DEVICE int tap_of(int offset, int axis) {
     return (int)((uint)offset / faster % ON_AXIS(KERNEL, axis));
 }
 
-// The position that `at` reads through a tap. It is rounded toward zero unless the tap `lands`.
-DEVICE i64 position_read(int at, int tap, int axis) {
-    const i64 shift = (i64)tap * ON_AXIS(DILATION, axis) - ON_AXIS(PADDING, axis);
-    return TRANSPOSED ? (at - shift) / ON_AXIS(STRIDE, axis) : (i64)at * ON_AXIS(STRIDE, axis) + shift;
-}
-
-DEVICE bool lands(int at, int tap, int axis) {
-    const i64 shift = (i64)tap * ON_AXIS(DILATION, axis) - ON_AXIS(PADDING, axis);
-    return !TRANSPOSED || (at - shift) % ON_AXIS(STRIDE, axis) == 0;
-}
-
 // Sets `read` to the site that `site` reads through an offset, and returns whether there is one.
 DEVICE bool site_read(Site site, int offset, Site* read) {
     bool exists = true;
     read->at[0] = site.at[0];
     UNROLL for (int axis = 0; axis < AXES; axis++) {
-        const i64 position = position_read(site.at[1 + axis], tap_of(offset, axis), axis);
+        const i64 at = site.at[1 + axis], stride = ON_AXIS(STRIDE, axis);
+        const i64 shift = (i64)tap_of(offset, axis) * ON_AXIS(DILATION, axis) - ON_AXIS(PADDING, axis);
+        const i64 position = TRANSPOSED ? (at - shift) / stride : at * stride + shift;
         read->at[1 + axis] = (int)position;
-        exists = exists && lands(site.at[1 + axis], tap_of(offset, axis), axis) && position == (int)position;
+        exists &= (!TRANSPOSED || position * stride == at - shift) && position == (int)position;
     }
     return exists;
 }

@@ -11,7 +11,7 @@ constexpr int FEATURE_BYTES = BLOCK_ROWS * 128, STAGE_BYTES = FEATURE_BYTES + BL
 constexpr int RESULT_PITCH = BLOCK_COLUMNS + 8, RESULT_BYTES = BLOCK_ROWS * RESULT_PITCH * 4;
 constexpr int LISTS_START = STAGES * STAGE_BYTES > RESULT_BYTES ? STAGES * STAGE_BYTES : RESULT_BYTES;
 constexpr int LISTED = OFFSETS < 32 ? OFFSETS : 32;
-static_assert(DEPTH == 8 * PIECE && INPUTS % (2 * PIECE) == 0 && 2 * BLOCK_ROWS % THREADS == 0, "the host's tiling");
+static_assert(DEPTH == 8 * PIECE && INPUTS % (2 * PIECE) == 0 && 2 * BLOCK_ROWS % THREADS == 0 && THREADS % 64 == 0, "the host's tiling");
 
 struct Lists {
     int targets[BLOCK_ROWS];
@@ -37,27 +37,36 @@ DEVICE void list_offsets(const int* sources, uint pitch, uint first_slot, int wo
     BARRIER();
 }
 
-// Starts the copies of one step. A thread takes one piece of four neighbouring rows at a time.
-DEVICE void gather_step(const Element* input, const Element* weight, uint columns, uint used, uint step) {
-    const uint stage = shared_address(shared_memory) + step % STAGES * STAGE_BYTES, piece = THREAD % 8;
-    const uint k = step * DEPTH + piece * PIECE, channel = k % INPUTS;
-    const bool live = k / INPUTS < used;
+// A thread copies one piece of every SWEEP-th row of a stage, so that its swizzle never changes. It reads
+// its sources four at a time, and so this is the slot, within the tile, that a row of the stage holds.
+constexpr int SWEEP = THREADS / 8;
+
+DEVICE uint slot_in(uint row) { return row / (4 * SWEEP) * (4 * SWEEP) + row % SWEEP * 4 + row / SWEEP % 4; }
+
+// Starts the copies of one step. `to` and `weight` are those of the thread's first row.
+DEVICE void gather_step(uint to, const Element* input, const Element* weight, uint columns, uint used, uint step) {
+    constexpr bool WHOLE_STEPS = INPUTS % DEPTH == 0;
+    const uint k = step * DEPTH + (WHOLE_STEPS ? 0 : THREAD % 8 * PIECE);
+    const uint channel = k % INPUTS + (WHOLE_STEPS ? THREAD % 8 * PIECE : 0);
+    const bool live = WHOLE_STEPS || k / INPUTS < used;
     const uint rank = live ? k / INPUTS : 0;
-    UNROLL for (int pass = 0; pass < 2 * BLOCK_ROWS / THREADS; pass++) {
-        const uint first = (pass * THREADS + THREAD) / 8 * 4;
-        const int4 four = *(const int4*)&lists().sources[rank][first];
+    const int offset = lists().offsets[rank];
+    const char* features = advanced<sizeof(Element)>(input, channel);
+    UNROLL for (int first = 0; first < BLOCK_ROWS; first += 4 * SWEEP) {
+        const int4 four = *(const int4*)&lists().sources[rank][first + THREAD / 8 * 4];
         const int rows[4] = {four.x, four.y, four.z, four.w};
         UNROLL for (int i = 0; i < 4; i++)
-            copy_piece(stage + swizzled(first + i, piece), input + (uint)max(rows[i], 0) * INPUT_WIDTH + channel, live && rows[i] >= 0);
+            copy_piece(to + (first + i * SWEEP) * 128, advanced<INPUT_WIDTH * sizeof(Element)>(features, rows[i]), live && rows[i] >= 0);
     }
-    const Element* taps = weight + (u64)lists().offsets[rank] * INPUTS + channel;
-    UNROLL for (int pass = 0; pass < DIVIDE_UP(BLOCK_COLUMNS * 8, THREADS); pass++) {
-        const uint column = pass * (THREADS / 8) + THREAD / 8;
+    const Element* taps = (const Element*)advanced<INPUTS * sizeof(Element)>(advanced<sizeof(Element)>(weight, channel), offset);
+    UNROLL for (int first = 0; first < BLOCK_COLUMNS; first += SWEEP) {
         // Columns past the last are never stored, so their rows may hold anything.
-        if ((BLOCK_COLUMNS * 8 % THREADS == 0 && OUTPUTS % BLOCK_COLUMNS == 0) || column < columns)
-            copy_piece(stage + FEATURE_BYTES + swizzled(column, piece), taps + column * ((u64)OFFSETS * INPUTS), live);
+        if ((BLOCK_COLUMNS % SWEEP == 0 && OUTPUTS % BLOCK_COLUMNS == 0) || first + THREAD / 8 < columns)
+            copy_piece(to + FEATURE_BYTES + first * 128, taps + (u64)first * OFFSETS * INPUTS, live);
     }
 }
+
+DEVICE uint next_stage(uint stage) { return stage == (STAGES - 1) * STAGE_BYTES ? 0 : stage + STAGE_BYTES; }
 
 // Runs a tile's whole reduction, with the copies AHEAD steps before the products.
 //
@@ -68,15 +77,18 @@ DEVICE void reduce(Unit& unit, Tile tile, const Element* input, const Element* w
                    const int* order, const uint* masks, uint rows, uint pitch) {
     const uint columns = min((uint)BLOCK_COLUMNS, OUTPUTS - tile.first_column);
     input += tile.group * INPUTS;
-    weight += ((u64)tile.group * OUTPUTS + tile.first_column) * OFFSETS * INPUTS;
+    weight += ((u64)tile.group * OUTPUTS + tile.first_column + THREAD / 8) * OFFSETS * INPUTS;
+    const uint base = shared_address(shared_memory), own_piece = base + swizzled(THREAD / 8, THREAD % 8);
     uint mask = tile_mask(masks, pitch, tile.first_slot, 0);
-    for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS) lists().targets[row] = target_of(order, rows, tile.first_slot + row);
+    for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS) lists().targets[row] = target_of(order, rows, tile.first_slot + slot_in(row));
 
     _Pragma("unroll 1") for (int word = 0; word < MASK_WORDS; word++) {
         if (word > 0) mask = tile_mask(masks, pitch, tile.first_slot, word);
         const uint used = popcount(mask), steps = DIVIDE_UP(used * INPUTS, DEPTH);
+        uint filled = 0, multiplied = 0;
         const auto gather = [&](uint step) {
-            if (step < steps) gather_step(input, weight, columns, used, step);
+            if (step < steps) gather_step(own_piece + filled, input, weight, columns, used, step);
+            filled = next_stage(filled);
             commit_copies();
         };
         list_offsets(sources, pitch, tile.first_slot, word, mask);
@@ -85,7 +97,8 @@ DEVICE void reduce(Unit& unit, Tile tile, const Element* input, const Element* w
             await_copies<AHEAD - 1>();
             unit.admit();
             BARRIER();
-            unit.start(shared_address(shared_memory) + step % STAGES * STAGE_BYTES);
+            unit.start(base + multiplied);
+            multiplied = next_stage(multiplied);
             gather(step + AHEAD);
             unit.finish();
         }

@@ -6,16 +6,17 @@ constexpr int BANDS = REGISTER_ROWS / 64;
 constexpr int LAG = STAGES >= 4 ? 1 : 0;
 
 struct Warpgroup {
-    const uint first_row = THREAD / 128 * REGISTER_ROWS;
+    // The shuffle tells the compiler that this is the same across a warp.
+    const uint first_row = THREADS == 128 ? 0 : __shfl_sync(~0u, THREAD / 128, 0) * REGISTER_ROWS;
     Sums<BANDS> sums = {};
 
     __forceinline__ void admit() { publish_copies(); }
 
     __forceinline__ void start(uint stage) {
+        const uint a = describe(stage + first_row * 128), b = describe(stage + FEATURE_BYTES);
         begin_products();
-        UNROLL for (int byte = 0; byte < 128; byte += 32)
-            UNROLL for (int band = 0; band < BANDS; band++)
-                wgmma(sums[band], describe(stage + (first_row + 64 * band) * 128 + byte), describe(stage + FEATURE_BYTES + byte));
+        UNROLL for (int piece = 0; piece < 8; piece += 2)
+            UNROLL for (int band = 0; band < BANDS; band++) wgmma(sums[band], a + band * 64 * 8 + piece, b + piece);
         commit_products();
     }
 

@@ -16,11 +16,11 @@ static_assert(SERVED * THREADS == DEPTH * LANES, "the host's tiling");
 // Copies a thread's pieces of one row, whose tile starts at channel `first` of CHANNELS.
 template <int PIECES, int CHANNELS>
 DEVICE void copy_row(uint line, const Element* features, int row, uint group, uint first) {
-    const Element* from = features + ((u64)max(row, 0) * GROUPS + group) * CHANNELS + first;
+    const char* from = advanced<GROUPS * CHANNELS * sizeof(Element)>(features + group * CHANNELS + first + THREAD % LANES * PIECE, row);
     UNROLL for (int i = 0; i < PIECES; i += LANES) {
         const uint piece = i + THREAD % LANES;
         // Channels past the last are never stored, so they may hold anything.
-        if (CHANNELS % (PIECES * PIECE) == 0 || first + piece * PIECE < CHANNELS) copy_piece(line + piece * 16, from + piece * PIECE, row >= 0);
+        if (CHANNELS % (PIECES * PIECE) == 0 || first + piece * PIECE < CHANNELS) copy_piece(line + piece * 16, from + i * 16, row >= 0);
     }
 }
 

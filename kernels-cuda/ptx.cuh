@@ -9,7 +9,15 @@ extern __shared__ __align__(1024) unsigned char shared_memory[];
 
 DEVICE uint shared_address(const void* pointer) { return (uint)__cvta_generic_to_shared(pointer); }
 
-// Starts to copy a piece, or zeros. sm_75 has no asynchronous copy, and finishes it at once.
+// `base + index * BYTES` in one instruction, which the compiler would otherwise spread over several.
+template <int BYTES>
+DEVICE const char* advanced(const void* base, int index) {
+    const char* address;
+    asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(address) : "r"(index), "n"(BYTES), "l"(base));
+    return address;
+}
+
+// Starts to copy a piece, or else zeros without reading `from`. sm_75 has no asynchronous copy, and finishes it at once.
 DEVICE void copy_piece(uint to, const void* from, bool present) {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present ? 16 : 0));

@@ -30,11 +30,16 @@
                                  " {" NAMES_##n "}, %0, %1, 1, 1, 1, 0, 0;" : "+l"(a), "+l"(b), SUMS_##n)
 #define WGMMA(n) WGMMA_OF(n)
 
-// Describes rows of 128 swizzled bytes along the reduction, with 1024 bytes from eight rows to the next eight.
-DEVICE u64 describe(uint address) { return (address >> 4 & 0x3FFF) | 1ull << 16 | 64ull << 32 | 1ull << 62; }
+// The low word of an operand's descriptor. Adding 1 moves it on by a piece.
+DEVICE uint describe(uint address) { return (address >> 4 & 0x3FFF) | 1 << 16; }
 
-// Each warp of the warpgroup gets one band of 16 rows, laid out as mma.sync's.
-DEVICE void wgmma(float (&sums)[REGISTER_COLUMNS / 2], u64 a, u64 b) { WGMMA(REGISTER_COLUMNS); }
+// Operands are rows of 128 swizzled bytes along the reduction, with 1024 bytes from eight rows to the next
+// eight. Each warp of the warpgroup gets one band of 16 rows of sums, laid out as mma.sync's.
+DEVICE void wgmma(float (&sums)[REGISTER_COLUMNS / 2], uint features, uint weights) {
+    constexpr u64 LAYOUT = 64ull << 32 | 1ull << 62;
+    u64 a = LAYOUT | features, b = LAYOUT | weights;
+    WGMMA(REGISTER_COLUMNS);
+}
 
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use sparsefold_core::{Result, Role, Sites, Tensor};
+use sparsefold_core::{Grid, Result, Role, Sites, Tensor};
 
 use crate::{
     Backend, Program,
@@ -19,6 +19,8 @@ struct Table {
     words: Tensor,
     capacity: usize,
     seed: u32,
+    /// The box of numbered bricks.
+    bricks: Grid,
 }
 
 /// The `INDEX_PARAMETERS` of some sites.
@@ -27,13 +29,34 @@ pub(crate) struct Index<'a> {
     table: Arc<Table>,
 }
 
+impl Parameter for Table {
+    fn push(&self, arguments: &mut Arguments) -> Result<()> {
+        let Self { words, capacity, seed, bricks } = self;
+        [words as &dyn Parameter, capacity, seed, bricks].iter().try_for_each(|part| part.push(arguments))
+    }
+}
+
 impl Parameter for Index<'_> {
     fn push(&self, arguments: &mut Arguments) -> Result<()> {
-        let Table { words, capacity, seed } = &*self.table;
-        [&*self.coords as &dyn Parameter, words, capacity, seed]
-            .iter()
-            .try_for_each(|part| part.push(arguments))
+        self.coords.push(arguments)?;
+        self.table.push(arguments)
     }
+}
+
+/// The cells of a brick along one axis, as `brick_shift` in `index.h` has it.
+pub(crate) fn brick_extent(axes: usize, axis: usize) -> u32 {
+    match (axes, axis) {
+        (4, 0) => 1,
+        (4, _) => 4,
+        _ => 1 << (6 / axes),
+    }
+}
+
+/// The bricks that cover a grid, or only the first if 31 bits cannot number them.
+fn numbered_bricks(grid: &Grid) -> Result<Grid> {
+    let bricks = grid.shape().iter().enumerate().map(|(axis, extent)| extent.div_ceil(brick_extent(grid.axes(), axis)));
+    let bricks = Grid::new(grid.batch(), &bricks.collect::<Vec<_>>())?;
+    if bricks.cells() < 1 << 31 { Ok(bricks) } else { Grid::new(1, &vec![1; grid.axes()]) }
 }
 
 /// The lists that `links.h` describes.
@@ -59,21 +82,25 @@ impl Parameter for Links {
 impl<B: Backend> Queue<'_, B> {
     pub(crate) fn index<'s>(&self, sites: &'s Sites) -> Result<Index<'s>> {
         let coords = self.aligned(sites.coords())?;
-        let table = sites.derived().get_or_build(|| self.build_table(&coords))?;
+        let table = sites.derived().get_or_build(|| self.build_table(&coords, sites.grid()))?;
         Ok(Index { coords, table })
     }
 
-    fn build_table(&self, coords: &Tensor) -> Result<Table> {
-        let (program, rows) = (Program::spatial(&sources::INDEX, coords.columns() - 1), coords.rows());
-        // At worst each row has a brick to itself. Real scans fill a tenth to a third of the slots.
-        let capacity = rows + rows / 2 + 1;
-        let seed = RandomState::new().hash_one(()) as u32;
-        let words = self.zeros(Role::Rulebook, 4 + 4 * capacity + rows)?;
+    fn build_table(&self, coords: &Tensor, grid: &Grid) -> Result<Table> {
+        let (program, rows) = (Program::spatial(&sources::INDEX, grid.axes()), coords.rows());
+        // At worst each row has a brick to itself. Real scans fill a twentieth to a third of the slots.
+        let capacity = (rows + rows / 2 + 1).next_multiple_of(4);
+        let table = Table {
+            words: self.zeros(Role::Rulebook, 4 + 5 * capacity)?,
+            capacity,
+            seed: RandomState::new().hash_one(()) as u32,
+            bricks: numbered_bricks(grid)?,
+        };
         let slot_of = self.words(Role::Workspace, rows)?;
-        self.for_each(&program, "claim_slots", rows, &[coords, &words, &capacity, &seed, &rows, &slot_of])?;
-        self.launch(&program, "give_ranks", rows.div_ceil(THREADS), &[&words, &rows, &slot_of])?;
-        self.for_each(&program, "record_rows", rows, &[coords, &words, &capacity, &rows, &slot_of])?;
-        Ok(Table { words, capacity, seed })
+        self.for_each(&program, "claim_slots", rows, &[coords, &table, &rows, &slot_of])?;
+        self.launch(&program, "give_ranks", rows.div_ceil(THREADS), &[&table.words, &capacity, &rows, &slot_of])?;
+        self.for_each(&program, "record_rows", rows, &[coords, &table, &rows, &slot_of])?;
+        Ok(table)
     }
 
     pub(crate) fn links(&self, sites: &Sites) -> Result<Links> {

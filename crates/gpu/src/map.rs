@@ -7,6 +7,7 @@ use sparsefold_core::{Map, Problem, Result, Role, Rule, Tensor, Window};
 use crate::{
     Backend, Program,
     argument::word,
+    index::brick_extent,
     queue::{Queue, THREADS},
     reach::fanout,
     scan::BLOCK,
@@ -39,12 +40,7 @@ const MAX_SORTED_OFFSETS: usize = 32;
 pub(crate) fn map_program(window: &Window, rule: Rule, centre: Option<usize>) -> Program {
     let axes = window.axes();
     let bricks = axes.iter().enumerate().map(|(number, axis)| {
-        // As `brick_shift` in index.h has it.
-        let brick: u64 = match (axes.len(), number) {
-            (4, 0) => 1,
-            (4, _) => 4,
-            (count, _) => 1 << (6 / count),
-        };
+        let brick = brick_extent(axes.len(), number).into();
         let step = if rule == Rule::Transposed { axis.stride } else { 1 };
         // Any count past 8 turns prefetching off. The cap keeps the product of the four in range.
         (axis.span().cast_unsigned().div_ceil(step.into()).div_ceil(brick) + 1).min(9)
@@ -141,7 +137,7 @@ impl<B: Backend> Queue<'_, B> {
     }
 }
 
-/// Whether one use of a map saves more, by skipping absent offsets, than four more launches cost.
+/// Whether one use of a map saves more, by skipping absent offsets, than five more launches cost.
 fn sorting_pays(problem: &Problem, rows: usize) -> bool {
     const MIN_ROWS: usize = 2048;
     const MIN_PRODUCTS: f64 = 1e9;

@@ -75,35 +75,24 @@ impl<B: Backend> Queue<'_, B> {
         Ok(keys)
     }
 
-    /// The rows in the order of their 32-bit keys, to within a few dozen places, then -1 up to `pitch`.
+    /// The rows in the order of their 32-bit keys, to within a few places, then -1 up to `pitch`.
     pub(crate) fn sample_sort(&self, keys: Tensor, pitch: usize) -> Result<Tensor> {
-        const ROWS_PER_BUCKET: usize = 32;
-        const MAX_BUCKETS: usize = 4096;
-        const RANKED: usize = 32;
+        const ROWS_PER_SAMPLE: usize = 64;
+        const MAX_SAMPLES: usize = 2048;
+        const FINE: usize = 32;
+        const RANKED: usize = 16;
         let (program, rows) = (Program::new(&sources::SAMPLE_SORT), keys.len());
-        let buckets = (rows / ROWS_PER_BUCKET).next_power_of_two().clamp(THREADS, MAX_BUCKETS);
-        let splitters = self.words(Role::Workspace, buckets)?;
-        let sizes = self.words(Role::Workspace, buckets)?;
+        let samples = (rows / ROWS_PER_SAMPLE).next_power_of_two().clamp(THREADS, MAX_SAMPLES);
+        let blocks = samples * FINE / BLOCK;
+        let splitters = self.words(Role::Workspace, samples)?;
+        let sizes = self.words(Role::Workspace, samples * FINE)?;
         let places = self.words(Role::Workspace, rows)?;
         let order = self.words(Role::Rulebook, pitch)?;
-        self.launch(
-            &program,
-            "choose_splitters",
-            buckets / RANKED,
-            &[&keys, &rows, &buckets, &splitters, &sizes],
-        )?;
-        self.for_each(
-            &program,
-            "fill_buckets",
-            rows,
-            &[&keys, &rows, &buckets, &splitters, &sizes, &places],
-        )?;
-        self.for_each_sparingly(
-            &program,
-            "list_buckets",
-            rows,
-            &[&keys, &rows, &buckets, &sizes, &places, &pitch, &order],
-        )?;
+        self.launch(&program, "choose_splitters", samples / RANKED, &[&keys, &rows, &samples, &splitters, &sizes])?;
+        self.for_each(&program, "fill_buckets", rows, &[&keys, &rows, &samples, &splitters, &sizes, &places])?;
+        let totals = splitters;
+        self.launch(&program, "scan_buckets", blocks, &[&sizes, &totals])?;
+        self.for_each(&program, "list_buckets", rows, &[&keys, &rows, &blocks, &sizes, &totals, &places, &pitch, &order])?;
         Ok(order)
     }
 }
