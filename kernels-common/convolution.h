@@ -7,7 +7,7 @@
 // The map comes as tiles. Targets are dealt into `pitch` slots, a multiple of 256; the first `rows` are live.
 //   input     [source rows][GROUPS][INPUTS]; `merged` stands in for it if `links` has duplicates
 //   weight    [GROUPS][OUTPUTS][OFFSETS][INPUTS]
-//   sources   [OFFSETS][pitch]: the row that a slot reads, or -1
+//   sources   [OFFSETS][pitch]: the row that a slot reads, or -1; undefined for an offset that the tile's mask lacks
 //   order     [pitch]: each slot's target row, or -1; null if slots are rows
 //   masks     [MASK_WORDS][pitch / 32]: the offsets that each run of 32 slots uses
 //   bias      [GROUPS][OUTPUTS], or null

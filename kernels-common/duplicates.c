@@ -17,12 +17,12 @@ KERNEL(THREADS) merge_duplicates(GLOBAL const Element* upstream, GLOBAL const in
     }
 }
 
-// `sources` and `order` are the backward map's tiles, `links` those of its targets, and `weight` the layer's.
+// `sources`, `order` and `masks` are the backward map's tiles, `links` those of its targets, and `weight` the layer's.
 // `centre` is `offsets` unless the layer is submanifold.
 KERNEL(THREADS) redo_duplicates(GLOBAL const Element* upstream, GLOBAL const Element* merged, GLOBAL const int* links,
                                 GLOBAL const Element* weight, uint groups, uint outputs, uint offsets, uint inputs,
                                 uint centre, uint mirrored, GLOBAL const int* sources, GLOBAL const int* order,
-                                uint rows, uint pitch, GLOBAL Element* gradient) {
+                                GLOBAL const uint* masks, uint rows, uint pitch, GLOBAL Element* gradient) {
     if (!has_duplicates(links)) return;
     const uint columns = groups * inputs;
     FOR_EACH(i, (u64)rows * columns) {
@@ -33,7 +33,8 @@ KERNEL(THREADS) redo_duplicates(GLOBAL const Element* upstream, GLOBAL const Ele
         const u64 first_output = column / inputs * outputs;
         float sum = 0.0f;
         for (uint offset = 0; offset < offsets; offset++) {
-            const int source = sources[(u64)offset * pitch + slot];
+            const bool used = masks[(u64)(offset / 32) * (pitch / 32) + slot / 32] >> offset % 32 & 1;
+            const int source = used ? sources[(u64)offset * pitch + slot] : -1;
             if (source < 0 || !(lowest || offset == centre)) continue;
             GLOBAL const Element* from = (offset == centre ? upstream : merged) + (u64)source * groups * outputs;
             const uint tap = mirrored ? offsets - 1 - offset : offset;

@@ -104,8 +104,5 @@ DEVICE uint rank_in(Brick brick, uint bit) { return brick.first_rank + (uint)pop
 
 DEVICE bool is_active(Brick brick, uint bit) { return (i64)(brick.bitmap << (63 - bit)) < 0; }
 
-// The lowest row in one cell of a brick, or -1. It has no branch, so that many loads can be in flight.
-DEVICE int row_in(const Index* index, Brick brick, uint bit) {
-    const uint active = (uint)((i64)(brick.bitmap << (63 - bit)) >> 63);
-    return (int)~((index->words + RANKS)[rank_in(brick, bit) & active] & active);
-}
+// The complement of the lowest row in an active cell.
+DEVICE uint entry_of(const Index* index, Brick brick, uint bit) { return (index->words + RANKS)[rank_in(brick, bit)]; }

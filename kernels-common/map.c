@@ -2,8 +2,13 @@
 //
 // CENTRE is the offset through which a row reads itself, or OFFSETS if there is none.
 
-// Writes the tiles that convolution.h describes, for the first `pitch` slots. A slot's target is
-// order[slot], or else the slot's own number. `masks` may be null.
+// The offsets of one mask word.
+#define WORD (OFFSETS < 32 ? OFFSETS : 32)
+
+// Writes the tiles that convolution.h describes, for the first `pitch` slots. `masks` may be null.
+//
+// With no `order`, slots are rows and every entry is written. With one, an offset that no slot of a
+// work-group uses is left out, which spares most of the work.
 KERNEL(THREADS) write_sources(INDEX_PARAMETERS(const), GLOBAL const int* RESTRICT target_coords, uint rows,
                               GLOBAL const int* RESTRICT order, uint pitch, GLOBAL int* RESTRICT sources,
                               GLOBAL uint* RESTRICT masks) {
@@ -12,30 +17,36 @@ KERNEL(THREADS) write_sources(INDEX_PARAMETERS(const), GLOBAL const int* RESTRIC
     SHARED uint used[THREADS / 32];
     INDEX(index);
     const uint slot = GROUP * THREADS + THREAD;
-    const bool live = slot < rows;
-    const uint row = !live ? 0 : order ? (uint)order[slot] : slot;
+    const uint row = slot >= rows ? 0 : order ? (uint)order[slot] : slot;
     const Surroundings around = survey(&index, NEARBY, load_site(target_coords, row));
 
-    for (int word = 0; word < DIVIDE_UP(OFFSETS, 32); word++) {
-        int found[32];
-        uint mask = 0;
-        UNROLL for (int i = 0; i < 32; i++) {
-            const int offset = word * 32 + i;
-            if (offset >= OFFSETS) continue;
+    _Pragma("unroll 1") for (int first = 0; first < OFFSETS; first += WORD) {
+        uint entries[WORD], mask = 0;
+        UNROLL for (int i = 0; i < WORD; i++) {
             uint bit;
-            const Brick brick = brick_read(&index, NEARBY, &around, offset, &bit);
-            found[i] = (offset == CENTRE ? (int)row : row_in(&index, brick, bit)) | -(int)!live;
+            entries[i] = 0;
+            if (first + i >= OFFSETS) continue;
+            const Brick brick = brick_read(&index, NEARBY, &around, first + i, &bit);
+            const bool reads_itself = first + i == CENTRE, active = is_active(brick, bit);
+            if (reads_itself) entries[i] = ~row;
+            else if (active) entries[i] = entry_of(&index, brick, bit);
+            mask |= (uint)(reads_itself | active) << i;
         }
-        if (slot < pitch) {
-            GLOBAL int* to = sources + (u64)word * 32 * pitch + slot;
-            UNROLL for (int i = 0; i < 32; i++, to += pitch)
-                if (word * 32 + i < OFFSETS) *to = found[i], mask |= (uint)~found[i] >> 31 << i;
-        }
+
         if (THREAD < THREADS / 32) used[THREAD] = 0;
         BARRIER();
-        atomic_or(&used[THREAD / 32], mask);
+        if (slot < rows) atomic_or(&used[THREAD / 32], mask);
         BARRIER();
-        if (masks && THREAD < THREADS / 32) masks[(u64)word * (pitch / 32) + GROUP * (THREADS / 32) + THREAD] = used[THREAD];
+        uint written = order ? 0 : ~0u;
+        UNROLL for (int i = 0; i < THREADS / 32; i++) written |= used[i];
+        if (masks && THREAD < THREADS / 32) masks[(u64)(first / 32) * (pitch / 32) + GROUP * (THREADS / 32) + THREAD] = used[THREAD];
+        if (OFFSETS > WORD) BARRIER();
+
+        const uint dead = slot < rows ? 0 : ~0u;
+        GLOBAL int* to = sources + (u64)first * pitch + slot;
+        if (slot >= pitch) written = 0;
+        UNROLL for (int i = 0; i < WORD; i++, to += pitch)
+            if (first + i < OFFSETS && written >> i & 1) *to = (int)(~entries[i] | dead);
     }
 }
 

@@ -7,9 +7,10 @@
 // `samples` is a power of two from THREADS to MAX_SAMPLES.
 
 #define MAX_SAMPLES 2048
-#define FINE_BITS 5
+#define FINE_BITS 6
 #define FINE (1 << FINE_BITS)
-#define RANKED 16  // the samples that one work-group ranks
+#define MAX_BLOCKS (MAX_SAMPLES * FINE / BLOCK)
+#define RANKED 8  // the samples that one work-group ranks
 
 // Sorts the sample by counting each key's predecessors, and clears the buckets' sizes.
 KERNEL(THREADS) choose_splitters(GLOBAL const uint* RESTRICT keys, uint rows, uint samples, GLOBAL uint* RESTRICT splitters,
@@ -60,10 +61,12 @@ KERNEL(THREADS) scan_buckets(GLOBAL uint* RESTRICT sizes, GLOBAL uint* RESTRICT 
 KERNEL(THREADS) list_buckets(GLOBAL const uint* RESTRICT bucket_of, uint rows, uint blocks, GLOBAL const uint* RESTRICT starts,
                              GLOBAL const uint* RESTRICT totals, GLOBAL const uint* RESTRICT places, uint pitch,
                              GLOBAL int* RESTRICT order) {
-    SHARED uint block_starts[MAX_SAMPLES * FINE / BLOCK];
+    SHARED uint sizes[MAX_BLOCKS], block_starts[MAX_BLOCKS];
+    if (THREAD < MAX_BLOCKS) sizes[THREAD] = THREAD < blocks ? totals[THREAD] : 0;
+    BARRIER();
     if (THREAD < blocks) {
         uint sum = 0;
-        UNROLL for (uint i = 0; i < MAX_SAMPLES * FINE / BLOCK; i++) sum += i < THREAD ? totals[i] : 0;
+        _Pragma("unroll 8") for (uint i = 0; i < blocks; i++) sum += i < THREAD ? sizes[i] : 0;
         block_starts[THREAD] = sum;
     }
     BARRIER();

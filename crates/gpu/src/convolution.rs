@@ -82,7 +82,7 @@ impl<B: Backend> Queue<'_, B> {
             #[rustfmt::skip]
             self.for_each_sparingly(&duplicates, "redo_duplicates", output.len(), &[
                 *upstream, &features.merged.as_ref(), &links, *weight, &layer.groups, &layer.output, &offsets, &layer.input,
-                &centre, &mirrored, &tiles.sources, &order, &output.rows(), &tiles.pitch, output,
+                &centre, &mirrored, &tiles.sources, &order, &tiles.masks, &output.rows(), &tiles.pitch, output,
             ])?;
         }
         Ok(())

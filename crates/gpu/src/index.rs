@@ -54,7 +54,11 @@ pub(crate) fn brick_extent(axes: usize, axis: usize) -> u32 {
 
 /// The bricks that cover a grid, or only the first if 31 bits cannot number them.
 fn numbered_bricks(grid: &Grid) -> Result<Grid> {
-    let bricks = grid.shape().iter().enumerate().map(|(axis, extent)| extent.div_ceil(brick_extent(grid.axes(), axis)));
+    let bricks = grid
+        .shape()
+        .iter()
+        .enumerate()
+        .map(|(axis, extent)| extent.div_ceil(brick_extent(grid.axes(), axis)));
     let bricks = Grid::new(grid.batch(), &bricks.collect::<Vec<_>>())?;
     if bricks.cells() < 1 << 31 { Ok(bricks) } else { Grid::new(1, &vec![1; grid.axes()]) }
 }
@@ -98,7 +102,12 @@ impl<B: Backend> Queue<'_, B> {
         };
         let slot_of = self.words(Role::Workspace, rows)?;
         self.for_each(&program, "claim_slots", rows, &[coords, &table, &rows, &slot_of])?;
-        self.launch(&program, "give_ranks", rows.div_ceil(THREADS), &[&table.words, &capacity, &rows, &slot_of])?;
+        self.launch(
+            &program,
+            "give_ranks",
+            rows.div_ceil(THREADS),
+            &[&table.words, &capacity, &rows, &slot_of],
+        )?;
         self.for_each(&program, "record_rows", rows, &[coords, &table, &rows, &slot_of])?;
         Ok(table)
     }

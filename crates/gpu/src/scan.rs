@@ -77,10 +77,10 @@ impl<B: Backend> Queue<'_, B> {
 
     /// The rows in the order of their 32-bit keys, to within a few places, then -1 up to `pitch`.
     pub(crate) fn sample_sort(&self, keys: Tensor, pitch: usize) -> Result<Tensor> {
-        const ROWS_PER_SAMPLE: usize = 64;
+        const ROWS_PER_SAMPLE: usize = 256;
         const MAX_SAMPLES: usize = 2048;
-        const FINE: usize = 32;
-        const RANKED: usize = 16;
+        const FINE: usize = 64;
+        const RANKED: usize = 8;
         let (program, rows) = (Program::new(&sources::SAMPLE_SORT), keys.len());
         let samples = (rows / ROWS_PER_SAMPLE).next_power_of_two().clamp(THREADS, MAX_SAMPLES);
         let blocks = samples * FINE / BLOCK;
@@ -88,11 +88,26 @@ impl<B: Backend> Queue<'_, B> {
         let sizes = self.words(Role::Workspace, samples * FINE)?;
         let places = self.words(Role::Workspace, rows)?;
         let order = self.words(Role::Rulebook, pitch)?;
-        self.launch(&program, "choose_splitters", samples / RANKED, &[&keys, &rows, &samples, &splitters, &sizes])?;
-        self.for_each(&program, "fill_buckets", rows, &[&keys, &rows, &samples, &splitters, &sizes, &places])?;
+        self.launch(
+            &program,
+            "choose_splitters",
+            samples / RANKED,
+            &[&keys, &rows, &samples, &splitters, &sizes],
+        )?;
+        self.for_each(
+            &program,
+            "fill_buckets",
+            rows,
+            &[&keys, &rows, &samples, &splitters, &sizes, &places],
+        )?;
         let totals = splitters;
         self.launch(&program, "scan_buckets", blocks, &[&sizes, &totals])?;
-        self.for_each(&program, "list_buckets", rows, &[&keys, &rows, &blocks, &sizes, &totals, &places, &pitch, &order])?;
+        self.for_each(
+            &program,
+            "list_buckets",
+            rows,
+            &[&keys, &rows, &blocks, &sizes, &totals, &places, &pitch, &order],
+        )?;
         Ok(order)
     }
 }
