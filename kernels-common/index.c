@@ -8,9 +8,10 @@ KERNEL(THREADS) claim_slots(INDEX_PARAMETERS(), uint rows, GLOBAL uint* slot_of)
     INDEX(index);
     FOR_EACH(row, rows) {
         const Site site = load_site(coords, (uint)row), brick = brick_of(site);
-        const uint key = key_of(&index, brick), bit = bit_of(site);
-        uint slot = first_slot(&index, brick, key), name;
-        for (;; slot = next_slot(&index, slot)) {
+        const uint key = key_of(&index, brick), hash = hash_of(&index, brick, key), bit = bit_of(site);
+        uint slot, name;
+        for (uint probe = 0;; probe++) {
+            slot = slot_at(&index, hash, probe);
             name = atomic_cmpxchg(&words[SLOT(capacity, slot)], 0u, key ? key : STRAY + (uint)row);
             if (name == 0 || names_brick(&index, name, brick, key)) break;
         }

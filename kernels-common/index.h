@@ -10,14 +10,14 @@
 // The index is one array of words, all zero at first:
 //   [HAS_STRAYS]   1 if any brick is a stray
 //   [SITES]        the ranks that have been given out, and so the number of distinct sites
-//   from [RANKS]   `capacity` words: for each rank, the complement of the lowest row at that site
+//   from [RANKS]   `capacity / 2` words: for each rank, the complement of the lowest row at that site
 //   after those    `capacity` slots of four words: 1 + a number, or STRAY + a row; the first rank; the bitmap
-// The capacity is a multiple of 4, and more than the number of rows.
+// The capacity is a multiple of 8, and at least twice the number of rows.
 
 #define HAS_STRAYS 0
 #define SITES 1
 #define RANKS 4
-#define SLOT(capacity, number) (4 * (u64)((RANKS + (capacity)) / 4 + (number)))
+#define SLOT(capacity, number) (4 * (u64)(RANKS / 4 + (capacity) / 8 + (number)))
 #define STRAY 0x80000000u
 
 typedef struct {
@@ -56,17 +56,19 @@ DEVICE uint key_of(const Index* index, Site brick) {
     return inside ? number + 1 : 0;
 }
 
-// The seed is random, so that no input can be made to collide.
-DEVICE uint home_of(const Index* index, uint key) { return mul_hi(scramble(key ^ index->seed), index->capacity); }
-
-DEVICE uint first_slot(const Index* index, Site brick, uint key) {
+// What a brick's probes start from. The seed is random, so that no input can be made to collide.
+DEVICE uint hash_of(const Index* index, Site brick, uint key) {
     if (key == 0) {
         UNROLL for (int i = 0; i <= AXES; i++) key = scramble((key ^ key >> 16 ^ index->seed) + (uint)brick.at[i]);
     }
-    return home_of(index, key);
+    return key;
 }
 
-DEVICE uint next_slot(const Index* index, uint slot) { return slot + 1 == index->capacity ? 0 : slot + 1; }
+// Each probe is hashed anew, because a launch lasts as long as its longest chain and neighbouring slots would
+// cluster. The scrambled values run through all 2^32, so a chain reaches every slot.
+DEVICE uint slot_at(const Index* index, uint hash, uint probe) {
+    return mul_hi(scramble((hash ^ index->seed) + probe * 0x632BE5ABu), index->capacity);
+}
 
 // Whether the first word of a taken slot means this brick.
 DEVICE bool names_brick(const Index* index, uint name, Site brick, uint key) {
@@ -93,9 +95,9 @@ DEVICE Brick brick_in(uint4 slot) {
 
 // A brick with no rows has an empty bitmap.
 DEVICE Brick find_brick(const Index* index, Site brick) {
-    const uint key = key_of(index, brick);
-    _Pragma("unroll 1") for (uint number = first_slot(index, brick, key);; number = next_slot(index, number)) {
-        const uint4 slot = load_slot(index, number);
+    const uint key = key_of(index, brick), hash = hash_of(index, brick, key);
+    _Pragma("unroll 1") for (uint probe = 0;; probe++) {
+        const uint4 slot = load_slot(index, slot_at(index, hash, probe));
         if (slot.x == 0 || names_brick(index, slot.x, brick, key)) return brick_in(slot);
     }
 }

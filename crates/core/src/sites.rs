@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{DType, Derived, Grid, Result, Selector, Tensor, require};
 
 /// The most rows that a sparse tensor may have.
-pub const MAX_ROWS: usize = 1 << 30;
+pub const MAX_ROWS: usize = 1_000_000_000;
 
 /// Where each row of a sparse tensor lies. Clones share the coords and the index that is built on them.
 ///

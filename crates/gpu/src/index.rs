@@ -92,10 +92,10 @@ impl<B: Backend> Queue<'_, B> {
 
     fn build_table(&self, coords: &Tensor, grid: &Grid) -> Result<Table> {
         let (program, rows) = (Program::spatial(&sources::INDEX, grid.axes()), coords.rows());
-        // At worst each row has a brick to itself. Real scans fill a twentieth to a third of the slots.
-        let capacity = (rows + rows / 2 + 1).next_multiple_of(4);
+        // At worst each row has a brick to itself. Real scans fill a thirtieth to a quarter of the slots.
+        let capacity = (2 * rows).next_multiple_of(8).max(8);
         let table = Table {
-            words: self.zeros(Role::Rulebook, 4 + 5 * capacity)?,
+            words: self.zeros(Role::Rulebook, 4 + capacity / 2 + 4 * capacity)?,
             capacity,
             seed: RandomState::new().hash_one(()) as u32,
             bricks: numbered_bricks(grid)?,
