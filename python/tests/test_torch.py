@@ -159,3 +159,14 @@ def test_eager_use_loads_neither_a_driver_nor_the_compiler():
         print(torch.cuda.is_initialized(), "torch._dynamo" in sys.modules)
     """
     assert output_of("-c", program).split() == ["False", "False"]
+
+
+def test_notices_reach_pythons_logging(gpu, tmp_path):
+    program = """if True:
+        import logging, sys, samples
+        logging.basicConfig(stream=sys.stdout)
+        samples.submanifold_stack("cuda")(samples.scatter("cuda"))
+    """
+    file = tmp_path / "no folder"
+    file.touch()
+    assert "WARNING:sparsefold:" in output_of("-c", program, SPARSEFOLD_CACHE_DIR=str(file))

@@ -8,6 +8,7 @@ mod call;
 mod convolution;
 mod error;
 mod lane;
+mod logging;
 mod memory;
 mod place;
 mod pooling;
@@ -31,6 +32,8 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        // This fails only if the module is initialised again, when the logger is already there.
+        let _ = tracing::subscriber::set_global_default(crate::logging::PythonLogger);
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }
