@@ -4,6 +4,7 @@
 
 mod bench;
 mod comparison;
+mod compile;
 mod conform;
 mod devices;
 mod options;
@@ -26,6 +27,7 @@ enum Command {
     Run(run::Arguments),
     Bench(bench::Arguments),
     Conform(conform::Arguments),
+    Compile(compile::Arguments),
 }
 
 const EXAMPLES: &str = "\
@@ -40,6 +42,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments),
         Command::Conform(arguments) => conform::main(&arguments),
+        Command::Compile(arguments) => compile::main(&arguments),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // If standard error is closed too, the status is all that is left to say it.

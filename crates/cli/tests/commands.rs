@@ -166,6 +166,29 @@ fn conform_runs_one_case_by_its_name() {
 }
 
 #[test]
+fn compile_names_what_it_lacks() {
+    let folder = Folder::new();
+    assert_fails(&mut folder.command("compile --target z80"), "\"z80\" is not a target");
+    let cause = if cfg!(feature = "cuda") { "SPARSEFOLD_NVRTC" } else { "feature cuda" };
+    assert_fails(folder.command("compile --target sm_89").env("SPARSEFOLD_NVRTC", "scan.bin"), cause);
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn compile_writes_binaries_and_finds_their_matrix_instructions() {
+    let folder = Folder::new();
+    let report = folder.json("compile --target sm_75 --only pair_gemm --out built");
+    let kernels = report["kernels"].as_array().unwrap();
+    assert!(kernels.iter().any(|kernel| kernel["program"] == "pair_gemm_mma"));
+    for kernel in kernels {
+        assert_eq!(kernel["matrix_instructions"], kernel["program"] == "pair_gemm_mma");
+        assert!(number(&kernel["registers"]) > 16.0 && kernel["spilled_bytes"] == 0);
+        let binary = fs::read(folder.0.path().join(kernel["file"].as_str().unwrap())).unwrap();
+        assert!(binary.starts_with(b"\x7fELF"));
+    }
+}
+
+#[test]
 fn each_mistake_gets_one_message() {
     let folder = Folder::new();
     let mistakes = [

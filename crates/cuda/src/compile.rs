@@ -3,9 +3,12 @@
 use std::{ffi::CString, sync::Arc};
 
 use sparsefold_core::{BackendKind, Error, Result, invalid};
-use sparsefold_gpu::{Binary, Compiler, Program, Target};
+use sparsefold_gpu::{Binary, Compiler, Program, Target, Usage};
 
-use crate::{nvrtc::Nvrtc, solvers};
+use crate::{
+    nvrtc::{Nvrtc, Output},
+    solvers,
+};
 
 /// Warning 177 is about unused functions, of which shared headers have many.
 const OPTIONS: [&str; 4] = ["-std=c++17", "-default-device", "-diag-suppress=177", "--ptxas-options=-v"];
@@ -88,6 +91,20 @@ impl Compiler for CudaCompiler {
         &self.fingerprint
     }
 
+    fn usage(&self, binary: &Binary) -> Result<Vec<Usage>> {
+        let summary = |report: &str| {
+            let kernel = report.split('\'').next().unwrap_or_default();
+            let number_before = |words| report.split_once(words)?.0.rsplit(' ').next()?.parse().ok();
+            Usage {
+                kernel: kernel.into(),
+                registers: number_before(" registers").unwrap_or(0),
+                spilled_bytes: number_before(" bytes spill stores").unwrap_or(0),
+                matrix_instructions: binary.log.contains(&matrix_note(kernel)),
+            }
+        };
+        Ok(binary.log.split("Compiling entry function '").skip(1).map(summary).collect())
+    }
+
     fn prelude(&self) -> &str {
         sparsefold_kernels_cuda::PRELUDE
     }
@@ -95,13 +112,22 @@ impl Compiler for CudaCompiler {
     fn compile(&self, program: &Program, text: &str) -> Result<Binary> {
         let terminated = |text: &str| CString::new(text).map_err(|error| invalid!("{program}: {error}"));
         let options = self.options.iter().map(|option| terminated(option)).collect::<Result<Vec<_>>>()?;
-        match self.nvrtc.compile(&terminated(program.name())?, &terminated(text)?, &options) {
-            (Some(code), log) => Ok(Binary { code, log }),
-            (None, log) => Err(Error::Compile {
-                program: program.to_string(),
-                architecture: self.target.architecture.clone(),
-                log,
-            }),
+        let Output { cubin, ptx, mut log } =
+            self.nvrtc.compile(&terminated(program.name())?, &terminated(text)?, &options);
+        let Some(ptx) = ptx else {
+            let architecture = self.target.architecture.clone();
+            return Err(Error::Compile { program: program.to_string(), architecture, log });
+        };
+        for entry in String::from_utf8_lossy(&ptx).split(".entry ").skip(1) {
+            if entry.contains("mma.sync") || entry.contains("wgmma.mma_async") {
+                log += &matrix_note(entry.split('(').next().unwrap_or_default());
+            }
         }
+        Ok(Binary { code: cubin.unwrap_or(ptx), log })
     }
+}
+
+/// The line that `compile` adds to the log, since ptxas does not say.
+fn matrix_note(kernel: &str) -> String {
+    format!("'{kernel}' has matrix instructions\n")
 }

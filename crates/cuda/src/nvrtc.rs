@@ -20,6 +20,14 @@ type Strings = *const *const c_char;
 type Reader =
     (unsafe extern "C" fn(Handle, *mut usize) -> c_int, unsafe extern "C" fn(Handle, *mut u8) -> c_int);
 
+/// What a compilation leaves. A failure leaves only the log, and a virtual architecture no cubin.
+#[derive(Default)]
+pub(crate) struct Output {
+    pub(crate) cubin: Option<Vec<u8>>,
+    pub(crate) ptx: Option<Vec<u8>>,
+    pub(crate) log: String,
+}
+
 /// A loaded NVRTC.
 pub(crate) struct Nvrtc {
     pub(crate) version: Version,
@@ -96,15 +104,14 @@ impl Nvrtc {
         }
     }
 
-    /// Returns the log, and on success the cubin, or the PTX if the options name a virtual architecture.
-    pub(crate) fn compile(&self, name: &CStr, text: &CStr, options: &[CString]) -> (Option<Vec<u8>>, String) {
+    pub(crate) fn compile(&self, name: &CStr, text: &CStr, options: &[CString]) -> Output {
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         // SAFETY: the strings outlive the calls, each buffer has the size that NVRTC gave for it, and the
         // program is destroyed once, after its last use.
         unsafe {
             let mut program = ptr::null_mut();
             if (self.create)(&mut program, text.as_ptr(), name.as_ptr(), 0, ptr::null(), ptr::null()) != 0 {
-                return (None, "NVRTC could not create the program".into());
+                return Output { log: "NVRTC could not create the program".into(), ..Output::default() };
             }
             let read = |(size_of, copy): Reader| {
                 let mut size = 0;
@@ -113,11 +120,11 @@ impl Nvrtc {
                 (size > 0 && copy(program, bytes.as_mut_ptr()) == 0).then_some(bytes)
             };
             let compiled = (self.compile)(program, options.len() as c_int, options.as_ptr()) == 0;
-            let code = compiled.then(|| read(self.cubin).or_else(|| read(self.ptx))).flatten();
+            let [cubin, ptx] = [self.cubin, self.ptx].map(|reader| compiled.then(|| read(reader)).flatten());
             let log =
                 String::from_utf8_lossy(&read(self.log).unwrap_or_default()).trim_end_matches('\0').into();
             (self.destroy)(&mut program);
-            (code, log)
+            Output { cubin, ptx, log }
         }
     }
 }

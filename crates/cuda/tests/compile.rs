@@ -4,7 +4,7 @@
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use sparsefold_cuda::CudaCompiler;
-use sparsefold_gpu::{Compiler, catalog};
+use sparsefold_gpu::{Compiler, Entry, catalog};
 
 const ARCHITECTURES: [&str; 7] = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"];
 
@@ -14,13 +14,21 @@ fn build(architecture: &str) -> Result<(), Failed> {
     let uses = |solver| entries.iter().any(|entry| entry.plan.is_some_and(|plan| plan.solver == solver));
     assert!(uses("implicit_gemm_mma") && uses("pair_gemm_mma") && uses("implicit_gemm_fma"));
     assert_eq!(uses("implicit_gemm_wgmma"), architecture == "sm_90");
-    for program in entries.iter().map(|entry| &entry.program) {
-        let log = compiler.compile(program, &program.text(compiler.prelude()))?.log;
+    for Entry { program, plan } in &entries {
+        let binary = compiler.compile(program, &program.text(compiler.prelude()))?;
         // ptxas reports a serialised wgmma as a loss of performance.
-        let complains = log.contains("warning") || log.contains("Performance Loss");
-        let spills =
-            log.lines().any(|line| line.contains("spill stores") && !line.contains(" 0 bytes spill stores"));
-        assert!(!complains && !spills, "{program}:\n{log}");
+        let log = &binary.log;
+        assert!(!log.contains("warning") && !log.contains("Performance Loss"), "{program}:\n{log}");
+        let kernels = compiler.usage(&binary)?;
+        assert!(!kernels.is_empty(), "{program}:\n{log}");
+        for kernel in kernels {
+            assert!(kernel.registers > 0 && kernel.spilled_bytes == 0, "{program}: {kernel:?}");
+            assert_eq!(
+                kernel.matrix_instructions,
+                plan.is_some_and(|plan| plan.solver.ends_with("mma")),
+                "{program}"
+            );
+        }
     }
     Ok(())
 }

@@ -26,6 +26,19 @@ pub struct Binary {
     pub log: String,
 }
 
+/// What one compiled kernel uses.
+#[derive(Clone, Debug)]
+pub struct Usage {
+    /// The entry point.
+    pub kernel: String,
+    /// The registers of a thread, as the vendor counts them.
+    pub registers: u32,
+    /// The bytes of a thread's registers that were spilled to memory.
+    pub spilled_bytes: u32,
+    /// Whether it has matrix instructions.
+    pub matrix_instructions: bool,
+}
+
 /// Compiles programs for one target.
 pub trait Compiler: Send + Sync {
     /// The device that it compiles for.
@@ -40,4 +53,9 @@ pub trait Compiler: Send + Sync {
 
     /// Compiles `text`, which is [`Program::text`] with this compiler's prelude.
     fn compile(&self, program: &Program, text: &str) -> Result<Binary>;
+
+    /// What each kernel of one of its binaries uses. A compiler that cannot tell lists none.
+    fn usage(&self, _binary: &Binary) -> Result<Vec<Usage>> {
+        Ok(Vec::new())
+    }
 }

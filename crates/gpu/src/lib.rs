@@ -32,7 +32,7 @@ mod weight_gradient;
 
 pub use backend::{Argument, Backend, Launch};
 pub use catalog::{Entry, catalog};
-pub use compiler::{Binary, Compiler, Target};
+pub use compiler::{Binary, Compiler, Target, Usage};
 pub use gpu::Gpu;
 pub use program::{Program, Source};
 pub use solver::{Solver, TiledKernel};

@@ -6,7 +6,7 @@ use std::{
 };
 
 use sparsefold_core::{BackendKind, Error, Result, invalid};
-use sparsefold_gpu::{Binary, Compiler, Program, Target};
+use sparsefold_gpu::{Binary, Compiler, Program, Target, Usage};
 
 use crate::{
     Resources, code_object,
@@ -105,6 +105,16 @@ impl Compiler for HipCompiler {
 
     fn fingerprint(&self) -> &str {
         &self.fingerprint
+    }
+
+    fn usage(&self, binary: &Binary) -> Result<Vec<Usage>> {
+        let summary = |used: Resources| Usage {
+            kernel: used.kernel,
+            registers: used.vector_registers,
+            spilled_bytes: 4 * used.vector_spills,
+            matrix_instructions: used.matrix_instructions > 0,
+        };
+        Ok(self.resources(binary)?.into_iter().map(summary).collect())
     }
 
     fn prelude(&self) -> &str {

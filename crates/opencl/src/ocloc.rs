@@ -3,7 +3,7 @@
 use std::{fs, io, process::Command};
 
 use sparsefold_core::{BackendKind, Error, Result, invalid};
-use sparsefold_gpu::{Binary, Compiler, Program, Target};
+use sparsefold_gpu::{Binary, Compiler, Program, Target, Usage};
 
 use crate::{compile::Options, solvers::SubGroups};
 
@@ -82,6 +82,20 @@ impl Compiler for Ocloc {
 
     fn fingerprint(&self) -> &str {
         &self.fingerprint
+    }
+
+    fn usage(&self, binary: &Binary) -> Result<Vec<Usage>> {
+        let summary = |line: &str| {
+            let value = |key| line.split(' ').skip_while(|word| *word != key).nth(1);
+            let number = |key| value(key).and_then(|value| value.parse().ok()).unwrap_or(0);
+            Usage {
+                kernel: line.split(' ').next().unwrap_or_default().into(),
+                registers: number("grf_count:"),
+                spilled_bytes: number("spill_size:"),
+                matrix_instructions: value("has_dpas:") == Some("true"),
+            }
+        };
+        Ok(resources(&binary.code).lines().map(summary).collect())
     }
 
     fn prelude(&self) -> &str {
