@@ -30,6 +30,7 @@ mod rulebook;
 mod sites;
 mod tensor;
 mod voxelizer;
+mod warning;
 mod window;
 
 pub use config::Config;
@@ -48,4 +49,5 @@ pub use rulebook::{Map, Rulebook};
 pub use sites::{MAX_ROWS, Sites};
 pub use tensor::Tensor;
 pub use voxelizer::{Voxelizer, Voxels};
+pub use warning::warn;
 pub use window::{Axis, MAX_OFFSETS, Rule, Window};

@@ -38,7 +38,7 @@ impl CacheFile {
         if let Err(error) = self.publish(code) {
             WARNING.call_once(|| {
                 let path = self.0.display();
-                tracing::warn!(
+                sparsefold_core::warn!(
                     "could not write {path}: {error}; set SPARSEFOLD_CACHE_DIR to a writable folder"
                 );
             });

@@ -73,7 +73,7 @@ impl<B: Backend> Operations for Gpu<B> {
         let DeviceInfo { selector, name, architecture, kind, matrix_units, .. } = &self.info;
         if *kind == DeviceKind::Gpu && matrix_units.is_empty() {
             self.portable_notice.call_once(|| {
-                tracing::warn!(
+                sparsefold_core::warn!(
                     "no matrix-unit kernel suits {selector} ({name}, {architecture}); the portable one runs"
                 );
             });
