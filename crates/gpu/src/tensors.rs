@@ -20,6 +20,14 @@ pub(crate) fn elements(tensor: &Tensor) -> u64 {
 impl<B: Backend> Queue<'_, B> {
     pub(crate) fn paste(&self, input: &Tensor, [row, column]: [usize; 2], output: &Tensor) -> Result<()> {
         let program = paste_program(input.dtype(), output.dtype());
+        if input.len() == output.len() && B::is_aligned(input.buffer().address()) {
+            return self.for_each(
+                &program,
+                "cast",
+                input.len().div_ceil(4),
+                &[input, &elements(input), output],
+            );
+        }
         let [columns, width] = [input, output].map(|tensor| tensor.columns() as u64);
         let start = row as u64 * width + column as u64;
         self.for_each(
