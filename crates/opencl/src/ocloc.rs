@@ -57,24 +57,6 @@ fn run(command: &mut Command) -> Result<(bool, String)> {
     Ok((output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into()))
 }
 
-/// The lines of a binary's `.ze_info` section, which is YAML, that give each kernel's resources.
-fn resources(code: &[u8]) -> String {
-    const KEYS: [&str; 5] = ["simd_size:", "grf_count:", "slm_size:", "spill_size:", "has_dpas:"];
-    let code = String::from_utf8_lossy(code);
-    let section = code.lines().skip_while(|line| *line != "kernels:").skip(1);
-    let section = Vec::from_iter(section.take_while(|line| line.starts_with(' ')).map(str::trim)).join("\n");
-    // The compiler adds an empty kernel of its own.
-    let kernels = section.split("- name:").skip(1).filter(|kernel| !kernel.contains("Intel_Symbol_Table"));
-    let summary = |kernel: &str| {
-        let mut lines = kernel.lines();
-        let name = lines.next();
-        let wanted =
-            name.into_iter().chain(lines.filter(|line| KEYS.iter().any(|key| line.starts_with(key))));
-        Vec::from_iter(wanted.flat_map(str::split_whitespace)).join(" ") + "\n"
-    };
-    kernels.map(summary).collect()
-}
-
 impl Compiler for Ocloc {
     fn target(&self) -> &Target {
         &self.target
@@ -84,26 +66,10 @@ impl Compiler for Ocloc {
         &self.fingerprint
     }
 
-    fn usage(&self, binary: &Binary) -> Result<Vec<Usage>> {
-        let summary = |line: &str| {
-            let value = |key| line.split(' ').skip_while(|word| *word != key).nth(1);
-            let number = |key| value(key).and_then(|value| value.parse().ok()).unwrap_or(0);
-            Usage {
-                kernel: line.split(' ').next().unwrap_or_default().into(),
-                registers: number("grf_count:"),
-                spilled_bytes: number("spill_size:"),
-                matrix_instructions: value("has_dpas:") == Some("true"),
-            }
-        };
-        Ok(resources(&binary.code).lines().map(summary).collect())
-    }
-
     fn prelude(&self) -> &str {
         sparsefold_kernels_cl::PRELUDE
     }
 
-    /// The log ends with a line for each kernel, such as `convolve grf_count: 128 has_dpas: true simd_size: 16`.
-    /// Only one that spills has a `spill_size`.
     fn compile(&self, program: &Program, text: &str) -> Result<Binary> {
         let architecture = &self.target.architecture;
         let failure =
@@ -119,6 +85,36 @@ impl Compiler for Ocloc {
             return Err(failure(log));
         }
         let code = fs::read(folder.path().join("kernel.bin")).map_err(no_file)?;
-        Ok(Binary { log: log + &resources(&code), code })
+        Ok(Binary { code, log })
+    }
+
+    /// Reads the list of kernels in the binary's `.ze_info` section, which is YAML.
+    fn usage(&self, binary: &Binary) -> Result<Vec<Usage>> {
+        let code = String::from_utf8_lossy(&binary.code);
+        let list = code
+            .lines()
+            .skip_while(|line| *line != "kernels:")
+            .skip(1)
+            .take_while(|line| line.starts_with(' '));
+        let mut kernels = Vec::new();
+        for (key, value) in list.filter_map(|line| line.split_once(':')) {
+            let value = value.trim();
+            let number = || value.parse().map_err(|_| invalid!("ocloc gives {} as {value:?}", key.trim()));
+            match (key.trim(), kernels.last_mut()) {
+                ("- name", _) => kernels.push(Usage {
+                    kernel: value.into(),
+                    registers: 0,
+                    spilled_bytes: 0,
+                    matrix_instructions: false,
+                }),
+                ("grf_count", Some(kernel)) => kernel.registers = number()?,
+                ("spill_size", Some(kernel)) => kernel.spilled_bytes = number()?,
+                ("has_dpas", Some(kernel)) => kernel.matrix_instructions = value == "true",
+                _ => {}
+            }
+        }
+        // The compiler adds an empty kernel of its own.
+        kernels.retain(|usage| !usage.kernel.starts_with("Intel_Symbol_Table"));
+        Ok(kernels)
     }
 }

@@ -3,7 +3,7 @@
 //! Without an `ocloc` that knows a family its trial is ignored. `--include-ignored` makes that a failure.
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use sparsefold_gpu::{Compiler, Entry, catalog};
+use sparsefold_gpu::{Compiler, Entry, Usage, catalog};
 use sparsefold_opencl::Ocloc;
 
 fn build(family: &str) -> Result<(), Failed> {
@@ -14,10 +14,15 @@ fn build(family: &str) -> Result<(), Failed> {
     }
     let mut faults = Vec::new();
     for Entry { program, .. } in entries {
-        let log = compiler.compile(&program, &program.text(compiler.prelude()))?.log;
-        let multiplies_as_meant = log.contains("has_dpas:") == program.name().ends_with("xmx");
-        if !log.contains("grf_count:") || log.contains("spill") || !multiplies_as_meant {
-            faults.push(format!("{program}:\n{log}"));
+        let binary = compiler.compile(&program, &program.text(compiler.prelude()))?;
+        let kernels = compiler.usage(&binary)?;
+        let is_as_meant = |usage: &Usage| {
+            usage.registers > 0
+                && usage.spilled_bytes == 0
+                && usage.matrix_instructions == program.name().ends_with("xmx")
+        };
+        if kernels.is_empty() || !kernels.iter().all(is_as_meant) {
+            faults.push(format!("{program}: {kernels:?}\n{}", binary.log));
         }
     }
     if faults.is_empty() { Ok(()) } else { Err(faults.join("\n").into()) }
