@@ -96,6 +96,9 @@ pub(crate) fn enumerate() -> Result<Vec<DeviceInfo>> {
     if usable.is_empty() {
         return Err(refused.into_iter().find_map(Result::err).unwrap_or_else(|| none("")));
     }
+    for error in refused.into_iter().filter_map(Result::err) {
+        tracing::warn!("one AMD GPU is left out: {error}");
+    }
     usable.into_iter().collect()
 }
 

@@ -24,7 +24,12 @@ fn build(compiler: &HipCompiler, program: &Program) -> Result<Vec<Resources>, Fa
     let binary = compiler.compile(program, &program.text(compiler.prelude()))?;
     let kernels = compiler.resources(&binary)?;
     assert!(!kernels.is_empty() && !binary.log.contains("warning"), "{program}:\n{}", binary.log);
-    match kernels.iter().find(|kernel| kernel.vector_spills + kernel.scratch_bytes > 0) {
+    // A scalar spill goes to a lane of a vector register, which only a matrix kernel cannot spare.
+    let spills = |kernel: &&Resources| {
+        kernel.vector_spills + kernel.scratch_bytes > 0
+            || (kernel.matrix_instructions > 0 && kernel.scalar_spills > 0)
+    };
+    match kernels.iter().find(spills) {
         Some(kernel) => Err(format!("{program} spills: {kernel:?}").into()),
         None => Ok(kernels),
     }
