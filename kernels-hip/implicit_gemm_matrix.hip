@@ -30,8 +30,10 @@ KERNEL(THREADS) convolve(CONVOLVE_PARAMETERS) {
 
     _Pragma("unroll 1") for (int word = 0; word < MASK_WORDS; word++) {
         const uint mask = tile_mask(masks, pitch, tile.first_slot, word);
+        if (mask == 0) continue;
         Cursor cursor = {mask, 0};
-        const auto offset = [&] { return word * 32 + (cursor.mask ? lowest_bit(cursor.mask) : 0); };
+        // Past the last offset the loads fall back on the first, since only those in the mask have sources.
+        const auto offset = [&] { return word * 32 + lowest_bit(cursor.mask ? cursor.mask : mask); };
 
         // A step's sources are read one step before its features.
         int next_sources[ROW_FETCHES];
