@@ -6,11 +6,13 @@ mod bench;
 mod comparison;
 mod compile;
 mod conform;
+mod db;
 mod devices;
 mod options;
 mod output;
 mod run;
 mod scan;
+mod tune;
 
 use std::{
     io::{self, Write},
@@ -26,6 +28,8 @@ enum Command {
     Devices(devices::Arguments),
     Run(run::Arguments),
     Bench(bench::Arguments),
+    Tune(tune::Arguments),
+    Db(db::Arguments),
     Conform(conform::Arguments),
     Compile(compile::Arguments),
 }
@@ -41,6 +45,8 @@ fn main() -> ExitCode {
         Command::Devices(arguments) => devices::main(&arguments),
         Command::Run(arguments) => run::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments),
+        Command::Tune(arguments) => tune::main(&arguments),
+        Command::Db(arguments) => db::main(&arguments),
         Command::Conform(arguments) => conform::main(&arguments),
         Command::Compile(arguments) => compile::main(&arguments),
     };

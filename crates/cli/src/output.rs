@@ -10,10 +10,12 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 /// Prints a command's report.
-///
-/// A reader that has closed the pipe is no failure, and the command's status still tells of its result.
 pub fn print(report: &(impl Serialize + Display), as_json: bool) -> Result<()> {
-    let text = if as_json { serde_json::to_string_pretty(report)? + "\n" } else { report.to_string() };
+    write(&if as_json { serde_json::to_string_pretty(report)? + "\n" } else { report.to_string() })
+}
+
+/// A reader that has closed the pipe is no failure, and the command's status still tells of its result.
+pub fn write(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("could not write to standard output"),

@@ -36,6 +36,9 @@ pub struct Arguments {
     /// Also run in f32 on the CPU, and fail unless every coordinate and feature agrees
     #[arg(long)]
     verify: bool,
+    /// Also show each layer's problem, its plan, and where that came from
+    #[arg(long)]
+    explain: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -65,6 +68,8 @@ struct Report {
     voxelize_milliseconds: f64,
     repeat: usize,
     layers: Vec<Layer>,
+    #[serde(skip)]
+    explain: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     verification: Option<Verification>,
 }
@@ -77,6 +82,8 @@ struct Layer {
     channels: usize,
     solver: Option<&'static str>,
     tiling: Option<String>,
+    problem: Option<String>,
+    origin: Option<&'static str>,
     milliseconds: f64,
 }
 
@@ -134,6 +141,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         voxelize_milliseconds: milliseconds(median(voxelizing)),
         repeat: arguments.repeat.get(),
         layers: layers.into_iter().map(Layer::from).collect(),
+        explain: arguments.explain,
         verification,
     };
     output::print(&report, arguments.json)?;
@@ -183,9 +191,12 @@ fn verify(
 }
 
 impl From<LayerProfile> for Layer {
-    fn from(LayerProfile { name, kind, rows, channels, plan, time, .. }: LayerProfile) -> Self {
-        let (solver, tiling) = plan.map(|plan| (plan.solver, plan.tiling.to_string())).unzip();
-        Self { name, kind, rows, channels, solver, tiling, milliseconds: milliseconds(time) }
+    fn from(LayerProfile { name, kind, rows, channels, choice, time, .. }: LayerProfile) -> Self {
+        let (solver, tiling) =
+            choice.map(|choice| (choice.plan.solver, choice.plan.tiling.to_string())).unzip();
+        let (problem, origin) =
+            choice.map(|choice| (choice.problem.to_string(), choice.origin.name())).unzip();
+        Self { name, kind, rows, channels, solver, tiling, problem, origin, milliseconds: milliseconds(time) }
     }
 }
 
@@ -215,6 +226,13 @@ impl fmt::Display for Report {
             ]
         });
         writeln!(f, "\n{}", table(["layer", "kind", ">rows", ">channels", "solver", ">ms"], cells))?;
+        if self.explain {
+            let cells = self.layers.iter().filter_map(|layer| {
+                let plan = format!("{}/{}", layer.solver?, layer.tiling.as_ref()?);
+                Some([layer.name.clone(), layer.problem.clone()?, plan, layer.origin?.into()])
+            });
+            writeln!(f, "{}", table(["layer", "problem", "plan", "from"], cells))?;
+        }
         writeln!(f, "Output: {rows} rows of {channels} channels, with norm {norm:.6e}")?;
         writeln!(f, "Time: {:.3} ms, map building included (median of {})", self.milliseconds, self.repeat)?;
         if let Some(Verification { error, tolerance, .. }) = self.verification {

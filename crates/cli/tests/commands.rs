@@ -1,5 +1,8 @@
 //! The `sparsefold` binary, as a user runs it.
 
+#[path = "commands/tuning.rs"]
+mod tuning;
+
 use std::{fs, io, process::Command};
 
 use serde_json::Value;
@@ -29,7 +32,10 @@ impl Folder {
 
     fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(&self.0).env("SPARSEFOLD_DEVICE", "cpu");
+        command
+            .current_dir(&self.0)
+            .env("SPARSEFOLD_DEVICE", "cpu")
+            .env("SPARSEFOLD_CACHE_DIR", self.0.path().join("cache"));
         command
     }
 

@@ -1,8 +1,10 @@
 //! The environment variables, read once.
 
-use std::{env, fmt::Display, num::NonZeroUsize, path::PathBuf, str::FromStr, sync::OnceLock};
+use std::{
+    env, fmt::Display, num::NonZeroUsize, path::PathBuf, str::FromStr, sync::OnceLock, time::Duration,
+};
 
-use crate::{Result, Selector, invalid};
+use crate::{Policy, Result, Search, Selector, invalid};
 
 /// The process's settings.
 #[derive(Clone, Debug)]
@@ -17,6 +19,12 @@ pub struct Config {
     pub nvrtc: Option<PathBuf>,
     /// `SPARSEFOLD_ROCM`: the folder of ROCm's libraries, in place of a search.
     pub rocm: Option<PathBuf>,
+    /// `SPARSEFOLD_TABLE`: a site's table of plans, which comes before the shipped one.
+    pub table: Option<PathBuf>,
+    /// `SPARSEFOLD_SEARCH`: the least that a policy searches, unless it is locked.
+    pub search: Search,
+    /// The policy with which each device is opened.
+    pub policy: Policy,
 }
 
 impl Config {
@@ -33,6 +41,14 @@ impl Config {
             threads: parsed("SPARSEFOLD_THREADS")?,
             nvrtc: path("SPARSEFOLD_NVRTC"),
             rocm: path("SPARSEFOLD_ROCM"),
+            table: path("SPARSEFOLD_TABLE"),
+            search: parsed("SPARSEFOLD_SEARCH")?.unwrap_or(Search::Off),
+            policy: Policy {
+                budget: converted("SPARSEFOLD_BUDGET", seconds)?,
+                save: converted("SPARSEFOLD_SAVE", switch)?.unwrap_or(true),
+                database: converted("SPARSEFOLD_DATABASE", switch)?.unwrap_or(true),
+                ..Policy::default()
+            },
         })
     }
 }
@@ -43,7 +59,24 @@ fn path(name: &str) -> Option<PathBuf> {
 }
 
 fn parsed<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {
+    converted(name, str::parse)
+}
+
+fn converted<T, E: Display>(name: &str, convert: fn(&str) -> Result<T, E>) -> Result<Option<T>> {
     let Some(value) = path(name) else { return Ok(None) };
-    let parsed = value.to_string_lossy().parse();
+    let parsed = convert(&value.to_string_lossy());
     parsed.map(Some).map_err(|error| invalid!("{name} is set to {value:?}: {error}; correct or unset it"))
+}
+
+fn switch(value: &str) -> Result<bool, &'static str> {
+    match value {
+        "1" | "on" | "true" => Ok(true),
+        "0" | "off" | "false" => Ok(false),
+        _ => Err("it must be on or off"),
+    }
+}
+
+fn seconds(value: &str) -> Result<Duration, &'static str> {
+    let duration = value.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or("it must be a number of seconds")
 }

@@ -1,8 +1,8 @@
 //! Where and how an operation runs.
 
-use std::{num::NonZeroUsize, sync::Arc};
+use std::sync::Arc;
 
-use crate::{Allocator, DType, Plan, Request, Result, Role, Selector, Tensor, tensor::size_in_bytes};
+use crate::{Allocator, DType, Policy, Request, Result, Role, Selector, Tensor, tensor::size_in_bytes};
 
 /// An in-order queue of device work: a `CUstream`, a `hipStream_t` or a `cl_command_queue`.
 ///
@@ -10,26 +10,12 @@ use crate::{Allocator, DType, Plan, Request, Result, Role, Selector, Tensor, ten
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stream(pub u64);
 
-/// The caller's say in how operations are computed.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Policy {
-    /// Lets matrix units round `f32` operands to TF32's ten bits of mantissa. Off by default.
-    pub tf32: bool,
-    /// Whether a GPU groups rows with similar neighbours before it multiplies. By default it does so
-    /// for the layers that are large enough to gain.
-    pub sort_rows: Option<bool>,
-    /// The threads that the CPU uses: by default `SPARSEFOLD_THREADS`, or else one for each processor.
-    pub threads: Option<NonZeroUsize>,
-    /// The plan that convolutions must use. It is an error if the plan does not fit the problem.
-    pub plan: Option<Plan>,
-}
-
 /// The device, stream, allocator and policy that an operation works with.
 #[derive(Clone)]
 pub struct ExecutionContext {
     device: Selector,
     stream: Stream,
+    capturing: bool,
     allocator: Arc<dyn Allocator>,
     policy: Policy,
 }
@@ -42,7 +28,7 @@ impl ExecutionContext {
     /// The allocator must serve memory of `device`.
     #[doc(hidden)]
     pub unsafe fn new(device: Selector, allocator: Arc<dyn Allocator>) -> Self {
-        Self { device, stream: Stream::default(), allocator, policy: Policy::default() }
+        Self { device, stream: Stream::default(), capturing: false, allocator, policy: Policy::default() }
     }
 
     /// The device that runs the work.
@@ -53,6 +39,16 @@ impl ExecutionContext {
     /// The stream on which work is queued.
     pub fn stream(&self) -> Stream {
         self.stream
+    }
+
+    /// Whether the stream's work is being captured into a graph.
+    pub fn is_capturing(&self) -> bool {
+        self.capturing
+    }
+
+    /// Says that the stream's work is being captured into a graph, so that no call searches for a plan.
+    pub fn set_capturing(&mut self, capturing: bool) {
+        self.capturing = capturing;
     }
 
     /// The source of outputs, rulebooks and workspace.

@@ -113,6 +113,14 @@ pub trait Operations: Send + Sync {
     /// Every plan that computes the problem, the default first. There is always one.
     fn plans(&self, problem: &Problem) -> Vec<Plan>;
 
+    /// A hash of some of the problem's plans and of their kernels' text.
+    fn revision(&self, problem: &Problem, plans: &[Plan]) -> u64;
+
+    /// Compiles and loads the kernel of one of the problem's plans ahead of its use, on any thread.
+    fn compile(&self, _problem: &Problem, _plan: Plan) -> Result<()> {
+        Ok(())
+    }
+
     /// Writes a convolution's output.
     unsafe fn forward(
         &self,

@@ -1,8 +1,8 @@
 //! What a convolution's speed depends on, and the choices that a backend has for it.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
-use crate::{Channels, DType};
+use crate::{Channels, DType, Error, Result, invalid};
 
 /// One of the three products of a convolution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +14,19 @@ pub enum Pass {
     InputGradient,
     /// The weight's gradient, from the input and the output's gradient.
     WeightGradient,
+}
+
+impl Pass {
+    const ALL: [Self; 3] = [Self::Forward, Self::InputGradient, Self::WeightGradient];
+
+    /// The pass's name: `forward`, `input-gradient` or `weight-gradient`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Forward => "forward",
+            Self::InputGradient => "input-gradient",
+            Self::WeightGradient => "weight-gradient",
+        }
+    }
 }
 
 /// The sizes and types of one pass, without its data.
@@ -31,6 +44,45 @@ pub struct Problem {
     pub offsets: usize,
     /// The target rows of the map, rounded up to a power of two.
     pub rows: usize,
+}
+
+/// The problem's key, such as `forward/f16/g1/c32x64/k27/r65536`.
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { pass, dtype, tf32, channels: Channels { groups, input, output }, offsets, rows } = self;
+        let dtype = if *tf32 { "tf32" } else { dtype.name() };
+        write!(f, "{}/{dtype}/g{groups}/c{input}x{output}/k{offsets}/r{rows}", pass.name())
+    }
+}
+
+impl FromStr for Problem {
+    type Err = Error;
+
+    fn from_str(key: &str) -> Result<Self> {
+        let parse = || {
+            let [pass, dtype, groups, channels, offsets, rows] = key.split('/').collect::<Vec<_>>()[..]
+            else {
+                return None;
+            };
+            let number = |part: &str, prefix| part.strip_prefix(prefix)?.parse::<usize>().ok();
+            let ((input, output), tf32) = (channels.split_once('x')?, dtype == "tf32");
+            Some(Self {
+                pass: Pass::ALL.into_iter().find(|known| known.name() == pass)?,
+                dtype: if tf32 { DType::F32 } else { dtype.parse().ok()? },
+                tf32,
+                channels: Channels {
+                    groups: number(groups, "g")?,
+                    input: number(input, "c")?,
+                    output: number(output, "")?,
+                },
+                offsets: number(offsets, "k")?,
+                rows: number(rows, "r").filter(|rows| rows.is_power_of_two())?,
+            })
+        };
+        parse().ok_or_else(|| {
+            invalid!("{key:?} is not a problem's key, such as forward/f16/g1/c32x64/k27/r65536")
+        })
+    }
 }
 
 /// How a solver cuts a product into tiles.

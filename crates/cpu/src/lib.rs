@@ -157,6 +157,10 @@ impl Operations for Cpu {
         convolution::plans(problem)
     }
 
+    fn revision(&self, _: &Problem, plans: &[Plan]) -> u64 {
+        convolution::revision(plans)
+    }
+
     unsafe fn forward(
         &self,
         context: &ExecutionContext,

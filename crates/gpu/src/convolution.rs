@@ -1,6 +1,6 @@
 //! The forward pass and the input gradient, which are one product over different maps and weights.
 
-use sparsefold_core::{Epilogue, Forward, InputGradient, Plan, Problem, Result, Role, Tensor, invalid};
+use sparsefold_core::{Epilogue, Forward, InputGradient, Plan, Problem, Result, Role, Tensor};
 
 use crate::{
     Backend, Program, TiledKernel,
@@ -89,10 +89,7 @@ impl<B: Backend> Queue<'_, B> {
     }
 
     pub(crate) fn kernel_for(&self, problem: &Problem, plan: &Plan) -> Result<TiledKernel> {
-        let solver = solvers::of(self.target()).find(|solver| solver.name() == plan.solver);
-        let solver = solver
-            .ok_or_else(|| invalid!("{} has no solver named {}", self.context.device(), plan.solver))?;
-        Ok(solver.kernel(self.target(), problem, plan.tiling))
+        solvers::kernel(self.target(), problem, plan)
     }
 
     /// The tensor, aligned, and with each run of `channels` elements widened to `padded` by zeros.

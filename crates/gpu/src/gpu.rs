@@ -7,9 +7,10 @@ use std::{
 
 use sparsefold_core::{
     Allocator, DeviceInfo, DeviceKind, ExecutionContext, Forward, Grid, InputGradient, Layout, Map,
-    Operations, Plan, Pool, Pooling, Problem, Result, Role, Rule, Rulebook, Sites, Tensor, Voxelizer, Voxels,
-    WeightGradient, Window,
+    Operations, Pass, Plan, Pool, Pooling, Problem, Result, Role, Rule, Rulebook, Sites, Tensor, Voxelizer,
+    Voxels, WeightGradient, Window,
 };
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::{Backend, kernels::Kernels, queue::Queue, solvers};
 
@@ -79,6 +80,20 @@ impl<B: Backend> Operations for Gpu<B> {
             });
         }
         solvers::plans(self.backend.compiler().target(), problem)
+    }
+
+    fn revision(&self, problem: &Problem, plans: &[Plan]) -> u64 {
+        let (compiler, mut hash) = (self.backend.compiler(), Xxh3::new());
+        for kernel in plans.iter().flat_map(|plan| solvers::kernel(compiler.target(), problem, plan)) {
+            hash.update(kernel.program.text(compiler.prelude()).as_bytes());
+        }
+        hash.digest()
+    }
+
+    fn compile(&self, problem: &Problem, plan: Plan) -> Result<()> {
+        let kernel = solvers::kernel(self.backend.compiler().target(), problem, &plan)?;
+        let name = if problem.pass == Pass::WeightGradient { "weight_gradient" } else { "convolve" };
+        self.kernels.get(&self.backend, &kernel.program, name, kernel.shared_bytes).map(drop)
     }
 
     queued! {

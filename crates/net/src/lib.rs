@@ -24,6 +24,8 @@ mod seeded;
 mod sweep;
 
 pub use architectures::Architecture;
+#[doc(hidden)]
+pub use network::Step;
 pub use network::{LayerProfile, Network, Output};
 #[doc(hidden)]
 pub use random::Random;

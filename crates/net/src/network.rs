@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sparsefold::{DType, Device, Pass, Plan, Result, Rulebook, Sites, Tensor};
+use sparsefold::{Choice, Convolution, DType, Device, Pass, Result, Rulebook, Sites, Tensor};
 
 use crate::{
     Architecture,
@@ -40,9 +40,18 @@ pub struct LayerProfile {
     /// The channels that it wrote.
     pub channels: usize,
     /// How a convolution was computed.
-    pub plan: Option<Plan>,
+    pub choice: Option<Choice>,
     /// The device's time. The first layer that uses a rulebook pays for building it.
     pub time: Duration,
+}
+
+/// A convolution that has just run.
+#[expect(missing_docs, reason = "the fields are its operands and its result")]
+pub struct Step<'a> {
+    pub rulebook: &'a Rulebook,
+    pub input: &'a Tensor,
+    pub layer: Convolution<'a>,
+    pub output: &'a Tensor,
 }
 
 impl Network {
@@ -71,15 +80,33 @@ impl Network {
         let mut profiles = Vec::new();
         self.walk(sites, features, |run, layer| {
             let (output, time) = self.device.time(|| run.compute(layer))?;
-            let (kind, plan) = match &layer.operation {
-                Operation::Convolve(layer) => (layer.geometry.name(), run.plan(layer)?),
+            let (kind, choice) = match &layer.operation {
+                Operation::Convolve(layer) => (layer.geometry.name(), Some(run.choice(layer)?)),
                 Operation::Concatenate(_) => ("concatenate", None),
             };
             let (rows, channels) = (output.features.rows(), output.features.columns());
-            profiles.push(LayerProfile { name: layer.name.clone(), kind, rows, channels, plan, time });
+            profiles.push(LayerProfile { name: layer.name.clone(), kind, rows, channels, choice, time });
             Ok(output)
         })?;
         Ok(profiles)
+    }
+
+    /// Runs the network, and shows each convolution to `visitor`.
+    #[doc(hidden)]
+    pub fn visit(
+        &self,
+        sites: &Sites,
+        features: &Tensor,
+        mut visitor: impl FnMut(&Step<'_>) -> Result<()>,
+    ) -> Result<Output> {
+        self.walk(sites, features, |run, layer| {
+            let result = run.compute(layer)?;
+            if let Operation::Convolve(layer) = &layer.operation {
+                let (rulebook, input) = (&run.rulebook(layer)?, run.get(layer.input).1);
+                visitor(&Step { rulebook, input, layer: layer.parameters(), output: &result.features })?;
+            }
+            Ok(result)
+        })
     }
 
     fn walk(
@@ -149,8 +176,7 @@ impl Run<'_> {
         }
     }
 
-    fn plan(&mut self, layer: &Convolve) -> Result<Option<Plan>> {
-        let plans = self.device.plans(Pass::Forward, &self.rulebook(layer)?, &layer.parameters())?;
-        Ok(self.device.context().policy().plan.or(plans.first().copied()))
+    fn choice(&mut self, layer: &Convolve) -> Result<Choice> {
+        self.device.choice(Pass::Forward, &self.rulebook(layer)?, &layer.parameters())
     }
 }

@@ -26,6 +26,7 @@ impl<'py> Call<'py> {
         let place = place.get();
         let lane = place.lane(py)?;
         let mut context = place.device.context().clone();
+        context.set_capturing(lane.capturing);
         place.configure(py, context.policy_mut())?;
         // SAFETY: the stream and the allocator are torch's for this device, and torch never destroys its
         // streams. `PerLane` keeps sites and rulebooks to one stream.

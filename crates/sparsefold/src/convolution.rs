@@ -4,6 +4,7 @@ use sparsefold_core::{
     Channels, DType, Epilogue, Forward, InputGradient, Pass, Plan, Problem, Result, Rulebook, Sites, Tensor,
     WeightGradient, invalid, require,
 };
+use sparsefold_tune::Choice;
 
 use crate::{Device, validate::check_channels};
 
@@ -80,10 +81,10 @@ impl Device {
         if let Some(residual) = epilogue.residual {
             self.check_exactly("the residual", residual, problem.dtype, &shape)?;
         }
-        let pass = Forward { problem, plan: self.choose_plan(&problem)?, rulebook, input, weight, epilogue };
-        // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
-        self.produce(problem.dtype, &shape, |operations, context, output| unsafe {
-            operations.forward(context, &pass, output)
+        self.solve(&problem, &shape, &|plan, output| {
+            let pass = Forward { problem, plan, rulebook, input, weight, epilogue };
+            // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
+            unsafe { self.operations().forward(self.context(), &pass, output) }
         })
     }
 
@@ -96,12 +97,11 @@ impl Device {
     ) -> Result<Tensor> {
         let problem = self.layer_problem(Pass::InputGradient, rulebook, layer)?;
         self.check_operand("the upstream gradient", upstream, rulebook.output(), &problem)?;
-        let plan = self.choose_plan(&problem)?;
-        let pass = InputGradient { problem, plan, rulebook, upstream, weight: layer.weight };
         let shape = [rulebook.input().rows(), problem.channels.groups * problem.channels.output];
-        // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
-        self.produce(problem.dtype, &shape, |operations, context, output| unsafe {
-            operations.input_gradient(context, &pass, output)
+        self.solve(&problem, &shape, &|plan, output| {
+            let pass = InputGradient { problem, plan, rulebook, upstream, weight: layer.weight };
+            // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
+            unsafe { self.operations().input_gradient(self.context(), &pass, output) }
         })
     }
 
@@ -122,10 +122,10 @@ impl Device {
             output: share("the upstream gradient", upstream.columns(), groups)?,
         };
         let problem = self.problem(Pass::WeightGradient, rulebook, input.dtype(), channels);
-        let pass = WeightGradient { problem, plan: self.choose_plan(&problem)?, rulebook, input, upstream };
-        // SAFETY: the problem was made from the checked tensors, and the plan is one of the problem's.
-        self.produce(problem.dtype, &weight_shape(rulebook, channels), |operations, context, output| unsafe {
-            operations.weight_gradient(context, &pass, output)
+        self.solve(&problem, &weight_shape(rulebook, channels), &|plan, output| {
+            let pass = WeightGradient { problem, plan, rulebook, input, upstream };
+            // SAFETY: the problem was made from the checked tensors, and the plan is one of the problem's.
+            unsafe { self.operations().weight_gradient(self.context(), &pass, output) }
         })
     }
 
@@ -141,10 +141,15 @@ impl Device {
         })
     }
 
-    /// Every plan with which this device can compute one pass of a layer. The first is the default, and
-    /// [`Policy::plan`](crate::Policy::plan) forces another.
+    /// Every plan with which this device can compute one pass of a layer. The first is the heuristic's,
+    /// and [`Policy::plan`](crate::Policy::plan) forces any.
     pub fn plans(&self, pass: Pass, rulebook: &Rulebook, layer: &Convolution<'_>) -> Result<Vec<Plan>> {
         Ok(self.operations().plans(&self.layer_problem(pass, rulebook, layer)?))
+    }
+
+    /// The plan that one pass of a layer would use now, and where it comes from. This never searches.
+    pub fn choice(&self, pass: Pass, rulebook: &Rulebook, layer: &Convolution<'_>) -> Result<Choice> {
+        self.choose(&self.layer_problem(pass, rulebook, layer)?)
     }
 
     fn layer_problem(&self, pass: Pass, rulebook: &Rulebook, layer: &Convolution<'_>) -> Result<Problem> {

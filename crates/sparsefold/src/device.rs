@@ -2,12 +2,11 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use parking_lot::{Mutex, RwLock};
-use rustc_hash::FxHashMap;
+use parking_lot::Mutex;
 use sparsefold_core::{
-    Config, DType, DeviceInfo, ExecutionContext, Operations, Plan, Policy, Problem, Result, Role, Selector,
-    Tensor, invalid,
+    Config, DType, DeviceInfo, ExecutionContext, Operations, Policy, Result, Role, Selector, Tensor, invalid,
 };
+use sparsefold_tune::Tuner;
 
 use crate::{
     engine::{self, Dispatch, Engine},
@@ -28,7 +27,7 @@ pub struct Device {
 struct Opened {
     info: &'static DeviceInfo,
     engine: Engine,
-    default_plans: RwLock<FxHashMap<Problem, Plan>>,
+    tuner: Tuner,
 }
 
 impl Device {
@@ -53,13 +52,13 @@ impl Device {
         if let Some(device) = devices.iter().find(|device| device.selector() == selector) {
             return Ok(device.clone());
         }
-        Config::get()?;
+        let config = Config::get()?;
         let info = inventory::find(selector)?;
         let (engine, allocator) = engine::open(info)?;
         // SAFETY: the backend made this allocator for this device.
-        let context = unsafe { ExecutionContext::new(selector, allocator) };
-        let device =
-            Self { opened: Arc::new(Opened { info, engine, default_plans: RwLock::default() }), context };
+        let mut context = unsafe { ExecutionContext::new(selector, allocator) };
+        context.policy_mut().clone_from(&config.policy);
+        let device = Self { opened: Arc::new(Opened { info, engine, tuner: Tuner::new(info)? }), context };
         devices.push(device.clone());
         Ok(device)
     }
@@ -119,6 +118,10 @@ impl Device {
         self.opened.engine.operations()
     }
 
+    pub(crate) fn tuner(&self) -> &Tuner {
+        &self.opened.tuner
+    }
+
     /// Allocates a result and, unless it is empty, has the backend fill it.
     pub(crate) fn produce(
         &self,
@@ -131,24 +134,6 @@ impl Device {
             fill(self.operations(), &self.context, &mut output)?;
         }
         Ok(output)
-    }
-
-    /// The policy's plan if it has one, or else the backend's default.
-    pub(crate) fn choose_plan(&self, problem: &Problem) -> Result<Plan> {
-        let forced = self.context.policy().plan;
-        if let (None, Some(&plan)) = (forced, self.opened.default_plans.read().get(problem)) {
-            return Ok(plan);
-        }
-        let plans = self.operations().plans(problem);
-        let (selector, Problem { pass, dtype, .. }) = (self.selector(), problem);
-        if let Some(plan) = forced {
-            return plans.contains(&plan).then_some(plan).ok_or_else(|| {
-                invalid!("the plan {plan} does not fit this {dtype} {pass:?} pass on {selector}; pick one of `plans`")
-            });
-        }
-        let plan = *plans.first().ok_or_else(|| invalid!("no solver on {selector} computes {problem:?}"))?;
-        self.opened.default_plans.write().insert(*problem, plan);
-        Ok(plan)
     }
 }
 

@@ -46,6 +46,7 @@ mod inventory;
 mod pooling;
 mod sites;
 mod tensors;
+mod tuning;
 mod validate;
 
 pub use convolution::Convolution;
@@ -54,6 +55,7 @@ pub use half::{bf16, f16};
 pub use inventory::{Inventory, Unavailable, devices};
 pub use sparsefold_core::{
     Allocator, BackendKind, Buffer, DType, DeviceClass, DeviceId, DeviceInfo, DeviceKind, Element, Error,
-    ExecutionContext, Grid, Layout, Pass, Plan, Policy, Pooling, Request, Result, Role, Rulebook, Selector,
-    Sites, Stream, Tensor, Tiling, Voxelizer, Voxels, Window,
+    ExecutionContext, Grid, Layout, Pass, Plan, Policy, Pooling, Request, Result, Role, Rulebook, Search,
+    Selector, Sites, Stream, Tensor, Tiling, Voxelizer, Voxels, Window,
 };
+pub use sparsefold_tune::{Choice, Origin, Timings};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sparsefold::{Convolution, DType, Device, Pass, Plan, Result, Rulebook, Sites, Tensor, Window};
+use sparsefold::{Convolution, DType, Device, Pass, Plan, Result, Rulebook, Search, Sites, Tensor, Window};
 use sparsefold_net::Random;
 
 use crate::{output::median, scan::copy_coords};
@@ -65,8 +65,18 @@ impl Layer {
         &self.device
     }
 
+    /// Every plan, after the one that a call would use.
     pub fn plans(&self, pass: Pass) -> Result<Vec<Plan>> {
-        self.device.plans(pass, &self.rulebook, &Convolution::new(&self.weight))
+        let layer = Convolution::new(&self.weight);
+        let chosen = self.device.choice(pass, &self.rulebook, &layer)?.plan;
+        let mut plans = self.device.plans(pass, &self.rulebook, &layer)?;
+        plans.sort_by_key(|&plan| plan != chosen);
+        Ok(plans)
+    }
+
+    pub fn search(&self, pass: Pass) -> Result<()> {
+        self.call(&self.device.with_policy(|policy| policy.search = Search::Always), pass, &self.rulebook)
+            .map(drop)
     }
 
     /// The multiplications and additions that any pass needs.
@@ -80,18 +90,18 @@ impl Layer {
     }
 
     pub fn compute(&self, pass: Pass, plan: Plan) -> Result<Tensor> {
-        self.call(&self.forcing(pass, plan)?, pass, &self.rulebook)
+        self.call(&self.forcing(plan), pass, &self.rulebook)
     }
 
     /// The time of a pass whose tables are built.
     pub fn time(&self, pass: Pass, plan: Plan) -> Result<Duration> {
-        let device = self.forcing(pass, plan)?;
+        let device = self.forcing(plan);
         measure(&device, || Ok(()), |()| self.call(&device, pass, &self.rulebook))
     }
 
     /// The time of a forward pass that starts from bare coords.
     pub fn time_with_map(&self, plan: Plan) -> Result<Duration> {
-        let (device, sites) = (self.forcing(Pass::Forward, plan)?, self.rulebook.input());
+        let (device, sites) = (self.forcing(plan), self.rulebook.input());
         let work = |coords| {
             let rulebook = Rulebook::submanifold(&Sites::new(coords, *sites.grid())?, &self.window)?;
             self.call(&device, Pass::Forward, &rulebook)
@@ -99,10 +109,8 @@ impl Layer {
         measure(&device, || copy_coords(&device, sites), work)
     }
 
-    /// The default plan is left unforced, because a forced one is checked at every call.
-    fn forcing(&self, pass: Pass, plan: Plan) -> Result<Device> {
-        let is_default = self.plans(pass)?.first() == Some(&plan);
-        Ok(self.device.with_policy(|policy| policy.plan = (!is_default).then_some(plan)))
+    fn forcing(&self, plan: Plan) -> Device {
+        self.device.with_policy(|policy| policy.plan = Some(plan))
     }
 
     fn call(&self, device: &Device, pass: Pass, rulebook: &Rulebook) -> Result<Tensor> {

@@ -54,6 +54,9 @@ pub struct Arguments {
     /// Time every plan, and check its output against the default plan's
     #[arg(long)]
     all_plans: bool,
+    /// First search for each layer's fastest plan, and save it for later runs
+    #[arg(long, conflicts_with_all = ["plan", "solver"])]
+    tune: bool,
     /// The floor's arithmetic rate [default: 798 for 16-bit types on an H100, or else measured]
     #[arg(long, value_name = "TFLOP/S", value_parser = floor::parse_rate)]
     peak_tflops: Option<f64>,
@@ -107,6 +110,9 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     for &channels in &arguments.channels {
         let layer = Layer::new(&device, &sites, window, channels as usize, dtype)?;
         for (pass, name) in arguments.pass.each() {
+            if arguments.tune {
+                layer.search(pass)?;
+            }
             let all_plans = layer.plans(pass)?;
             let plans =
                 select(arguments, &all_plans).with_context(|| format!("{name} at {channels} channels"))?;

@@ -1,6 +1,7 @@
 //! Which kernels can compute a problem, and which is likely to be the fastest.
 
 use sparsefold_core::{Pass, Plan, Problem, Result, Tiling, invalid};
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::{
     blocks::Strips,
@@ -26,6 +27,14 @@ impl Solver {
 
 pub fn plans(problem: &Problem) -> Vec<Plan> {
     candidates(problem).into_iter().map(|(plan, _)| plan).collect()
+}
+
+pub fn revision(plans: &[Plan]) -> u64 {
+    let mut hash = Xxh3::new();
+    hash.update(include_bytes!("../kernels/tile.rs"));
+    hash.update(include_bytes!("../kernels/vector.rs"));
+    plans.iter().for_each(|plan| hash.update(plan.to_string().as_bytes()));
+    hash.digest()
 }
 
 fn candidates(problem: &Problem) -> Vec<(Plan, Solver)> {

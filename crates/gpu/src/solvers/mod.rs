@@ -3,9 +3,9 @@
 mod direct;
 mod fma;
 
-use sparsefold_core::{Plan, Problem};
+use sparsefold_core::{Plan, Problem, Result, invalid};
 
-use crate::{Solver, Target};
+use crate::{Solver, Target, TiledKernel};
 
 /// All of a target's solvers, best first. `direct` leads because it applies only where tiles are no use.
 pub(crate) fn of(target: &Target) -> impl Iterator<Item = &'static dyn Solver> {
@@ -19,4 +19,11 @@ pub(crate) fn plans(target: &Target, problem: &Problem) -> Vec<Plan> {
         solver.tilings(target, problem).into_iter().map(|tiling| Plan::new(solver.name(), tiling))
     };
     of(target).flat_map(plans_of).collect()
+}
+
+pub(crate) fn kernel(target: &Target, problem: &Problem, plan: &Plan) -> Result<TiledKernel> {
+    let solver = of(target).find(|solver| solver.name() == plan.solver);
+    let solver =
+        solver.ok_or_else(|| invalid!("{} has no solver named {}", target.architecture, plan.solver))?;
+    Ok(solver.kernel(target, problem, plan.tiling))
 }

@@ -1,0 +1,161 @@
+//! Searching, the database and the tables.
+
+use std::{path::PathBuf, process::Stdio, thread, time::Duration};
+
+use super::*;
+
+const DATABASE: &str = "cache/tuning.sqlite";
+
+impl Folder {
+    fn file(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn records(&self) -> Vec<Value> {
+        self.text("db export").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    fn import(&self, record: &Value) {
+        fs::write(self.file("records"), record.to_string()).unwrap();
+        self.text("db import records");
+    }
+
+    /// The layers of a run with some environment variables, and its warnings.
+    fn run_with(&self, variables: &[(&str, &str)]) -> (Vec<Value>, String) {
+        let output = self.command("run scan.bin --json").envs(variables.iter().copied()).output().unwrap();
+        let warnings = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success(), "{warnings}");
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        (report["layers"].as_array().unwrap().clone(), warnings)
+    }
+
+    /// Where the first layer's plan comes from.
+    fn origin(&self, variables: &[(&str, &str)]) -> Value {
+        self.run_with(variables).0[0]["origin"].clone()
+    }
+}
+
+#[test]
+fn a_search_is_kept_for_later_runs() {
+    let folder = Folder::new();
+    assert!(folder.text("run scan.bin --explain").contains("heuristic"));
+    assert!(!folder.file("cache").exists());
+
+    let report = folder.json("tune scan.bin --gradients");
+    let problems = report["problems"].as_array().unwrap();
+    assert_eq!(problems.iter().map(|problem| number(&problem["layers"])).sum::<f64>(), 36.0);
+    assert!(problems.iter().all(|problem| number(&problem["plans"]) > 1.0));
+    assert_eq!(folder.records().len(), problems.len());
+    for layer in folder.run_with(&[]).0 {
+        let problem = problems.iter().find(|problem| problem["problem"] == layer["problem"]).unwrap();
+        let [solver, tiling] = ["solver", "tiling"].map(|field| layer[field].as_str().unwrap());
+        assert_eq!(
+            (&problem["plan"], &layer["origin"]),
+            (&format!("{solver}/{tiling}").into(), &"database".into())
+        );
+    }
+    folder.text("run scan.bin --verify");
+    assert_eq!(folder.origin(&[("SPARSEFOLD_SEARCH", "miss")]), "database");
+    assert_eq!(folder.origin(&[("SPARSEFOLD_SEARCH", "always"), ("SPARSEFOLD_BUDGET", "0")]), "search");
+}
+
+#[test]
+fn a_search_need_not_be_saved() {
+    let folder = Folder::new();
+    for switch in ["SPARSEFOLD_SAVE", "SPARSEFOLD_DATABASE"] {
+        let variables = [("SPARSEFOLD_SEARCH", "miss"), ("SPARSEFOLD_BUDGET", "0"), (switch, "off")];
+        assert_eq!(folder.origin(&variables), "search");
+        assert!(!folder.file("cache").exists());
+    }
+}
+
+#[test]
+fn a_stored_plan_counts_only_while_it_fits() {
+    let folder = Folder::new();
+    let report = folder.json("tune scan.bin --budget 0");
+    assert_eq!(report["problems"][0]["plans"], 1);
+    let record = folder.records().remove(0);
+    fs::write(folder.file("site.txt"), folder.text("db export --table")).unwrap();
+    let site = ("SPARSEFOLD_TABLE", "site.txt");
+    assert_eq!(folder.origin(&[site]), "database");
+    assert_eq!(folder.origin(&[site, ("SPARSEFOLD_DATABASE", "off")]), "site-table");
+
+    for field in ["revision", "compiler", "architecture", "plan"] {
+        folder.text("db clear");
+        let mut stale = record.clone();
+        stale[field] = "other/1".into();
+        folder.import(&stale);
+        assert_eq!(folder.origin(&[]), "heuristic", "{field}");
+    }
+    folder.import(&record);
+    assert_eq!(folder.records(), std::slice::from_ref(&record));
+    assert!(folder.text("db list").contains(record["plan"].as_str().unwrap()));
+}
+
+#[test]
+fn the_default_of_a_benchmark_is_the_stored_plan() {
+    let folder = Folder::new();
+    let bench = |options| {
+        folder.json(&format!("bench line.npy --channels 8 {GIVEN_RATES} {options}"))["results"][0].take()
+    };
+    let tuned = bench("--tune --all-plans");
+    let mut record = folder.records().remove(0);
+    assert_eq!(tuned["plan"], record["plan"]);
+    let other = tuned["plans"].as_array().unwrap().iter().rfind(|trial| trial["default"] == false).unwrap();
+    record["plan"] = other["plan"].clone();
+    folder.import(&record);
+    assert_eq!(bench("")["plan"], other["plan"]);
+}
+
+#[test]
+fn a_damaged_database_gives_one_warning_and_stays() {
+    let folder = Folder::new();
+    fs::create_dir(folder.file("cache")).unwrap();
+    fs::write(folder.file(DATABASE), "not a database").unwrap();
+    let (layers, warnings) = folder.run_with(&[("SPARSEFOLD_SEARCH", "miss"), ("SPARSEFOLD_BUDGET", "0")]);
+    assert_eq!(layers[0]["origin"], "search");
+    assert!(warnings.lines().count() == 1 && warnings.contains("tuning.sqlite"), "{warnings}");
+    assert_fails(&mut folder.command("db clear"), "tuning.sqlite");
+    assert_eq!(fs::read(folder.file(DATABASE)).unwrap(), b"not a database");
+}
+
+#[test]
+fn bad_settings_and_records_are_named() {
+    let folder = Folder::new();
+    for name in ["SEARCH", "BUDGET", "SAVE", "DATABASE", "TABLE"].map(|name| format!("SPARSEFOLD_{name}")) {
+        assert_fails(folder.command("run scan.bin").env(&name, "-1"), &name);
+    }
+    fs::write(folder.file("records"), "\n{}").unwrap();
+    assert_fails(&mut folder.command("db import records"), "line 2");
+    assert_fails(&mut folder.command("tune --budget nan"), "--budget");
+}
+
+#[test]
+fn eight_processes_tune_at_once_and_some_are_killed() {
+    let folder = Folder::new();
+    let start = |_| {
+        let mut command = folder.command("tune scan.bin --gradients --budget 0 --threads 1");
+        command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
+    };
+    let mut survivors: Vec<_> = (0..8).map(start).collect();
+    for mut victim in survivors.split_off(4) {
+        // A journal exists only during a write.
+        while !folder.file("cache/tuning.sqlite-journal").exists() && victim.try_wait().unwrap().is_none() {
+            thread::sleep(Duration::from_micros(200));
+        }
+        victim.kill().unwrap();
+        victim.wait().unwrap();
+        thread::sleep(Duration::from_millis(30));
+    }
+    for survivor in survivors {
+        let output = survivor.wait_with_output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    }
+    let saved = folder.records().len();
+    let report = folder.json("tune scan.bin --gradients --budget 0");
+    let problems = report["problems"].as_array().unwrap();
+    assert_eq!(problems.len(), saved);
+    assert!(problems.iter().all(|problem| problem["before_origin"] == "database"));
+    // Every write checks the whole file first.
+    assert!(folder.text("db clear").starts_with(&format!("Deleted {saved} ")));
+}

@@ -1,0 +1,228 @@
+//! The user's records, in SQLite.
+//!
+//! Each method opens its own connection and closes it, so none is shared between threads or inherited by a
+//! forked child, and no lock outlasts a call. The journal is a rollback journal, because a write-ahead log
+//! needs shared memory, which the machines that mount one home folder do not have.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use rusqlite::{Connection, OpenFlags, Params, TransactionBehavior, params};
+use sparsefold_core::{DeviceInfo, Problem, Result, invalid};
+
+use crate::Record;
+
+const APPLICATION: i32 = i32::from_be_bytes(*b"spfd");
+const VERSION: i32 = 1;
+const PATIENCE: Duration = Duration::from_secs(20);
+
+const SCHEMA: &str = "CREATE TABLE records (
+    backend TEXT NOT NULL, architecture TEXT NOT NULL, compute_units INTEGER NOT NULL,
+    compiler TEXT NOT NULL, revision TEXT NOT NULL, problem TEXT NOT NULL,
+    plan TEXT NOT NULL, microseconds REAL NOT NULL,
+    UNIQUE (backend, architecture, compute_units, compiler, problem, revision)
+) STRICT";
+
+type Attempt<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// A file of records that any number of processes may use at once. Only saving creates it.
+#[derive(Debug)]
+pub struct Database(PathBuf);
+
+impl Database {
+    /// The database of a cache folder.
+    pub fn in_folder(cache_dir: &Path) -> Self {
+        Self(cache_dir.join("tuning.sqlite"))
+    }
+
+    /// The file.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Every record, the oldest first.
+    pub fn records(&self) -> Result<Vec<Record>> {
+        self.select("", [])
+    }
+
+    /// A device's records of one problem under its compiler, the oldest first.
+    pub(crate) fn find(&self, device: &DeviceInfo, problem: &Problem) -> Result<Vec<Record>> {
+        let DeviceInfo { selector, architecture, compute_units, compiler, .. } = device;
+        let compiler = compiler.as_deref().unwrap_or_default();
+        self.select(
+            "WHERE (backend, architecture, compute_units, compiler, problem) = (?, ?, ?, ?, ?)",
+            params![selector.backend.name(), architecture, compute_units, compiler, problem.to_string()],
+        )
+    }
+
+    /// Stores all of the records or none. Each replaces the one with its key.
+    pub fn save(&self, records: &[Record]) -> Result<()> {
+        self.change(|connection| {
+            let mut insert = connection.prepare("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?;
+            records.iter().try_for_each(|record| {
+                let Record { backend, architecture, compute_units, compiler, revision, .. } = record;
+                let Record { problem, plan, microseconds: time, .. } = record;
+                let row =
+                    params![backend, architecture, compute_units, compiler, revision, problem, plan, time];
+                insert.execute(row).map(drop)
+            })
+        })
+    }
+
+    /// Deletes every record, and returns their number.
+    pub fn clear(&self) -> Result<usize> {
+        if !self.0.exists() {
+            return Ok(0);
+        }
+        self.change(|connection| connection.execute("DELETE FROM records", []))
+    }
+
+    fn select(&self, condition: &str, parameters: impl Params) -> Result<Vec<Record>> {
+        if !self.0.exists() {
+            return Ok(Vec::new());
+        }
+        // Even a reader asks to write, so that it can roll back what a killed writer left.
+        self.connect("read", OpenFlags::empty(), |connection| {
+            let transaction = connection.transaction()?;
+            if !has_schema(&transaction)? {
+                return Ok(Vec::new());
+            }
+            let mut select =
+                transaction.prepare(&format!("SELECT * FROM records {condition} ORDER BY rowid"))?;
+            let records = select.query_map(parameters, |row| {
+                let (backend, architecture, compute_units, compiler, revision, problem, plan, microseconds) =
+                    row.try_into()?;
+                Ok(Record {
+                    backend,
+                    architecture,
+                    compute_units,
+                    compiler,
+                    revision,
+                    problem,
+                    plan,
+                    microseconds,
+                })
+            })?;
+            Ok(records.collect::<rusqlite::Result<_>>()?)
+        })
+    }
+
+    fn change<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        // If this fails, so does the opening, which reports it.
+        _ = self.0.parent().map(fs::create_dir_all);
+        self.connect("write", OpenFlags::SQLITE_OPEN_CREATE, |connection| {
+            // The system would let the superuser write regardless.
+            if fs::metadata(&self.0)?.permissions().readonly() {
+                return Err("it is read-only".into());
+            }
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            if !has_schema(&transaction)? {
+                transaction.execute_batch(&format!(
+                    "{SCHEMA}; PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {VERSION}"
+                ))?;
+            }
+            if transaction.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? != "ok" {
+                return Err("it is damaged".into());
+            }
+            let result = work(&transaction)?;
+            transaction.commit()?;
+            Ok(result)
+        })
+    }
+
+    fn connect<T>(
+        &self,
+        verb: &str,
+        flags: OpenFlags,
+        work: impl FnOnce(&mut Connection) -> Attempt<T>,
+    ) -> Result<T> {
+        let attempt = || {
+            let mut connection =
+                Connection::open_with_flags(&self.0, flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+            connection.busy_timeout(PATIENCE)?;
+            work(&mut connection)
+        };
+        attempt().map_err(|error| {
+            let path = self.0.display();
+            invalid!("could not {verb} {path}: {error}; move it away, or set SPARSEFOLD_CACHE_DIR to another folder")
+        })
+    }
+}
+
+/// Whether the file has been set up. It is an error if it is anything but ours or empty.
+fn has_schema(connection: &Connection) -> Attempt<bool> {
+    let number = |query| connection.query_row(query, [], |row| row.get::<_, i32>(0));
+    match (number("PRAGMA application_id")?, number("PRAGMA user_version")?) {
+        (APPLICATION, VERSION) => Ok(true),
+        (APPLICATION, version) => {
+            Err(format!("its schema has version {version}, and this sparsefold knows {VERSION}").into())
+        }
+        (0, 0) if number("SELECT count(*) FROM sqlite_schema")? == 0 => Ok(false),
+        _ => Err("it is not a tuning database".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(rows: usize, plan: &str) -> Record {
+        Record::sample(132, rows, plan, 1.5)
+    }
+
+    #[test]
+    fn only_saving_creates_the_file_and_a_key_has_one_record() {
+        let folder = tempfile::tempdir().unwrap();
+        let database = Database::in_folder(&folder.path().join("new"));
+        assert_eq!((database.records().unwrap(), database.clear().unwrap()), (vec![], 0));
+        assert!(!folder.path().join("new").exists());
+        database.save(&[record(1, "a/a"), record(2, "b/b"), record(1, "c/c")]).unwrap();
+        assert_eq!(database.records().unwrap(), [record(2, "b/b"), record(1, "c/c")]);
+        assert_eq!((database.clear().unwrap(), database.records().unwrap()), (2, vec![]));
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_trusted_is_never_changed() {
+        fn execute(path: &Path, statement: &str) {
+            Connection::open(path).unwrap().execute_batch(statement).unwrap();
+        }
+        let harms: [fn(&Path); 5] = [
+            |path| fs::write(path, "not a database").unwrap(),
+            |path| fs::write(path, [&fs::read(path).unwrap()[..4096], &[0x55; 8192]].concat()).unwrap(),
+            |path| execute(path, "PRAGMA user_version = 2"),
+            |path| execute(path, "PRAGMA user_version = 0; PRAGMA application_id = 0"),
+            |path| {
+                let mut permissions = fs::metadata(path).unwrap().permissions();
+                permissions.set_readonly(true);
+                fs::set_permissions(path, permissions).unwrap();
+            },
+        ];
+        for harm in harms {
+            let folder = tempfile::tempdir().unwrap();
+            let database = Database::in_folder(folder.path());
+            database.save(&[record(1, "a/a")]).unwrap();
+            harm(database.path());
+            let before = fs::read(database.path()).unwrap();
+            assert!(database.save(&[record(2, "b/b")]).unwrap_err().to_string().contains("tuning.sqlite"));
+            assert!(database.clear().is_err());
+            assert_eq!(fs::read(database.path()).unwrap(), before);
+        }
+    }
+
+    #[test]
+    fn a_write_that_was_cut_short_is_rolled_back() {
+        let (folder, crashed) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let database = Database::in_folder(folder.path());
+        database.save(&[record(1, "a/a")]).unwrap();
+        let writer = Connection::open(database.path()).unwrap();
+        writer.execute_batch("BEGIN; DELETE FROM records").unwrap();
+        writer.cache_flush().unwrap();
+        for name in ["tuning.sqlite", "tuning.sqlite-journal"] {
+            fs::copy(folder.path().join(name), crashed.path().join(name)).unwrap();
+        }
+        assert_eq!(Database::in_folder(crashed.path()).records().unwrap(), [record(1, "a/a")]);
+    }
+}

@@ -1,0 +1,189 @@
+//! The order in which a plan is looked for.
+
+use std::{
+    fs,
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use parking_lot::RwLock;
+use rustc_hash::FxHashMap;
+use sparsefold_core::{
+    Config, DeviceInfo, Error, ExecutionContext, Operations, Plan, Policy, Problem, Result, Search, invalid,
+    require,
+};
+
+use crate::{
+    Choice, Database, Origin, Record, Trial,
+    search::Race,
+    table::{SHIPPED, Table},
+};
+
+/// Chooses and remembers the plans of one device.
+pub struct Tuner {
+    device: &'static DeviceInfo,
+    choices: RwLock<FxHashMap<Key, Choice>>,
+    database: Option<Database>,
+    site_table: Table,
+    least_search: Search,
+    /// Set by a failure to read, after which the database is left alone.
+    unreadable: AtomicBool,
+}
+
+/// A problem, and all of a policy that bears on its plan.
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    problem: Problem,
+    forced: Option<Plan>,
+    database: bool,
+}
+
+impl Key {
+    fn new(problem: &Problem, policy: &Policy) -> Self {
+        Self { problem: *problem, forced: policy.plan, database: policy.database }
+    }
+}
+
+impl Tuner {
+    /// Reads the site's table, if there is one, and no other file.
+    pub fn new(device: &'static DeviceInfo) -> Result<Self> {
+        let config = Config::get()?;
+        Ok(Self {
+            device,
+            choices: RwLock::default(),
+            database: config.cache_dir.as_deref().map(Database::in_folder),
+            site_table: config.table.as_deref().map(read_table).transpose()?.unwrap_or_default(),
+            least_search: config.search,
+            unreadable: AtomicBool::new(false),
+        })
+    }
+
+    /// The best plan that is known without a search. After the first time, this is one look-up in memory.
+    pub fn choose(&self, backend: &dyn Operations, policy: &Policy, problem: &Problem) -> Result<Choice> {
+        let key = Key::new(problem, policy);
+        if let Some(&choice) = self.choices.read().get(&key) {
+            return Ok(choice);
+        }
+        let (plan, origin) = self.look_up(backend, policy, problem)?;
+        Ok(*self.choices.write().entry(key).or_insert(Choice {
+            problem: *problem,
+            plan,
+            origin,
+            timings: None,
+        }))
+    }
+
+    /// Whether a call should [`search`](Self::search) before it settles for this choice.
+    pub fn wants_search(&self, context: &ExecutionContext, choice: &Choice) -> bool {
+        let policy = context.policy();
+        let needed = match choice.origin {
+            Origin::Forced | Origin::Search => return false,
+            Origin::Database => Search::Always,
+            _ => Search::OnMiss,
+        };
+        let forced = !policy.search_locked && self.least_search >= needed;
+        (forced || policy.search >= needed) && !context.is_capturing()
+    }
+
+    /// Times the problem's plans, and keeps the winner in place of `current`.
+    ///
+    /// No lock is held meanwhile, because the trial's allocator may wait for Python's.
+    pub fn search(
+        &self,
+        backend: &dyn Operations,
+        policy: &Policy,
+        current: Choice,
+        trial: &mut dyn Trial,
+    ) -> Result<Choice> {
+        let (problem, incumbent) = (&current.problem, current.plan);
+        let (plans, compile) = (&self.candidates(backend, problem)?, &|plan| backend.compile(problem, plan));
+        let race = Race { problem, plans, incumbent, budget: policy.budget, compile };
+        let Some((plan, timings)) = race.run(trial)? else { return Ok(current) };
+        if let Some(database) = self.database(policy).filter(|_| policy.save) {
+            let record = Record {
+                backend: self.device.selector.backend.name().into(),
+                architecture: self.device.architecture.clone(),
+                compute_units: self.device.compute_units,
+                compiler: self.device.compiler.clone().unwrap_or_default(),
+                revision: revision(backend, problem, plans),
+                problem: problem.to_string(),
+                plan: plan.to_string(),
+                microseconds: timings.after.as_nanos() as f64 / 1e3,
+            };
+            database.save(&[record]).unwrap_or_else(|error| warn_once(&error));
+        }
+        let choice = Choice { plan, origin: Origin::Search, timings: Some(timings), ..current };
+        self.choices.write().insert(Key::new(problem, policy), choice);
+        Ok(choice)
+    }
+
+    /// There is at least one.
+    fn candidates(&self, backend: &dyn Operations, problem: &Problem) -> Result<Vec<Plan>> {
+        let plans = backend.plans(problem);
+        require!(!plans.is_empty(), "no solver on {} computes {problem}", self.device.selector);
+        Ok(plans)
+    }
+
+    fn look_up(
+        &self,
+        backend: &dyn Operations,
+        policy: &Policy,
+        problem: &Problem,
+    ) -> Result<(Plan, Origin)> {
+        if let Some(plan) = policy.plan {
+            require!(
+                backend.plans(problem).contains(&plan),
+                "the plan {plan} does not fit {problem} on {}; pick one of `plans`",
+                self.device.selector
+            );
+            return Ok((plan, Origin::Forced));
+        }
+        let plans = self.candidates(backend, problem)?;
+        let named = |name: &str| plans.iter().copied().find(|plan| plan.to_string() == name);
+
+        let records = self.records(policy, problem);
+        if !records.is_empty() {
+            let revision = revision(backend, problem, &plans);
+            let current = records.iter().filter(|record| record.revision == revision);
+            if let Some(plan) = current.rev().find_map(|record| named(&record.plan)) {
+                return Ok((plan, Origin::Database));
+            }
+        }
+        let tables = [(&self.site_table, Origin::SiteTable), (&*SHIPPED, Origin::ShippedTable)];
+        let listed = tables.into_iter().find_map(|(table, origin)| {
+            table.plans(self.device, problem).find_map(named).map(|plan| (plan, origin))
+        });
+        Ok(listed.unwrap_or((plans[0], Origin::Heuristic)))
+    }
+
+    fn database(&self, policy: &Policy) -> Option<&Database> {
+        self.database.as_ref().filter(|_| policy.database && !self.unreadable.load(Ordering::Relaxed))
+    }
+
+    fn records(&self, policy: &Policy, problem: &Problem) -> Vec<Record> {
+        let Some(database) = self.database(policy) else { return Vec::new() };
+        database.find(self.device, problem).unwrap_or_else(|error| {
+            self.unreadable.store(true, Ordering::Relaxed);
+            warn_once(&error);
+            Vec::new()
+        })
+    }
+}
+
+fn revision(backend: &dyn Operations, problem: &Problem, plans: &[Plan]) -> String {
+    format!("{:016x}", backend.revision(problem, plans))
+}
+
+fn read_table(path: &Path) -> Result<Table> {
+    let text = fs::read_to_string(path).map_err(|error| invalid!("{error}"));
+    let table = text.and_then(|text| Table::parse(&text));
+    table.map_err(|error| invalid!("SPARSEFOLD_TABLE is set to {path:?}: {error}; correct or unset it"))
+}
+
+/// Without its database a process only runs slower, or forgets what it found.
+fn warn_once(error: &Error) {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    if !WARNED.swap(true, Ordering::Relaxed) {
+        sparsefold_core::warn!("{error}");
+    }
+}
