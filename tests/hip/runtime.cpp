@@ -66,7 +66,7 @@ hipError_t hipInit(unsigned) { return hipSuccess; }
 hipError_t hipRuntimeGetVersion(int* version) { return *version = HIP_VERSION, hipSuccess; }
 hipError_t hipGetLastError() { return std::exchange(thread.last_error, hipSuccess); }
 const char* hipGetErrorString(hipError_t) { return "refused by the stand-in"; }
-hipError_t hipGetDeviceCount(int* count) { return *count = std::getenv("STAND_IN_FIRST_CARD_ONLY") ? 1 : std::size(CARDS), hipSuccess; }
+hipError_t hipGetDeviceCount(int* count) { return *count = std::size(CARDS), hipSuccess; }
 hipError_t hipGetDevice(int* device) { return *device = thread.device, hipSuccess; }
 hipError_t hipSetDevice(int device) { return exists(device) ? (thread.device = device, hipSuccess) : fail(hipErrorInvalidDevice); }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_int};
 
-use sparsefold_core::{BackendKind, DeviceInfo, DeviceKind, Identity, Result, Selector};
+use sparsefold_core::{BackendKind, DeviceInfo, DeviceKind, Error, Identity, Result, Selector, warn};
 use sparsefold_gpu::Compiler;
 
 use crate::{
@@ -97,7 +97,8 @@ pub(crate) fn enumerate() -> Result<Vec<DeviceInfo>> {
         return Err(refused.into_iter().find_map(Result::err).unwrap_or_else(|| none("")));
     }
     for error in refused.into_iter().filter_map(Result::err) {
-        tracing::warn!("one AMD GPU is left out: {error}");
+        let reason = if let Error::Unavailable { reason, .. } = error { reason } else { error.to_string() };
+        warn!("an AMD GPU is left out: {reason}");
     }
     usable.into_iter().collect()
 }
