@@ -21,13 +21,15 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn text(self, program: Option<&Program>) -> String {
-        let is_portable_solver = program.is_some_and(|program| program.name().ends_with("_fma"));
+        // These shared kernels keep more values in a thread than Intel's usual 128 registers hold.
+        let name = program.map_or("", Program::name);
+        let would_spill = name.ends_with("_fma") || (name == "map" && self.xe_lanes == Some(16));
         let options = [
             (true, "-cl-std=CL1.2 -w"),
             (self.rounds_division, "-cl-fp32-correctly-rounded-divide-sqrt -DDIVISION_IS_ROUNDED"),
             // Left to itself, Intel's compiler picks sub-groups of 32 even where they spill.
             (self.xe_lanes == Some(16), "-DSUB_GROUP_SIZE=16"),
-            (self.xe_lanes.is_some() && is_portable_solver, "-cl-intel-256-GRF-per-thread"),
+            (self.xe_lanes.is_some() && would_spill, "-cl-intel-256-GRF-per-thread"),
         ];
         Vec::from_iter(options.into_iter().filter_map(|(applies, option)| applies.then_some(option)))
             .join(" ")
