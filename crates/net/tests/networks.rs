@@ -24,7 +24,7 @@ fn the_layers_are_those_of_the_publications() -> Result<()> {
         let layers = Network::seeded(&device, architecture, 4, DType::F32)?.profile(&sites, &features)?;
         let kinds = ["submanifold", "strided", "inverse", "concatenate"];
         let counts = kinds.map(|kind| layers.iter().filter(|layer| layer.kind == kind).count());
-        let channels = layers.iter().filter(|layer| layer.plan.is_some()).map(|layer| layer.channels).sum();
+        let channels = layers.iter().filter(|layer| layer.choice.is_some()).map(|layer| layer.channels).sum();
         assert_eq!((counts, channels), expected, "{architecture}");
     }
     Ok(())
