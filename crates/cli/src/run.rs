@@ -154,13 +154,14 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// The grid is the only argument of a built-in network that its user can get wrong.
+/// Says which options made a grid that the network refuses.
 fn explain(error: sparsefold::Error, scan: &Scan, network: Architecture) -> anyhow::Error {
     let shape = scan.grid.shape();
     match error {
-        sparsefold::Error::Invalid(_) => anyhow::Error::new(error).context(format!(
-            "{network} cannot run on the grid {shape:?} that --voxel-size and --range give"
-        )),
+        sparsefold::Error::Invalid(ref message) if message.contains("grid") => anyhow::Error::new(error)
+            .context(format!(
+                "{network} cannot run on the grid {shape:?} that --voxel-size and --range give"
+            )),
         _ => error.into(),
     }
 }

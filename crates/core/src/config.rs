@@ -1,10 +1,10 @@
 //! The environment variables, read once.
 
 use std::{
-    env, fmt::Display, num::NonZeroUsize, path::PathBuf, str::FromStr, sync::OnceLock, time::Duration,
+    env, fmt::Display, fs, num::NonZeroUsize, path::PathBuf, str::FromStr, sync::OnceLock, time::Duration,
 };
 
-use crate::{Policy, Result, Search, Selector, invalid};
+use crate::{Constraints, Policy, Result, Search, Selector, invalid};
 
 /// The process's settings.
 #[derive(Clone, Debug)]
@@ -25,6 +25,10 @@ pub struct Config {
     pub search: Search,
     /// The policy with which each device is opened.
     pub policy: Policy,
+    /// `SPARSEFOLD_CACHE_LIMIT`, which counts MiB: the bytes to which the kernel cache is trimmed.
+    pub cache_limit: u64,
+    /// `SPARSEFOLD_DUMP_DIR`: a folder that gets the text and binary of each kernel that is loaded.
+    pub dump_dir: Option<PathBuf>,
 }
 
 impl Config {
@@ -43,14 +47,31 @@ impl Config {
             rocm: path("SPARSEFOLD_ROCM"),
             table: path("SPARSEFOLD_TABLE"),
             search: parsed("SPARSEFOLD_SEARCH")?.unwrap_or(Search::Off),
-            policy: Policy {
-                budget: converted("SPARSEFOLD_BUDGET", seconds)?,
-                save: converted("SPARSEFOLD_SAVE", switch)?.unwrap_or(true),
-                database: converted("SPARSEFOLD_DATABASE", switch)?.unwrap_or(true),
-                ..Policy::default()
-            },
+            policy: policy()?,
+            cache_limit: parsed::<u64>("SPARSEFOLD_CACHE_LIMIT")?.unwrap_or(1024).saturating_mul(1 << 20),
+            dump_dir: path("SPARSEFOLD_DUMP_DIR"),
         })
     }
+}
+
+fn policy() -> Result<Policy> {
+    let default = Policy::default();
+    let policy = Policy {
+        tf32: converted("SPARSEFOLD_TF32", switch)?.unwrap_or(default.tf32),
+        sort_rows: converted("SPARSEFOLD_SORT_ROWS", switch)?,
+        budget: converted("SPARSEFOLD_BUDGET", seconds)?,
+        save: converted("SPARSEFOLD_SAVE", switch)?.unwrap_or(default.save),
+        database: converted("SPARSEFOLD_DATABASE", switch)?.unwrap_or(default.database),
+        solvers: parsed("SPARSEFOLD_SOLVERS")?.unwrap_or(default.solvers),
+        compile: parsed("SPARSEFOLD_COMPILE")?.unwrap_or(default.compile),
+        constraints: converted("SPARSEFOLD_CONSTRAINTS", constraints)?,
+        direct_table: converted("SPARSEFOLD_DIRECT_TABLE", switch)?,
+        split_k: parsed("SPARSEFOLD_SPLIT_K")?,
+        workspace_limit: parsed("SPARSEFOLD_WORKSPACE_LIMIT")?,
+        ..default
+    };
+    policy.validate().map_err(|error| invalid!("SPARSEFOLD_SPLIT_K is out of range: {error}"))?;
+    Ok(policy)
 }
 
 /// An empty variable counts as unset.
@@ -79,4 +100,8 @@ fn switch(value: &str) -> Result<bool, &'static str> {
 fn seconds(value: &str) -> Result<Duration, &'static str> {
     let duration = value.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.ok_or("it must be a number of seconds")
+}
+
+fn constraints(path: &str) -> Result<Constraints> {
+    fs::read_to_string(path).map_err(|error| invalid!("{error}"))?.parse()
 }

@@ -15,6 +15,7 @@
 //! | [`Plan`] | A solver and one of its [`Tiling`]s |
 
 mod config;
+mod constraints;
 mod context;
 mod convolution;
 mod derived;
@@ -35,6 +36,7 @@ mod warning;
 mod window;
 
 pub use config::Config;
+pub use constraints::{Constraints, Dimension, Limit, Subject};
 pub use context::{ExecutionContext, Stream};
 pub use convolution::{Channels, Epilogue, Forward, InputGradient, WeightGradient};
 pub use derived::Derived;
@@ -44,8 +46,8 @@ pub use error::{Error, Result};
 pub use grid::{Grid, MAX_AXES};
 pub use memory::{ALIGNMENT, Allocator, Buffer, Request, Role};
 pub use operations::{Layout, Operations, Pooling};
-pub use plan::{Pass, Plan, Problem, Tiling};
-pub use policy::{Policy, Search};
+pub use plan::{Footprint, Pass, Plan, Problem, Tiling};
+pub use policy::{Compile, Policy, Search, Solvers};
 pub use pool::{Heap, Pool};
 pub use rulebook::{Map, Rulebook};
 pub use sites::{MAX_ROWS, Sites};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    ExecutionContext, Forward, Grid, InputGradient, Map, Plan, Problem, Result, Rule, Rulebook, Sites,
-    Tensor, Voxelizer, Voxels, WeightGradient, Window,
+    Compile, ExecutionContext, Footprint, Forward, Grid, InputGradient, Map, Plan, Problem, Result, Rule,
+    Rulebook, Sites, Tensor, Voxelizer, Voxels, WeightGradient, Window,
 };
 
 /// How the rows that a pooling layer finds are combined. Where it finds none, the result is zero.
@@ -113,11 +113,15 @@ pub trait Operations: Send + Sync {
     /// Every plan that computes the problem, the default first. There is always one.
     fn plans(&self, problem: &Problem) -> Vec<Plan>;
 
+    /// What one of the problem's plans takes of the device.
+    fn footprint(&self, problem: &Problem, plan: Plan) -> Result<Footprint>;
+
     /// A hash of some of the problem's plans and of their kernels' text.
     fn revision(&self, problem: &Problem, plans: &[Plan]) -> u64;
 
-    /// Compiles and loads the kernel of one of the problem's plans ahead of its use, on any thread.
-    fn compile(&self, _problem: &Problem, _plan: Plan) -> Result<()> {
+    /// Loads the kernel of one of the problem's plans ahead of its use, on any thread. It is an error if the
+    /// kernel has to be compiled, and may not be.
+    fn load(&self, _problem: &Problem, _plan: Plan, _compile: Compile) -> Result<()> {
         Ok(())
     }
 

@@ -144,3 +144,18 @@ impl fmt::Display for Plan {
         f.pad(&format!("{}/{}", self.solver, self.tiling))
     }
 }
+
+/// What a plan takes of its device.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    /// Whether its solver needs none of a vendor's own instructions.
+    pub portable: bool,
+    /// The threads of a work-group.
+    pub threads: u32,
+    /// The work-groups or CPU tasks: for the problem's rounded rows, or for a weight gradient that is not split.
+    pub blocks: usize,
+    /// A work-group's share of the most shared memory that one can have.
+    pub shared_percent: u32,
+    /// The channels as its kernel reads them, padding included.
+    pub channels: Channels,
+}

@@ -1,8 +1,12 @@
 //! The caller's say in how operations are computed.
 
-use std::{num::NonZeroUsize, str::FromStr, time::Duration};
+use std::{
+    num::{NonZeroU32, NonZeroUsize},
+    str::FromStr,
+    time::Duration,
+};
 
-use crate::{Error, Plan, Result, invalid};
+use crate::{Constraints, Error, Plan, Result, invalid, require};
 
 /// How operations are computed. A device starts with the default, as the environment changes it.
 #[derive(Clone, Debug)]
@@ -27,6 +31,31 @@ pub struct Policy {
     pub save: bool,
     /// Whether the user's database is read and written. On by default.
     pub database: bool,
+    /// The solvers that a plan may use.
+    pub solvers: Solvers,
+    /// What a GPU may compile, if it is in neither this process nor the kernel cache.
+    pub compile: Compile,
+    /// Limits on the tilings that a plan may use.
+    pub constraints: Option<Constraints>,
+    /// Whether a GPU finds a strided layer's output sites with a bitmap of the grid, which may have up to
+    /// 2^32 cells, or by sorting. By default it sorts only where the grid is vast for its rows.
+    pub direct_table: Option<bool>,
+    /// Into how many parts, from 1 to 64, a GPU divides an average offset's share of a weight gradient, at
+    /// most. By default the parts fill the device.
+    pub split_k: Option<NonZeroU32>,
+    /// The most bytes that a GPU takes for the partial sums of those parts. By default that is 64 MiB, or
+    /// else the least that will do.
+    pub workspace_limit: Option<usize>,
+}
+
+impl Policy {
+    /// Checks the settings whose types allow too much.
+    #[doc(hidden)]
+    pub fn validate(&self) -> Result<()> {
+        let parts = self.split_k.map_or(1, NonZeroU32::get);
+        require!(parts <= 64, "split_k is {parts}; it must be from 1 to 64");
+        Ok(())
+    }
 }
 
 impl Default for Policy {
@@ -41,6 +70,12 @@ impl Default for Policy {
             budget: None,
             save: true,
             database: true,
+            solvers: Solvers::All,
+            compile: Compile::Anything,
+            constraints: None,
+            direct_table: None,
+            split_k: None,
+            workspace_limit: None,
         }
     }
 }
@@ -78,5 +113,29 @@ setting! {
         OnMiss = "miss",
         /// Even if it has one: `always`.
         Always = "always",
+    }
+}
+
+setting! {
+    /// A family of solvers.
+    Solvers {
+        /// Both families: `all`.
+        All = "all",
+        /// Those that use a vendor's matrix, sub-group or vector instructions: `matrix-unit`.
+        MatrixUnit = "matrix-unit",
+        /// Those that run on any GPU, or on any CPU: `portable`.
+        Portable = "portable",
+    }
+}
+
+setting! {
+    /// What may be compiled at run time. A call that needs more is an error.
+    Compile {
+        /// Any kernel: `anything`.
+        Anything = "anything",
+        /// Any but a solver's, so that only the plans that are compiled already count: `no-solvers`.
+        NoSolvers = "no-solvers",
+        /// No kernel: `nothing`.
+        Nothing = "nothing",
     }
 }

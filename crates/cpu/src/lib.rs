@@ -31,9 +31,9 @@ use std::{
 };
 
 use sparsefold_core::{
-    Allocator, Config, DeviceInfo, ExecutionContext, Forward, Grid, InputGradient, Layout, Map, Operations,
-    Plan, Pool, Pooling, Problem, Result, Rule, Rulebook, Sites, Tensor, Voxelizer, Voxels, WeightGradient,
-    Window,
+    Allocator, Config, DeviceInfo, ExecutionContext, Footprint, Forward, Grid, InputGradient, Layout, Map,
+    Operations, Plan, Pool, Pooling, Problem, Result, Rule, Rulebook, Sites, Tensor, Voxelizer, Voxels,
+    WeightGradient, Window,
 };
 
 use crate::{
@@ -155,6 +155,10 @@ impl Operations for Cpu {
 
     fn plans(&self, problem: &Problem) -> Vec<Plan> {
         convolution::plans(problem)
+    }
+
+    fn footprint(&self, problem: &Problem, plan: Plan) -> Result<Footprint> {
+        Ok(convolution::footprint(problem, plan))
     }
 
     fn revision(&self, _: &Problem, plans: &[Plan]) -> u64 {

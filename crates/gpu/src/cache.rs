@@ -4,10 +4,14 @@
 //! binary, and appears by an atomic rename. Any file that does not check out is a miss.
 
 use std::{
+    cmp::Reverse,
     fs,
     io::{self, Write},
     path::{Path, PathBuf},
-    sync::Once,
+    sync::{
+        Once,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
@@ -45,6 +49,33 @@ impl CacheFile {
         }
     }
 
+    /// Trims the cache after a process's first write and every so many more, since that visits every file.
+    pub(crate) fn trim_now_and_then(&self, limit: u64) {
+        static WRITES: AtomicUsize = AtomicUsize::new(0);
+        if WRITES.fetch_add(1, Ordering::Relaxed).is_multiple_of(32) {
+            self.trim(limit);
+        }
+    }
+
+    /// Keeps the files that were used last, up to `limit` bytes. Other processes may be deleting them too.
+    fn trim(&self, limit: u64) {
+        let Some(Ok(entries)) = self.0.parent().map(fs::read_dir) else { return };
+        let describe = |entry: io::Result<fs::DirEntry>| {
+            let path = entry.ok()?.path();
+            let metadata = fs::metadata(&path).ok()?;
+            Some((Reverse(metadata.accessed().ok().max(metadata.modified().ok())), metadata.len(), path))
+        };
+        let mut files: Vec<_> = entries.filter_map(describe).collect();
+        files.sort_unstable();
+        let mut total = 0;
+        for (_, bytes, path) in files {
+            total += bytes;
+            if total > limit {
+                _ = fs::remove_file(path);
+            }
+        }
+    }
+
     fn publish(&self, code: &[u8]) -> io::Result<()> {
         let folder = self.0.parent().ok_or(io::ErrorKind::NotFound)?;
         fs::create_dir_all(folder)?;
@@ -67,6 +98,21 @@ mod tests {
         assert_eq!(file("sm_90", "text").read().unwrap(), b"code");
         assert_eq!(file("sm_89", "text").read(), None);
         assert_eq!(file("sm_90", "edited").read(), None);
+    }
+
+    #[test]
+    fn trimming_keeps_the_files_that_were_used_last() {
+        let folder = tempfile::tempdir().unwrap();
+        let files = [("a", 1, 9), ("b", 2, 2), ("c", 3, 3)].map(|(text, written, read)| {
+            let file = CacheFile::new(folder.path(), "scan", "sm_90", text);
+            file.write(b"code");
+            let at = |seconds| std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
+            let times = fs::FileTimes::new().set_modified(at(written)).set_accessed(at(read));
+            fs::File::options().write(true).open(&file.0).unwrap().set_times(times).unwrap();
+            file
+        });
+        files[0].trim(2 * fs::metadata(&files[0].0).unwrap().len());
+        assert_eq!(files.map(|file| file.read().is_some()), [true, false, true]);
     }
 
     #[test]

@@ -6,9 +6,9 @@ use std::{
 };
 
 use sparsefold_core::{
-    Allocator, DeviceInfo, DeviceKind, ExecutionContext, Forward, Grid, InputGradient, Layout, Map,
-    Operations, Pass, Plan, Pool, Pooling, Problem, Result, Role, Rule, Rulebook, Sites, Tensor, Voxelizer,
-    Voxels, WeightGradient, Window,
+    Allocator, Compile, DeviceInfo, DeviceKind, ExecutionContext, Footprint, Forward, Grid, InputGradient,
+    Layout, Map, Operations, Pass, Plan, Pool, Pooling, Problem, Result, Role, Rule, Rulebook, Sites, Tensor,
+    Voxelizer, Voxels, WeightGradient, Window,
 };
 use xxhash_rust::xxh3::Xxh3;
 
@@ -82,6 +82,10 @@ impl<B: Backend> Operations for Gpu<B> {
         solvers::plans(self.backend.compiler().target(), problem)
     }
 
+    fn footprint(&self, problem: &Problem, plan: Plan) -> Result<Footprint> {
+        solvers::footprint(self.backend.compiler().target(), problem, &plan)
+    }
+
     fn revision(&self, problem: &Problem, plans: &[Plan]) -> u64 {
         let (compiler, mut hash) = (self.backend.compiler(), Xxh3::new());
         for kernel in plans.iter().flat_map(|plan| solvers::kernel(compiler.target(), problem, plan)) {
@@ -90,10 +94,12 @@ impl<B: Backend> Operations for Gpu<B> {
         hash.digest()
     }
 
-    fn compile(&self, problem: &Problem, plan: Plan) -> Result<()> {
+    fn load(&self, problem: &Problem, plan: Plan, compile: Compile) -> Result<()> {
         let kernel = solvers::kernel(self.backend.compiler().target(), problem, &plan)?;
         let name = if problem.pass == Pass::WeightGradient { "weight_gradient" } else { "convolve" };
-        self.kernels.get(&self.backend, &kernel.program, name, kernel.shared_bytes).map(drop)
+        self.kernels
+            .get(&self.backend, &kernel.program, name, kernel.shared_bytes, compile == Compile::Anything)
+            .map(drop)
     }
 
     queued! {

@@ -1,10 +1,11 @@
 //! The programs that a device has loaded.
 
-use std::sync::Arc;
+use std::{fs, path::Path, sync::Arc};
 
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
-use sparsefold_core::{Config, Result};
+use sparsefold_core::{Config, Result, invalid, require};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Backend, Program, cache::CacheFile};
 
@@ -30,13 +31,16 @@ impl<B: Backend> Kernels<B> {
         program: &Program,
         name: &'static str,
         shared_bytes: u32,
+        may_compile: bool,
     ) -> Result<Arc<B::Kernel>> {
         let known = self.0.read().get(program).cloned();
         let slot = known.unwrap_or_else(|| self.0.write().entry(program.clone()).or_default().clone());
         let mut slot = slot.lock();
         let loaded = match &mut *slot {
             Some(loaded) => loaded,
-            empty => empty.insert(Loaded { kernels: Vec::new(), module: load(backend, program)? }),
+            empty => {
+                empty.insert(Loaded { kernels: Vec::new(), module: load(backend, program, may_compile)? })
+            }
         };
         if let Some((_, kernel)) = loaded.kernels.iter().find(|(known, _)| *known == name) {
             return Ok(kernel.clone());
@@ -47,18 +51,40 @@ impl<B: Backend> Kernels<B> {
     }
 }
 
-fn load<B: Backend>(backend: &B, program: &Program) -> Result<B::Module> {
-    let compiler = backend.compiler();
+fn load<B: Backend>(backend: &B, program: &Program, may_compile: bool) -> Result<B::Module> {
+    let (compiler, config) = (backend.compiler(), Config::get()?);
     let text = program.text(compiler.prelude());
-    let cache_dir = Config::get()?.cache_dir.as_deref();
+    let dump = |extension, contents: &[u8]| {
+        let Some(folder) = &config.dump_dir else { return Ok(()) };
+        let hash = xxh3_64([compiler.fingerprint(), &text].concat().as_bytes());
+        write_dump(folder, &format!("{}-{hash:016x}.{extension}", program.name()), contents)
+    };
+    dump("c", text.as_bytes())?;
+
+    let cache_dir = config.cache_dir.as_deref();
     let file = cache_dir.map(|folder| CacheFile::new(folder, program.name(), compiler.fingerprint(), &text));
-    if let Some(Ok(module)) = file.as_ref().and_then(CacheFile::read).map(|code| backend.load(&code)) {
-        return Ok(module);
+    if let Some(code) = file.as_ref().and_then(CacheFile::read)
+        && let Ok(module) = backend.load(&code)
+    {
+        return dump("bin", &code).and(Ok(module));
     }
+    require!(
+        may_compile,
+        "the kernel cache lacks {program}, and the policy forbids compiling it; run once with \
+         SPARSEFOLD_COMPILE=anything"
+    );
     tracing::debug!("compiling {program}");
     let code = compiler.compile(program, &text)?.code;
+    dump("bin", &code)?;
     if let Some(file) = file {
         file.write(&code);
+        file.trim_now_and_then(config.cache_limit);
     }
     backend.load(&code)
+}
+
+fn write_dump(folder: &Path, name: &str, contents: &[u8]) -> Result<()> {
+    let written = fs::create_dir_all(folder).and_then(|()| fs::write(folder.join(name), contents));
+    written
+        .map_err(|error| invalid!("SPARSEFOLD_DUMP_DIR is set to {folder:?}: {error}; correct or unset it"))
 }

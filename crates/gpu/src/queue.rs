@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use sparsefold_core::{DType, ExecutionContext, Result, Role, Tensor};
+use sparsefold_core::{Compile, DType, ExecutionContext, Result, Role, Tensor};
 
 use crate::{
     Backend, Gpu, Launch, Program, Target, TiledKernel,
@@ -137,7 +137,9 @@ impl<'a, B: Backend> Queue<'a, B> {
         }
         let mut arguments = Arguments::new();
         parameters.iter().try_for_each(|parameter| parameter.push(&mut arguments))?;
-        let kernel = self.gpu.kernels.get(&self.gpu.backend, program, name, launch.shared_bytes)?;
+        let may_compile = self.context.policy().compile != Compile::Nothing;
+        let kernel =
+            self.gpu.kernels.get(&self.gpu.backend, program, name, launch.shared_bytes, may_compile)?;
         // SAFETY: see the type's documentation. Conformance checks each kernel against guarded buffers.
         unsafe { self.gpu.backend.launch(self.context.stream(), &kernel, launch, &arguments) }
     }

@@ -25,13 +25,19 @@ impl<B: Backend> Queue<'_, B> {
     /// be out of proportion to the rows.
     pub(crate) fn reach(&self, sites: &Sites, window: &Window, rule: Rule, grid: &Grid) -> Result<Tensor> {
         const ALWAYS_SMALL: u64 = 1 << 26;
+        const MAX_CELLS: u64 = 1 << 32;
         const CELLS_PER_CANDIDATE: u64 = 1024;
         let program = Program::windowed(&sources::REACH, window, rule.reversed());
         let (coords, fanout) = (self.aligned(sites.coords())?, fanout(window, rule.reversed()));
         let candidates = (sites.rows() * fanout) as u64;
+        let most_cells = match self.context.policy().direct_table {
+            None => (candidates * CELLS_PER_CANDIDATE).clamp(ALWAYS_SMALL, MAX_CELLS),
+            Some(true) => MAX_CELLS,
+            Some(false) => 0,
+        };
         if candidates == 0 {
             self.new_coords(0, grid)
-        } else if grid.cells() <= (candidates * CELLS_PER_CANDIDATE).clamp(ALWAYS_SMALL, 1 << 32) {
+        } else if grid.cells() <= most_cells {
             self.reach_by_bitmap(&program, &coords, grid)
         } else {
             self.reach_by_sort(&program, &coords, fanout, grid)

@@ -121,6 +121,7 @@ impl Device {
             input: share("the input", input.columns(), groups)?,
             output: share("the upstream gradient", upstream.columns(), groups)?,
         };
+        self.context().policy().validate()?;
         let problem = self.problem(Pass::WeightGradient, rulebook, input.dtype(), channels);
         self.solve(&problem, &weight_shape(rulebook, channels), &|plan, output| {
             let pass = WeightGradient { problem, plan, rulebook, input, upstream };
@@ -141,10 +142,11 @@ impl Device {
         })
     }
 
-    /// Every plan with which this device can compute one pass of a layer. The first is the heuristic's,
+    /// Every plan that the device has and the policy allows for one pass of a layer. The first is the heuristic's,
     /// and [`Policy::plan`](crate::Policy::plan) forces any.
     pub fn plans(&self, pass: Pass, rulebook: &Rulebook, layer: &Convolution<'_>) -> Result<Vec<Plan>> {
-        Ok(self.operations().plans(&self.layer_problem(pass, rulebook, layer)?))
+        let problem = self.layer_problem(pass, rulebook, layer)?;
+        self.tuner().candidates(self.operations(), self.context().policy(), &problem)
     }
 
     /// The plan that one pass of a layer would use now, and where it comes from. This never searches.

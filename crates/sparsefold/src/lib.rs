@@ -54,8 +54,9 @@ pub use device::Device;
 pub use half::{bf16, f16};
 pub use inventory::{Inventory, Unavailable, devices};
 pub use sparsefold_core::{
-    Allocator, BackendKind, Buffer, DType, DeviceClass, DeviceId, DeviceInfo, DeviceKind, Element, Error,
-    ExecutionContext, Grid, Layout, Pass, Plan, Policy, Pooling, Request, Result, Role, Rulebook, Search,
-    Selector, Sites, Stream, Tensor, Tiling, Voxelizer, Voxels, Window,
+    Allocator, BackendKind, Buffer, Compile, Constraints, DType, DeviceClass, DeviceId, DeviceInfo,
+    DeviceKind, Dimension, Element, Error, ExecutionContext, Grid, Layout, Limit, Pass, Plan, Policy,
+    Pooling, Request, Result, Role, Rulebook, Search, Selector, Sites, Solvers, Stream, Subject, Tensor,
+    Tiling, Voxelizer, Voxels, Window,
 };
 pub use sparsefold_tune::{Choice, Origin, Timings};

@@ -9,8 +9,8 @@ use std::{
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 use sparsefold_core::{
-    Config, DeviceInfo, Error, ExecutionContext, Operations, Plan, Policy, Problem, Result, Search, invalid,
-    require,
+    Compile, Config, Constraints, DeviceInfo, Error, ExecutionContext, Operations, Plan, Policy, Problem,
+    Result, Search, Solvers, invalid, require,
 };
 
 use crate::{
@@ -36,11 +36,15 @@ struct Key {
     problem: Problem,
     forced: Option<Plan>,
     database: bool,
+    solvers: Solvers,
+    compile: Compile,
+    constraints: Option<Constraints>,
 }
 
 impl Key {
     fn new(problem: &Problem, policy: &Policy) -> Self {
-        Self { problem: *problem, forced: policy.plan, database: policy.database }
+        let &Policy { plan: forced, database, solvers, compile, ref constraints, .. } = policy;
+        Self { problem: *problem, forced, database, solvers, compile, constraints: constraints.clone() }
     }
 }
 
@@ -96,7 +100,9 @@ impl Tuner {
         trial: &mut dyn Trial,
     ) -> Result<Choice> {
         let (problem, incumbent) = (&current.problem, current.plan);
-        let (plans, compile) = (&self.candidates(backend, problem)?, &|plan| backend.compile(problem, plan));
+        let (plans, compile) = (&self.candidates(backend, policy, problem)?, &|plan| {
+            backend.load(problem, plan, policy.compile)
+        });
         let race = Race { problem, plans, incumbent, budget: policy.budget, compile };
         let Some((plan, timings)) = race.run(trial)? else { return Ok(current) };
         if let Some(database) = self.database(policy).filter(|_| policy.save) {
@@ -117,10 +123,36 @@ impl Tuner {
         Ok(choice)
     }
 
-    /// There is at least one.
-    fn candidates(&self, backend: &dyn Operations, problem: &Problem) -> Result<Vec<Plan>> {
-        let plans = backend.plans(problem);
-        require!(!plans.is_empty(), "no solver on {} computes {problem}", self.device.selector);
+    /// The plans that the policy allows, the likeliest first. It is an error if there is none.
+    pub fn candidates(
+        &self,
+        backend: &dyn Operations,
+        policy: &Policy,
+        problem: &Problem,
+    ) -> Result<Vec<Plan>> {
+        let (selector, mut candidates) = (self.device.selector, Vec::new());
+        for plan in backend.plans(problem) {
+            let footprint = backend.footprint(problem, plan)?;
+            let family = if footprint.portable { Solvers::Portable } else { Solvers::MatrixUnit };
+            if [Solvers::All, family].contains(&policy.solvers) {
+                candidates.push((plan, footprint));
+            }
+        }
+        require!(
+            !candidates.is_empty(),
+            "no solver that the policy allows on {selector} computes {problem}; see SPARSEFOLD_SOLVERS"
+        );
+        if let Some(constraints) = &policy.constraints {
+            constraints.narrow(problem, &mut candidates)?;
+        }
+        let mut plans: Vec<_> = candidates.into_iter().map(|(plan, _)| plan).collect();
+        if policy.compile != Compile::Anything {
+            plans.retain(|&plan| backend.load(problem, plan, policy.compile).is_ok());
+            require!(
+                !plans.is_empty(),
+                "no plan for {problem} is compiled for {selector}; run once with SPARSEFOLD_COMPILE=anything"
+            );
+        }
         Ok(plans)
     }
 
@@ -136,15 +168,19 @@ impl Tuner {
                 "the plan {plan} does not fit {problem} on {}; pick one of `plans`",
                 self.device.selector
             );
+            if policy.compile != Compile::Anything {
+                backend.load(problem, plan, policy.compile)?;
+            }
             return Ok((plan, Origin::Forced));
         }
-        let plans = self.candidates(backend, problem)?;
+        let plans = self.candidates(backend, policy, problem)?;
         let named = |name: &str| plans.iter().copied().find(|plan| plan.to_string() == name);
 
         let records = self.records(policy, problem);
         if !records.is_empty() {
-            let revision = revision(backend, problem, &plans);
-            let current = records.iter().filter(|record| record.revision == revision);
+            // The winner among all plans is also the winner among any that include it.
+            let revisions = [&plans, &backend.plans(problem)].map(|plans| revision(backend, problem, plans));
+            let current = records.iter().filter(|record| revisions.contains(&record.revision));
             if let Some(plan) = current.rev().find_map(|record| named(&record.plan)) {
                 return Ok((plan, Origin::Database));
             }

@@ -120,9 +120,22 @@ fn a_damaged_database_gives_one_warning_and_stays() {
 }
 
 #[test]
+fn a_file_of_constraints_steers_a_run() {
+    let folder = Folder::new();
+    let variable = ("SPARSEFOLD_CONSTRAINTS", "limits.toml");
+    fs::write(folder.file("limits.toml"), "[forward]\nregister.rows.max = 5").unwrap();
+    let (layers, _) = folder.run_with(&[variable]);
+    assert!(layers.iter().all(|layer| layer["solver"] == "pair_gemm_portable"));
+    fs::write(folder.file("limits.toml"), "[forward]\nthreads.min = 2").unwrap();
+    assert_fails(folder.command("run scan.bin").envs([variable]), "threads.min = 2");
+}
+
+#[test]
 fn bad_settings_and_records_are_named() {
     let folder = Folder::new();
-    for name in ["SEARCH", "BUDGET", "SAVE", "DATABASE", "TABLE"].map(|name| format!("SPARSEFOLD_{name}")) {
+    let names = "SEARCH BUDGET SAVE DATABASE TABLE TF32 SORT_ROWS SOLVERS COMPILE CONSTRAINTS DIRECT_TABLE \
+                 SPLIT_K WORKSPACE_LIMIT CACHE_LIMIT";
+    for name in names.split(' ').map(|name| format!("SPARSEFOLD_{name}")) {
         assert_fails(folder.command("run scan.bin").env(&name, "-1"), &name);
     }
     fs::write(folder.file("records"), "\n{}").unwrap();

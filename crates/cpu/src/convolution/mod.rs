@@ -5,7 +5,7 @@ mod weight_gradient;
 mod weights;
 
 use plans::Solver;
-pub use plans::{plans, revision};
+pub use plans::{footprint, plans, revision};
 use sparsefold_core::{Epilogue, ExecutionContext, Forward, InputGradient, Plan, Problem, Result, Tensor};
 pub use weight_gradient::weight_gradient;
 use weights::Weights;

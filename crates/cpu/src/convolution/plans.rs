@@ -1,6 +1,6 @@
 //! Which kernels can compute a problem, and which is likely to be the fastest.
 
-use sparsefold_core::{Pass, Plan, Problem, Result, Tiling, invalid};
+use sparsefold_core::{Footprint, Pass, Plan, Problem, Result, Tiling, invalid};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::{
@@ -27,6 +27,16 @@ impl Solver {
 
 pub fn plans(problem: &Problem) -> Vec<Plan> {
     candidates(problem).into_iter().map(|(plan, _)| plan).collect()
+}
+
+pub fn footprint(problem: &Problem, plan: Plan) -> Footprint {
+    let blocks = if problem.pass == Pass::WeightGradient {
+        problem.offsets
+    } else {
+        problem.rows.div_ceil(BLOCK_ROWS)
+    };
+    let portable = plan.solver.ends_with("_portable");
+    Footprint { portable, threads: 1, blocks, shared_percent: 0, channels: problem.channels }
 }
 
 pub fn revision(plans: &[Plan]) -> u64 {

@@ -3,7 +3,7 @@
 mod direct;
 mod fma;
 
-use sparsefold_core::{Plan, Problem, Result, invalid};
+use sparsefold_core::{Footprint, Pass, Plan, Problem, Result, invalid};
 
 use crate::{Solver, Target, TiledKernel};
 
@@ -26,4 +26,24 @@ pub(crate) fn kernel(target: &Target, problem: &Problem, plan: &Plan) -> Result<
     let solver =
         solver.ok_or_else(|| invalid!("{} has no solver named {}", target.architecture, plan.solver))?;
     Ok(solver.kernel(target, problem, plan.tiling))
+}
+
+pub(crate) fn footprint(target: &Target, problem: &Problem, plan: &Plan) -> Result<Footprint> {
+    let TiledKernel { channels, channel_tiles, threads, shared_bytes, .. } = kernel(target, problem, plan)?;
+    let portable = target.solvers.iter().all(|solver| solver.name() != plan.solver);
+    let (tiling, [rows, columns]) = (plan.tiling, plan.tiling.block);
+    let tiles = if problem.pass == Pass::WeightGradient {
+        problem.offsets
+    } else {
+        problem.rows.div_ceil(rows as usize)
+    };
+    // A kernel that declares its shared memory itself is taken to buffer its operands and no more.
+    let element = if portable { size_of::<f32>() } else { problem.dtype.size() } as u32;
+    let bytes = if shared_bytes > 0 {
+        shared_bytes
+    } else {
+        tiling.stages * tiling.depth * (rows + columns) * element
+    };
+    let shared_percent = (100 * bytes).div_ceil(target.shared_bytes.max(1));
+    Ok(Footprint { portable, threads, blocks: tiles.saturating_mul(channel_tiles), shared_percent, channels })
 }

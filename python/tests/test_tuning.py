@@ -1,0 +1,88 @@
+"""The policy and the search."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+import torch
+
+import sparsefold
+import sparsefold.pytorch as sp
+
+IMPOSSIBLE = "['*']\nblock.rows = { min = 2, max = 1 }"
+
+TRAIN = """
+import sys, torch, sparsefold, sparsefold.pytorch as sp
+device = sys.argv[1]
+layer = sp.SubMConv1d(16, 8, 3).to(device)
+indices = torch.tensor([[0, x] for x in range(50)], dtype=torch.int32, device=device)
+features = torch.randn(50, 16, device=device, requires_grad=True)
+def step():
+    output = layer(sp.SparseConvTensor(features, indices, [50], 1)).features
+    return output, *torch.autograd.grad(output.square().sum(), [features, layer.weight])
+before = step()
+with sparsefold.tune():
+    during = step()
+torch.testing.assert_close(during, before, rtol=1e-4, atol=1e-4)
+assert all(map(torch.equal, step(), during))
+"""
+
+
+def run(program, *arguments, **variables):
+    command = [sys.executable, "-c", program, *arguments]
+    return subprocess.run(
+        command, env={**os.environ, **variables}, capture_output=True, text=True, check=False
+    )
+
+
+def convolve(device):
+    indices = torch.zeros(1, 2, dtype=torch.int32, device=device)
+    x = sp.SparseConvTensor(torch.ones(1, 4, device=device), indices, [4], 1)
+    return sp.SubMConv1d(4, 4, 3).to(device)(x)
+
+
+def test_tuning_a_step_saves_all_three_passes(device, tmp_path):
+    result = run(TRAIN, device, SPARSEFOLD_CACHE_DIR=str(tmp_path))
+    assert result.returncode == 0, result.stderr
+    with closing(sqlite3.connect(tmp_path / "tuning.sqlite")) as database:
+        passes = sorted(
+            problem.split("/")[0] for (problem,) in database.execute("SELECT problem FROM records")
+        )
+    assert passes == ["forward", "input-gradient", "weight-gradient"]
+
+
+def test_a_block_holds_until_it_ends_and_an_inner_one_wins(device):
+    with sparsefold.policy(constraints=IMPOSSIBLE):
+        with sparsefold.policy(constraints=None):
+            convolve(device)
+        with pytest.raises(ValueError, match=r"block\.rows"):
+            convolve(device)
+    convolve(device)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("search", "often"), ("budget", -1), ("split_k", 65), ("tf32", "no"), ("serach", "off")],
+)
+def test_a_bad_setting_is_named_and_changes_nothing(name, value):
+    with (
+        pytest.raises((TypeError, ValueError), match=name),
+        sparsefold.policy(constraints=IMPOSSIBLE, **{name: value}),
+    ):
+        pass
+    convolve("cpu")
+
+
+def test_spconvs_switches_reach_the_policy():
+    program = """
+import sparsefold
+sparsefold._native.set_policy = print
+sparsefold.constants.SPCONV_ALLOW_TF32 = True
+sparsefold.constants.SPCONV_USE_DIRECT_TABLE = False
+"""
+    last = run(program, SPCONV_DO_SORT="0", SPCONV_BWD_SPLITK="2,8").stdout.splitlines()[-1]
+    assert last == str({"tf32": True, "sort_rows": False, "direct_table": False, "split_k": 8})
+    assert "SPCONV_BWD_SPLITK" in run("import sparsefold", SPCONV_BWD_SPLITK="0").stderr
