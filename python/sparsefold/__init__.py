@@ -5,5 +5,6 @@ The layers are in `sparsefold.pytorch`. Importing either package touches no driv
 
 from . import constants
 from ._native import __version__
+from ._policy import policy, tune
 
-__all__ = ["__version__", "constants"]
+__all__ = ["__version__", "constants", "policy", "tune"]

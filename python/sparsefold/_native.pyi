@@ -14,6 +14,8 @@ _Geometry: TypeAlias = Sequence[Sequence[int]]
 # The input, the pooled tensor and its gradient.
 _Operands: TypeAlias = tuple[Tensor, Tensor, Tensor]
 
+def set_policy(settings: dict[str, object]) -> None: ...
+
 @final
 class Place:
     def __new__(

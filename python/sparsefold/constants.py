@@ -1,6 +1,10 @@
 """spconv's settings. A program may assign to them at any time."""
 
 import os
+import sys
+from types import ModuleType
+
+from . import _policy
 
 if "SPCONV_FILTER_HWIO" in os.environ:
     raise NotImplementedError(
@@ -18,4 +22,42 @@ SPCONV_ALLOW_TF32: bool = False
 """Lets matrix units round float32 operands to ten bits of mantissa."""
 
 SPCONV_USE_DIRECT_TABLE: bool = True
-"""Has no effect: a strided layer's rows are always sorted, which is what turning this off asks for."""
+"""Turning this off makes a GPU find a strided layer's rows by sorting. They are in order either way."""
+
+SPCONV_DO_SORT: bool = os.environ.get("SPCONV_DO_SORT", "1") == "1"
+"""Turning this off keeps a GPU from grouping the rows that use the same offsets."""
+
+
+def _read_splits() -> list[int]:
+    text = os.environ.get("SPCONV_BWD_SPLITK") or "1,2,4,8,16,32,64"
+    splits = [int(part) if part.strip().isdecimal() else 0 for part in text.split(",")]
+    if not all(1 <= split <= 64 for split in splits):
+        raise ValueError(f"SPCONV_BWD_SPLITK is {text!r}; set it to numbers from 1 to 64, such as 1,2,4")
+    return splits
+
+
+SPCONV_BWD_SPLITK: list[int] = _read_splits()
+"""The largest of these caps the parts into which a GPU divides each offset of a weight gradient."""
+
+
+def _publish() -> None:
+    """Hands the policy those switches that differ from their defaults."""
+    switches = [
+        ("tf32", bool(SPCONV_ALLOW_TF32), False),
+        ("sort_rows", bool(SPCONV_DO_SORT), True),
+        ("direct_table", bool(SPCONV_USE_DIRECT_TABLE), True),
+        ("split_k", max(SPCONV_BWD_SPLITK), 64),
+    ]
+    _policy.set_switches({name: value for name, value, default in switches if value != default})
+
+
+class _Switches(ModuleType):
+    """Notices assignments, so that no call has to look the switches up."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        _publish()
+
+
+sys.modules[__name__].__class__ = _Switches
+_publish()

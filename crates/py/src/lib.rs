@@ -11,6 +11,7 @@ mod lane;
 mod logging;
 mod memory;
 mod place;
+mod policy;
 mod pooling;
 mod rulebook;
 mod sites;
@@ -24,6 +25,7 @@ mod _native {
     use crate::{
         convolution::{convolve, convolve_backward},
         place::Place,
+        policy::set_policy,
         pooling::{Pooling, global_pool, global_pool_gradient, pool, pool_gradient},
         rulebook::Rulebook,
         sites::Sites,

@@ -16,7 +16,6 @@ pub(crate) struct Place {
     streams: Option<Py<PyAny>>,
     dtypes: [(DType, Py<PyAny>); 4],
     threads: Py<PyAny>,
-    constants: Py<PyModule>,
 }
 
 #[pymethods]
@@ -43,7 +42,6 @@ impl Place {
                 dtype(DType::I32, "int32")?,
             ],
             threads: torch.getattr("get_num_threads")?.unbind(),
-            constants: py.import("sparsefold.constants")?.unbind(),
         })
     }
 }
@@ -77,7 +75,7 @@ impl Place {
 
     /// Applies the settings that a program may change between two calls.
     pub(crate) fn configure(&self, py: Python<'_>, policy: &mut Policy) -> PyResult<()> {
-        policy.tf32 = self.constants.bind(py).getattr(intern!(py, "SPCONV_ALLOW_TF32"))?.is_truthy()?;
+        crate::policy::apply(policy);
         if self.streams.is_none() {
             policy.threads = NonZeroUsize::new(self.threads.bind(py).call0()?.extract()?);
         }
