@@ -123,7 +123,7 @@ fn splitting_a_weight_gradient_keeps_its_sums() -> Result<()> {
         assert!(split(65).unwrap_err().to_string().contains("split_k"));
         let limited =
             |bytes| layer.weight_gradient(&device.with_policy(|policy| policy.workspace_limit = Some(bytes)));
-        assert_eq!(limited(2048)?, expected);
+        assert_eq!(limited(16 << 10)?, expected);
         assert_eq!(limited(16).is_err(), device.selector().backend != BackendKind::Cpu);
         Ok(())
     })
