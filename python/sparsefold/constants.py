@@ -27,6 +27,9 @@ SPCONV_USE_DIRECT_TABLE: bool = True
 SPCONV_DO_SORT: bool = os.environ.get("SPCONV_DO_SORT", "1") == "1"
 """Turning this off keeps a GPU from grouping the rows that use the same offsets."""
 
+SPCONV_DEBUG_SAVE_PATH: str = os.environ.get("SPCONV_DEBUG_SAVE_PATH", "")
+"""A folder in which a convolution that fails saves its problem, for `sparsefold replay`."""
+
 
 def _read_splits() -> list[int]:
     text = os.environ.get("SPCONV_BWD_SPLITK") or "1,2,4,8,16,32,64"
@@ -47,6 +50,7 @@ def _publish() -> None:
         ("sort_rows", bool(SPCONV_DO_SORT), True),
         ("direct_table", bool(SPCONV_USE_DIRECT_TABLE), True),
         ("split_k", max(SPCONV_BWD_SPLITK), 64),
+        ("failure_dir", SPCONV_DEBUG_SAVE_PATH or None, None),
     ]
     _policy.set_switches({name: value for name, value, default in switches if value != default})
 

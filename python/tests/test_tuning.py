@@ -76,6 +76,13 @@ def test_a_bad_setting_is_named_and_changes_nothing(name, value):
     convolve("cpu")
 
 
+def test_a_failure_is_saved_where_spconv_would_save_it(device, tmp_path, monkeypatch):
+    monkeypatch.setattr(sparsefold.constants, "SPCONV_DEBUG_SAVE_PATH", str(tmp_path))
+    with sparsefold.policy(constraints=IMPOSSIBLE), pytest.raises(ValueError, match="no plan"):
+        convolve(device)
+    assert [path.name for path in tmp_path.iterdir()] == [f"forward-f32-g1-c4x4-k3-r1-{os.getpid()}.json"]
+
+
 def test_spconvs_switches_reach_the_policy():
     program = """
 import sparsefold

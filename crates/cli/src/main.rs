@@ -10,6 +10,7 @@ mod db;
 mod devices;
 mod options;
 mod output;
+mod replay;
 mod run;
 mod scan;
 mod tune;
@@ -30,6 +31,7 @@ enum Command {
     Bench(bench::Arguments),
     Tune(tune::Arguments),
     Db(db::Arguments),
+    Replay(replay::Arguments),
     Conform(conform::Arguments),
     Compile(compile::Arguments),
 }
@@ -47,6 +49,7 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => bench::main(&arguments),
         Command::Tune(arguments) => tune::main(&arguments),
         Command::Db(arguments) => db::main(&arguments),
+        Command::Replay(arguments) => replay::main(&arguments),
         Command::Conform(arguments) => conform::main(&arguments),
         Command::Compile(arguments) => compile::main(&arguments),
     };

@@ -36,7 +36,7 @@ impl Array {
     /// Rounds the values to the type.
     pub fn new(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = impl Into<f64>>) -> Self {
         let values: Vec<_> = values.into_iter().map(|value| round(dtype, value.into())).collect();
-        assert_eq!(values.len(), shape.iter().product(), "the values do not fill {shape:?}");
+        assert_eq!(values.len(), shape.iter().product::<usize>(), "the values do not fill {shape:?}");
         Self { dtype, shape: shape.to_vec(), values }
     }
 

@@ -68,6 +68,7 @@ fn policy() -> Result<Policy> {
         direct_table: converted("SPARSEFOLD_DIRECT_TABLE", switch)?,
         split_k: parsed("SPARSEFOLD_SPLIT_K")?,
         workspace_limit: parsed("SPARSEFOLD_WORKSPACE_LIMIT")?,
+        failure_dir: path("SPARSEFOLD_FAILURE_DIR"),
         ..default
     };
     policy.validate().map_err(|error| invalid!("SPARSEFOLD_SPLIT_K is out of range: {error}"))?;

@@ -2,6 +2,7 @@
 
 use std::{
     num::{NonZeroU32, NonZeroUsize},
+    path::PathBuf,
     str::FromStr,
     time::Duration,
 };
@@ -46,6 +47,8 @@ pub struct Policy {
     /// The most bytes that a GPU takes for the partial sums of those parts. By default that is 64 MiB, or
     /// else the least that will do.
     pub workspace_limit: Option<usize>,
+    /// A folder in which a convolution that fails saves its problem and coords, for `sparsefold replay`.
+    pub failure_dir: Option<PathBuf>,
 }
 
 impl Policy {
@@ -76,6 +79,7 @@ impl Default for Policy {
             direct_table: None,
             split_k: None,
             workspace_limit: None,
+            failure_dir: None,
         }
     }
 }

@@ -51,6 +51,7 @@ fn set(policy: &mut Policy, name: String, value: &Bound<'_, PyAny>) -> PyResult<
         "direct_table" => policy.direct_table = value.extract()?,
         "split_k" => policy.split_k = value.extract()?,
         "workspace_limit" => policy.workspace_limit = value.extract()?,
+        "failure_dir" => policy.failure_dir = value.extract()?,
         "search" => policy.search = text()?.parse().map_err(exception)?,
         "search_locked" => policy.search_locked = value.extract()?,
         "save" => policy.save = value.extract()?,

@@ -81,7 +81,7 @@ impl Device {
         if let Some(residual) = epilogue.residual {
             self.check_exactly("the residual", residual, problem.dtype, &shape)?;
         }
-        self.solve(&problem, &shape, &|plan, output| {
+        self.solve(&problem, rulebook, &shape, &|plan, output| {
             let pass = Forward { problem, plan, rulebook, input, weight, epilogue };
             // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
             unsafe { self.operations().forward(self.context(), &pass, output) }
@@ -98,7 +98,7 @@ impl Device {
         let problem = self.layer_problem(Pass::InputGradient, rulebook, layer)?;
         self.check_operand("the upstream gradient", upstream, rulebook.output(), &problem)?;
         let shape = [rulebook.input().rows(), problem.channels.groups * problem.channels.output];
-        self.solve(&problem, &shape, &|plan, output| {
+        self.solve(&problem, rulebook, &shape, &|plan, output| {
             let pass = InputGradient { problem, plan, rulebook, upstream, weight: layer.weight };
             // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
             unsafe { self.operations().input_gradient(self.context(), &pass, output) }
@@ -123,7 +123,7 @@ impl Device {
         };
         self.context().policy().validate()?;
         let problem = self.problem(Pass::WeightGradient, rulebook, input.dtype(), channels);
-        self.solve(&problem, &weight_shape(rulebook, channels), &|plan, output| {
+        self.solve(&problem, rulebook, &weight_shape(rulebook, channels), &|plan, output| {
             let pass = WeightGradient { problem, plan, rulebook, input, upstream };
             // SAFETY: the problem was made from the checked tensors, and the plan is one of the problem's.
             unsafe { self.operations().weight_gradient(self.context(), &pass, output) }

@@ -1,9 +1,12 @@
-//! Runs a pass with its chosen plan, after a search if the policy asks for one.
+//! Runs a pass with its chosen plan, after a search if the policy asks for one, and saves a pass that fails.
 
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use sparsefold_core::{DType, Plan, Problem, Result, Role, Tensor};
-use sparsefold_tune::{Choice, Trial};
+use sparsefold_core::{DType, Error, Plan, Problem, Result, Role, Rulebook, Tensor, require, warn};
+use sparsefold_tune::{Choice, Failure, SavedRulebook, Trial};
 
 use crate::Device;
 
@@ -16,7 +19,41 @@ impl Device {
     }
 
     /// Allocates a pass's result and, unless it is empty, computes it.
-    pub(crate) fn solve(&self, problem: &Problem, shape: &[usize], compute: Compute<'_>) -> Result<Tensor> {
+    pub(crate) fn solve(
+        &self,
+        problem: &Problem,
+        rulebook: &Rulebook,
+        shape: &[usize],
+        compute: Compute<'_>,
+    ) -> Result<Tensor> {
+        self.attempt(problem, shape, compute).inspect_err(|error| {
+            let Some(folder) = &self.context().policy().failure_dir else { return };
+            match self.save_failure(folder, problem, rulebook, error) {
+                Ok(path) => warn!("{problem} failed; `sparsefold replay {}` runs it again", path.display()),
+                Err(error) => warn!("{problem} failed, and could not be saved: {error}"),
+            }
+        })
+    }
+
+    fn save_failure(
+        &self,
+        folder: &Path,
+        problem: &Problem,
+        rulebook: &Rulebook,
+        error: &Error,
+    ) -> Result<PathBuf> {
+        require!(!self.context().is_capturing(), "coords cannot be read during graph capture");
+        let failure = Failure {
+            device: format!("{} ({})", self.selector(), self.info().name),
+            error: error.to_string(),
+            problem: problem.to_string(),
+            plan: self.choose(problem).ok().map(|choice| choice.plan.to_string()),
+            rulebook: SavedRulebook::new(rulebook, |coords| self.download(coords))?,
+        };
+        failure.write(folder)
+    }
+
+    fn attempt(&self, problem: &Problem, shape: &[usize], compute: Compute<'_>) -> Result<Tensor> {
         let mut choice = self.choose(problem)?;
         let mut output = self.context().allocate(Role::Output, problem.dtype, shape)?;
         if output.is_empty() {

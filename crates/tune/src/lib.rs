@@ -9,6 +9,7 @@
 
 mod choice;
 mod database;
+mod failure;
 mod record;
 mod search;
 mod table;
@@ -16,6 +17,7 @@ mod tuner;
 
 pub use choice::{Choice, Origin, Timings};
 pub use database::Database;
+pub use failure::{Failure, SavedRulebook};
 pub use record::Record;
 pub use search::Trial;
 pub use table::table_text;

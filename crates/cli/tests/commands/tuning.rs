@@ -131,6 +131,29 @@ fn a_file_of_constraints_steers_a_run() {
 }
 
 #[test]
+fn a_failure_is_saved_and_can_be_replayed() {
+    let folder = Folder::new();
+    // A submanifold layer and a strided one.
+    for channels in ["c4x16", "c16x32"] {
+        fs::write(folder.file("limits.toml"), format!("['*/*/*/{channels}']\nthreads.min = 2")).unwrap();
+        let variables = [("SPARSEFOLD_CONSTRAINTS", "limits.toml"), ("SPARSEFOLD_FAILURE_DIR", channels)];
+        assert!(
+            !folder.command("run scan.bin --dtype f16").envs(variables).output().unwrap().status.success()
+        );
+        let path = fs::read_dir(folder.file(channels)).unwrap().next().unwrap().unwrap().path();
+        let saved = fs::read_to_string(path).unwrap();
+        assert!(saved.contains("threads.min = 2") && saved.contains(channels));
+        assert_eq!(saved.contains(r#""output":null"#), channels == "c4x16");
+        for pass in ["forward", "input-gradient", "weight-gradient"] {
+            fs::write(folder.file("failure.json"), saved.replace("forward", pass)).unwrap();
+            let error = number(&folder.json("replay failure.json")["error"]);
+            assert!(error > 0.0 && error < 1e-2, "{pass}: {error}");
+        }
+    }
+    assert_fails(&mut folder.command("replay scan.bin"), "scan.bin");
+}
+
+#[test]
 fn bad_settings_and_records_are_named() {
     let folder = Folder::new();
     let names = "SEARCH BUDGET SAVE DATABASE TABLE TF32 SORT_ROWS SOLVERS COMPILE CONSTRAINTS DIRECT_TABLE \
