@@ -147,7 +147,7 @@ impl Database {
         };
         attempt().map_err(|error| {
             let path = self.0.display();
-            invalid!("could not {verb} {path}: {error}; move it away, or set SPARSEFOLD_CACHE_DIR to another folder")
+            invalid!("could not {verb} {path}: {error}; move it away, or change SPARSEFOLD_CACHE_DIR")
         })
     }
 }

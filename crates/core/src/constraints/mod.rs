@@ -118,7 +118,10 @@ impl Constraint {
             self.problems
         );
         require!(self.subject != Subject::Register(Dimension::Depth), "{self}: a register tile has no depth");
-        let has_channels = matches!(self.subject, Subject::Block(dimension) | Subject::Register(dimension) if dimension != Dimension::Sites);
+        let has_channels = match self.subject {
+            Subject::Block(dimension) | Subject::Register(dimension) => dimension != Dimension::Sites,
+            _ => false,
+        };
         require!(
             has_channels || !matches!(self.limit, Limit::NoRemainder | Limit::NoPadding),
             "{self}: only a tile's channels can have this limit"
