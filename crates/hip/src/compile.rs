@@ -25,8 +25,6 @@ const TRIPLE: &str = "amdgcn-amd-amdhsa--";
 pub struct HipCompiler {
     rocm: &'static Rocm,
     target: Target,
-    /// comgr's name for the architecture and its features.
-    isa: CString,
     options: Vec<String>,
     fingerprint: String,
 }
@@ -42,9 +40,10 @@ impl HipCompiler {
 
     /// What each kernel in one of this compiler's binaries uses.
     pub fn resources(&self, binary: &Binary) -> Result<Vec<Resources>> {
-        code_object::resources(&self.rocm.comgr, &self.isa, &binary.code).map_err(|error| {
-            invalid!("the binary is not a code object for {}: {error}", self.target.architecture)
-        })
+        // Features change no instruction's encoding, and ROCm 6.3's disassembler garbles them.
+        let architecture = &self.target.architecture;
+        code_object::resources(&self.rocm.comgr, &isa_name(architecture), &binary.code)
+            .map_err(|error| invalid!("the binary is not a code object for {architecture}: {error}"))
     }
 
     /// Fails, with the reason, if the compiler does not know the target. hipRTC itself would crash.
@@ -62,10 +61,11 @@ impl HipCompiler {
                 "hipRTC {version} does not know {architecture:?}; use a newer ROCm, or one of {known}"
             ));
         }
-        let isa = CString::new(format!("{TRIPLE}{target_id}")).ok();
-        let isa = isa.filter(|isa| has_plain_features(target_id) && rocm.comgr.accepts(isa)).ok_or_else(|| {
-            format!("{target_id:?} has a feature that {architecture} lacks; write them like gfx90a:sramecc+:xnack-")
-        })?;
+        if !has_plain_features(target_id) || !rocm.comgr.accepts(&isa_name(target_id)) {
+            return Err(format!(
+                "{target_id:?} has a feature that {architecture} lacks; write them like gfx90a:sramecc+:xnack-"
+            ));
+        }
 
         let code_object = code_object_version(version);
         let mut options =
@@ -75,7 +75,7 @@ impl HipCompiler {
         let fingerprint = format!("hiprtc {version} comgr {major}.{minor} {}", options.join(" "));
         let solvers = Family::of(architecture).map(Family::solvers).unwrap_or_default();
         let target = Target { architecture: architecture.into(), compute_units, shared_bytes, solvers };
-        Ok(Self { rocm, target, isa, options, fingerprint })
+        Ok(Self { rocm, target, options, fingerprint })
     }
 
     /// The compiler's version, and that of the code objects that it writes.
@@ -83,6 +83,11 @@ impl HipCompiler {
         let version @ Version(major, minor, _) = self.rocm.version;
         format!("hipRTC {major}.{minor}, code object v{}", code_object_version(version))
     }
+}
+
+/// comgr's name for a target.
+fn isa_name(target_id: &str) -> CString {
+    CString::new(format!("{TRIPLE}{target_id}")).unwrap_or_default()
 }
 
 /// The format that a runtime is sure to load. It is asked for by number, since a distribution may pair the
