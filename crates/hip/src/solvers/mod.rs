@@ -43,9 +43,15 @@ impl Family {
         if self == Self::Mfma { 64 } else { 32 }
     }
 
+    fn threads(self, tiling: &Tiling) -> u32 {
+        self.wave_size() * tiling.register_tiles()
+    }
+
     /// A block's tilings that fit the target. Deep steps lead if they leave room for a second work-group.
     fn tilings(self, target: &Target, block @ [rows, columns]: [u32; 2]) -> Vec<Tiling> {
+        // More of either spills registers on gfx11, whose fragments are the largest.
         const MOST_SUMS_PER_LANE: u32 = 64;
+        const MOST_FETCHED_BYTES_PER_LANE: u32 = 128;
         let waves = if rows * columns > 4 * self.wave_size() * MOST_SUMS_PER_LANE { 8 } else { 4 };
         // Halving the longer side keeps a wave's tile square, so that it reads the fewest fragments.
         let mut register = block;
@@ -54,7 +60,10 @@ impl Family {
             sides.rev().max_by_key(|side| **side).into_iter().for_each(|side| *side /= 2);
         }
         let mut tilings = Vec::from([64, 32].map(|depth| Tiling::new(block, register, depth, 2)));
-        tilings.retain(|tiling| shared_bytes(tiling) <= target.shared_bytes.min(64 << 10));
+        tilings.retain(|tiling| {
+            let fetched = shared_bytes(tiling) / tiling.stages / self.threads(tiling);
+            fetched <= MOST_FETCHED_BYTES_PER_LANE && shared_bytes(tiling) <= target.shared_bytes
+        });
         tilings.sort_by_key(|tiling| 2 * shared_bytes(tiling) > target.shared_bytes);
         tilings
     }
@@ -67,8 +76,7 @@ impl Family {
         tiling: Tiling,
         multiple: usize,
     ) -> TiledKernel {
-        let kernel =
-            TiledKernel::new(source, problem, tiling, multiple, self.wave_size() * tiling.register_tiles());
+        let kernel = TiledKernel::new(source, problem, tiling, multiple, self.threads(&tiling));
         TiledKernel { program: kernel.program.define("FAMILY", self as u32), ..kernel }
     }
 }
@@ -90,6 +98,22 @@ fn tile_width(channels: usize) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_block_has_a_tiling() {
+        let target = Target {
+            architecture: String::new(),
+            compute_units: 1,
+            shared_bytes: 64 << 10,
+            solvers: Vec::new(),
+        };
+        let widths = [16, 32, 64, 96, 128];
+        for family in [Family::Mfma, Family::Wmma11, Family::Wmma12] {
+            for block in widths.into_iter().flat_map(|rows| widths.map(|columns| [rows, columns])) {
+                assert!(!family.tilings(&target, block).is_empty(), "{family:?} {block:?}");
+            }
+        }
+    }
 
     #[test]
     fn only_architectures_with_a_known_lane_layout_have_a_family() {
