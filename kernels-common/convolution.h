@@ -64,9 +64,12 @@ DEVICE void store_result(EPILOGUE_PARAMETERS, int target, uint channel, float su
     output[at] = narrow(activate(sum, relu));
 }
 
-DEVICE void add_four(GLOBAL const Element* from, float* sums) {
+// Adds four elements of a tensor, if there is one. Only the load is conditional, which keeps the code small.
+DEVICE void add_four(GLOBAL const Element* tensor, u64 at, float* sums) {
+    Four bits = zero_four();
     float terms[4];
-    load_four(from, terms);
+    if (tensor) bits = *(GLOBAL const Four*)(tensor + at);
+    widen_four(bits, terms);
     UNROLL for (int i = 0; i < 4; i++) sums[i] += terms[i];
 }
 
@@ -77,8 +80,8 @@ DEVICE void store_four_results(EPILOGUE_PARAMETERS, int target, Tile tile, uint 
     const uint channel = tile.group * OUTPUTS + column;
 #if OUTPUTS % 4 == 0
     const u64 at = target * OUTPUT_WIDTH + channel;
-    if (bias) add_four(bias + channel, sums);
-    if (residual) add_four(residual + at, sums);
+    add_four(bias, channel, sums);
+    add_four(residual, at, sums);
     UNROLL for (int i = 0; i < 4; i++) sums[i] = activate(sums[i], relu);
     store_four(sums, output + at);
 #else

@@ -26,17 +26,32 @@ typedef ushort Element;
 #define narrow float_to_bfloat
 #endif
 
-// Reads four elements that are aligned to their joint size.
-DEVICE void load_four(GLOBAL const Element* from, float* to) {
+// Four elements that are aligned to their joint size.
 #if TYPE == F32
-    const float4 four = *(GLOBAL const float4*)from;
+typedef float4 Four;
+#else
+typedef uint2 Four;
+#endif
+
+DEVICE Four zero_four(void) {
+    Four four;
+    four.x = four.y = 0;
+#if TYPE == F32
+    four.z = four.w = 0;
+#endif
+    return four;
+}
+
+DEVICE void widen_four(Four four, float* to) {
+#if TYPE == F32
     to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
 #else
-    const uint2 pairs = *(GLOBAL const uint2*)from;
-    to[0] = widen((ushort)pairs.x), to[1] = widen((ushort)(pairs.x >> 16));
-    to[2] = widen((ushort)pairs.y), to[3] = widen((ushort)(pairs.y >> 16));
+    to[0] = widen((ushort)four.x), to[1] = widen((ushort)(four.x >> 16));
+    to[2] = widen((ushort)four.y), to[3] = widen((ushort)(four.y >> 16));
 #endif
 }
+
+DEVICE void load_four(GLOBAL const Element* from, float* to) { widen_four(*(GLOBAL const Four*)from, to); }
 
 DEVICE void store_four(const float* from, GLOBAL Element* to) {
 #if TYPE == F32

@@ -2,8 +2,8 @@
 //
 // CENTRE is the offset through which a row reads itself, or OFFSETS if there is none.
 
-// The offsets of one mask word.
-#define WORD (OFFSETS < 32 ? OFFSETS : 32)
+// The offsets that are looked up together. A large window takes few, since their taps are not constants.
+#define BATCH (OFFSETS <= 32 ? OFFSETS : 8)
 
 // Writes the tiles that convolution.h describes, for the first `pitch` slots. `masks` may be null.
 //
@@ -20,9 +20,9 @@ KERNEL(THREADS) write_sources(INDEX_PARAMETERS(const), GLOBAL const int* RESTRIC
     const uint row = slot >= rows ? 0 : order ? (uint)order[slot] : slot;
     const Surroundings around = survey(&index, NEARBY, load_site(target_coords, row));
 
-    _Pragma("unroll 1") for (int first = 0; first < OFFSETS; first += WORD) {
-        uint entries[WORD], mask = 0;
-        UNROLL for (int i = 0; i < WORD; i++) {
+    _Pragma("unroll 1") for (int first = 0; first < OFFSETS; first += BATCH) {
+        uint entries[BATCH], mask = 0;
+        UNROLL for (int i = 0; i < BATCH; i++) {
             uint bit;
             entries[i] = 0;
             if (first + i >= OFFSETS) continue;
@@ -33,20 +33,20 @@ KERNEL(THREADS) write_sources(INDEX_PARAMETERS(const), GLOBAL const int* RESTRIC
             mask |= (uint)(reads_itself | active) << i;
         }
 
-        if (THREAD < THREADS / 32) used[THREAD] = 0;
+        if (THREAD < THREADS / 32 && first % 32 == 0) used[THREAD] = 0;
         BARRIER();
-        if (slot < rows) atomic_or(&used[THREAD / 32], mask);
+        if (slot < rows) atomic_or(&used[THREAD / 32], mask << first % 32);
         BARRIER();
         uint written = order ? 0 : ~0u;
         UNROLL for (int i = 0; i < THREADS / 32; i++) written |= used[i];
         if (masks && THREAD < THREADS / 32) masks[(u64)(first / 32) * (pitch / 32) + GROUP * (THREADS / 32) + THREAD] = used[THREAD];
-        if (OFFSETS > WORD) BARRIER();
+        if (OFFSETS > BATCH) BARRIER();
 
         const uint dead = slot < rows ? 0 : ~0u;
         GLOBAL int* to = sources + (u64)first * pitch + slot;
         if (slot >= pitch) written = 0;
-        UNROLL for (int i = 0; i < WORD; i++, to += pitch)
-            if (first + i < OFFSETS && written >> i & 1) *to = (int)(~entries[i] | dead);
+        UNROLL for (int i = 0; i < BATCH; i++, to += pitch)
+            if (first + i < OFFSETS && written >> (first % 32 + i) & 1) *to = (int)(~entries[i] | dead);
     }
 }
 

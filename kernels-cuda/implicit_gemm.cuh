@@ -27,9 +27,9 @@ DEVICE uint swizzled(uint row, uint piece) { return row * 128 + ((piece ^ row % 
 DEVICE void list_offsets(const int* sources, uint pitch, uint first_slot, int word, uint mask) {
     const auto rank = [&](uint bit) { return popcount(mask & ((1u << bit) - 1)); };
     if (THREAD < 32 && mask >> THREAD & 1) lists().offsets[rank(THREAD)] = word * 32 + THREAD;
-    UNROLL for (int pass = 0; pass < DIVIDE_UP(LISTED * BLOCK_ROWS / 4, THREADS); pass++) {
-        const uint i = pass * THREADS + THREAD, bit = i / (BLOCK_ROWS / 4), row = i % (BLOCK_ROWS / 4) * 4;
-        if (bit < LISTED && mask >> bit & 1)
+    const uint row = THREAD % (BLOCK_ROWS / 4) * 4;
+    _Pragma("unroll 1") for (uint bit = THREAD / (BLOCK_ROWS / 4); bit < LISTED; bit += THREADS / (BLOCK_ROWS / 4)) {
+        if (mask >> bit & 1)
             copy_piece(shared_address(&lists().sources[rank(bit)][row]), sources + (u64)(word * 32 + bit) * pitch + first_slot + row, true);
     }
     commit_copies();
@@ -80,7 +80,7 @@ DEVICE void reduce(Unit& unit, Tile tile, const Element* input, const Element* w
     weight += ((u64)tile.group * OUTPUTS + tile.first_column + THREAD / 8) * OFFSETS * INPUTS;
     const uint base = shared_address(shared_memory), own_piece = base + swizzled(THREAD / 8, THREAD % 8);
     uint mask = tile_mask(masks, pitch, tile.first_slot, 0);
-    for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS) lists().targets[row] = target_of(order, rows, tile.first_slot + slot_in(row));
+    _Pragma("unroll 1") for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS) lists().targets[row] = target_of(order, rows, tile.first_slot + slot_in(row));
 
     _Pragma("unroll 1") for (int word = 0; word < MASK_WORDS; word++) {
         if (word > 0) mask = tile_mask(masks, pitch, tile.first_slot, word);
@@ -118,8 +118,9 @@ DEVICE void store_tile(const Sums<BANDS>& sums, uint first_row, uint band_step, 
         UNROLL for (int i = 0; i < REGISTER_COLUMNS / 4; i++)
             *(float2*)(own + (band * band_step + i % 2 * 8) * RESULT_PITCH + i / 2 * 8) = float2{sums[band][2 * i], sums[band][2 * i + 1]};
     BARRIER();
-    _Pragma("unroll 2") for (uint i = THREAD; i < BLOCK_ROWS * BLOCK_COLUMNS / 4; i += THREADS) {
-        const uint row = i / (BLOCK_COLUMNS / 4), column = i % (BLOCK_COLUMNS / 4) * 4;
+    static_assert(BLOCK_ROWS * BLOCK_COLUMNS % (8 * THREADS) == 0, "the host's tiling");
+    _Pragma("unroll 2") for (uint pass = 0; pass < BLOCK_ROWS * BLOCK_COLUMNS / 4 / THREADS; pass++) {
+        const uint i = pass * THREADS + THREAD, row = i / (BLOCK_COLUMNS / 4), column = i % (BLOCK_COLUMNS / 4) * 4;
         const float4 four = *(const float4*)(results + row * RESULT_PITCH + column);
         float values[4] = {four.x, four.y, four.z, four.w};
         store_four_results(EPILOGUE, lists().targets[row], tile, column, values);

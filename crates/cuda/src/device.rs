@@ -19,6 +19,7 @@ use crate::{
 /// One NVIDIA GPU.
 pub struct Cuda {
     pub(crate) selector: Selector,
+    pub(crate) memory: u64,
     pub(crate) context: Context,
     pub(crate) compiler: CudaCompiler,
 }
@@ -105,11 +106,11 @@ pub(crate) fn enumerate() -> Result<Vec<DeviceInfo>> {
     Err(cards.into_iter().find_map(Result::err).unwrap_or_else(none))
 }
 
-pub(crate) fn open(selector: Selector) -> Result<Cuda> {
+pub(crate) fn open(&DeviceInfo { selector, memory, .. }: &DeviceInfo) -> Result<Cuda> {
     let card = Card::new(selector.index)?;
     // SAFETY: the device is valid, and the call writes the context.
     let context = unsafe { output(|context| driver!(cuDevicePrimaryCtxRetain(context, card.0)))? };
-    Ok(Cuda { selector, context: Context(context), compiler: card.compiler()? })
+    Ok(Cuda { selector, memory, context: Context(context), compiler: card.compiler()? })
 }
 
 /// A primary context. It is never released, so modules and memory can be freed at any time.

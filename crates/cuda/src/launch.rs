@@ -70,7 +70,7 @@ impl Backend for Cuda {
     }
 
     fn open(info: &DeviceInfo) -> Result<Self> {
-        device::open(info.selector)
+        device::open(info)
     }
 
     fn compiler(&self) -> &dyn Compiler {

@@ -11,14 +11,16 @@ use crate::{
 // SAFETY: cuMemAlloc returns fresh memory that is aligned to at least 256 bytes.
 unsafe impl Heap for Cuda {
     fn allocate(&self, bytes: usize) -> Result<u64> {
+        let exhausted = Error::OutOfMemory { device: self.selector, bytes };
+        // The driver calls a size past its address space an invalid value.
+        if bytes as u64 > self.memory {
+            return Err(exhausted);
+        }
         self.context.run(|| {
             let mut address = 0;
             // SAFETY: the context is current.
             match unsafe { sys::cuMemAlloc_v2(&mut address, bytes) } {
-                // A size past the address space counts as an invalid value.
-                CUresult::CUDA_ERROR_OUT_OF_MEMORY | CUresult::CUDA_ERROR_INVALID_VALUE => {
-                    Err(Error::OutOfMemory { device: self.selector, bytes })
-                }
+                CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(exhausted),
                 status => check("cuMemAlloc", status).map(|()| address),
             }
         })
