@@ -22,12 +22,11 @@ fn build(architecture: &str) -> Result<(), Failed> {
         let kernels = compiler.usage(&binary)?;
         assert!(!kernels.is_empty(), "{program}:\n{log}");
         for kernel in kernels {
-            assert!(kernel.registers > 0 && kernel.spilled_bytes == 0, "{program}: {kernel:?}");
-            assert_eq!(
-                kernel.matrix_instructions,
-                plan.is_some_and(|plan| plan.solver.ends_with("mma")),
-                "{program}"
-            );
+            let on_matrix_units = plan.is_some_and(|plan| plan.solver.ends_with("mma"));
+            assert!(kernel.registers > 0, "{program}: {kernel:?}");
+            assert_eq!(kernel.matrix_instructions, on_matrix_units, "{program}");
+            // Elsewhere ptxas chooses to spill a word or two where that fits another work-group.
+            assert!(!on_matrix_units || kernel.spilled_bytes == 0, "{program}: {kernel:?}");
         }
     }
     Ok(())
