@@ -2,8 +2,14 @@
 //
 // CENTRE is the offset through which a row reads itself, or OFFSETS if there is none.
 
-// The offsets that are looked up together. A large window takes few, since their taps are not constants.
-#define BATCH (OFFSETS <= 32 ? OFFSETS : 8)
+// The offsets that are looked up together. With few, a thread needs few registers, and more threads fit.
+#if OFFSETS <= 32
+#define BATCH (OFFSETS <  9 ? OFFSETS :  9)
+#define EACH_BATCH UNROLL
+#else
+#define BATCH 8
+#define EACH_BATCH _Pragma("unroll 1")
+#endif
 
 // Writes the tiles that convolution.h describes, for the first `pitch` slots. `masks` may be null.
 //
@@ -20,7 +26,7 @@ KERNEL(THREADS) write_sources(INDEX_PARAMETERS(const), GLOBAL const int* RESTRIC
     const uint row = slot >= rows ? 0 : order ? (uint)order[slot] : slot;
     const Surroundings around = survey(&index, NEARBY, load_site(target_coords, row));
 
-    _Pragma("unroll 1") for (int first = 0; first < OFFSETS; first += BATCH) {
+    EACH_BATCH for (int first = 0; first < OFFSETS; first += BATCH) {
         uint entries[BATCH], mask = 0;
         UNROLL for (int i = 0; i < BATCH; i++) {
             uint bit;
@@ -33,14 +39,16 @@ KERNEL(THREADS) write_sources(INDEX_PARAMETERS(const), GLOBAL const int* RESTRIC
             mask |= (uint)(reads_itself | active) << i;
         }
 
-        if (THREAD < THREADS / 32 && first % 32 == 0) used[THREAD] = 0;
         BARRIER();
+        if (first % 32 == 0) {
+            if (THREAD < THREADS / 32) used[THREAD] = 0;
+            BARRIER();
+        }
         if (slot < rows) atomic_or(&used[THREAD / 32], mask << first % 32);
         BARRIER();
         uint written = order ? 0 : ~0u;
         UNROLL for (int i = 0; i < THREADS / 32; i++) written |= used[i];
         if (masks && THREAD < THREADS / 32) masks[(u64)(first / 32) * (pitch / 32) + GROUP * (THREADS / 32) + THREAD] = used[THREAD];
-        if (OFFSETS > BATCH) BARRIER();
 
         const uint dead = slot < rows ? 0 : ~0u;
         GLOBAL int* to = sources + (u64)first * pitch + slot;

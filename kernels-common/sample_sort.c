@@ -32,22 +32,25 @@ KERNEL(THREADS) choose_splitters(GLOBAL const uint* RESTRICT keys, uint rows, ui
     if (THREAD < RANKED) splitters[ranks[THREAD]] = key;
 }
 
-// Replaces each key by its bucket, and gives its row a place in that bucket.
+// A binary search takes strides of powers of two, which would all fall in one bank.
+#define SKEWED(i) ((i) + (i) / 32)
+
+// Replaces each key by its bucket, and gives its row a place in that bucket. There is one thread for each row.
 KERNEL(THREADS) fill_buckets(GLOBAL uint* RESTRICT keys, uint rows, uint samples, GLOBAL const uint* RESTRICT splitters,
                              GLOBAL uint* RESTRICT sizes, GLOBAL uint* RESTRICT places) {
-    SHARED uint starts[MAX_SAMPLES];
-    UNROLL for (uint i = 0; i < MAX_SAMPLES; i += THREADS) starts[i + THREAD] = i < samples && i + THREAD ? splitters[i + THREAD] : 0;
+    SHARED uint starts[SKEWED(MAX_SAMPLES)];
+    const uint row = GROUP * THREADS + THREAD, key = row < rows ? keys[row] : 0;
+    UNROLL for (uint i = 0; i < MAX_SAMPLES; i += THREADS)
+        starts[SKEWED(i + THREAD)] = i < samples && i + THREAD ? splitters[i + THREAD] : 0;
     BARRIER();
-    FOR_EACH(row, rows) {
-        const uint key = keys[row];
-        uint interval = 0;
-        for (uint step = samples / 2; step; step /= 2)
-            if (starts[interval + step] <= key) interval += step;
-        const uint low = starts[interval], width = (interval + 1 < samples ? starts[interval + 1] - 1 : ~0u) - low;
-        const uint bucket = interval * FINE + ((key - low) >> (32 - FINE_BITS - clz(width | (FINE - 1))));
-        keys[row] = bucket;
-        places[row] = atomic_add(&sizes[bucket], 1u);
-    }
+    if (row >= rows) return;
+    uint interval = 0;
+    for (uint step = samples / 2; step; step /= 2)
+        if (starts[SKEWED(interval + step)] <= key) interval += step;
+    const uint low = starts[SKEWED(interval)], width = (interval + 1 < samples ? starts[SKEWED(interval + 1)] - 1 : ~0u) - low;
+    const uint bucket = interval * FINE + ((key - low) >> (32 - FINE_BITS - clz(width | (FINE - 1))));
+    keys[row] = bucket;
+    places[row] = atomic_add(&sizes[bucket], 1u);
 }
 
 // Scans the sizes within each BLOCK of buckets, and writes that block's total.
@@ -57,12 +60,14 @@ KERNEL(THREADS) scan_buckets(GLOBAL uint* RESTRICT sizes, GLOBAL uint* RESTRICT 
     if (THREAD == 0) totals[GROUP] = total;
 }
 
-// Lists the rows bucket by bucket, then -1 up to `pitch`.
+// Lists the rows bucket by bucket, then -1 to the end of the last work-group. There is one thread for each row.
 KERNEL(THREADS) list_buckets(GLOBAL const uint* RESTRICT bucket_of, uint rows, uint blocks, GLOBAL const uint* RESTRICT starts,
-                             GLOBAL const uint* RESTRICT totals, GLOBAL const uint* RESTRICT places, uint pitch,
-                             GLOBAL int* RESTRICT order) {
+                             GLOBAL const uint* RESTRICT totals, GLOBAL const uint* RESTRICT places, GLOBAL int* RESTRICT order) {
     SHARED uint sizes[MAX_BLOCKS], block_starts[MAX_BLOCKS];
-    if (THREAD < MAX_BLOCKS) sizes[THREAD] = THREAD < blocks ? totals[THREAD] : 0;
+    const uint row = GROUP * THREADS + THREAD;
+    const uint bucket = row < rows ? bucket_of[row] : 0, place = row < rows ? places[row] : 0;
+    if (THREAD < blocks) sizes[THREAD] = totals[THREAD];
+    const uint start = starts[bucket];
     BARRIER();
     if (THREAD < blocks) {
         uint sum = 0;
@@ -70,6 +75,6 @@ KERNEL(THREADS) list_buckets(GLOBAL const uint* RESTRICT bucket_of, uint rows, u
         block_starts[THREAD] = sum;
     }
     BARRIER();
-    FOR_EACH(row, rows) order[block_starts[bucket_of[row] / BLOCK] + starts[bucket_of[row]] + places[row]] = (int)row;
-    FOR_EACH(i, pitch - rows) order[rows + i] = -1;
+    if (row < rows) order[block_starts[bucket / BLOCK] + start + place] = (int)row;
+    else order[row] = -1;
 }

@@ -107,7 +107,7 @@ impl<B: Backend> Queue<'_, B> {
             rows.div_ceil(THREADS),
             &[&index, &*targets, &rows, &keys],
         )?;
-        self.sample_sort(keys, rows.next_multiple_of(THREADS))
+        self.sample_sort(keys)
     }
 
     fn build_tiles(&self, role: Role, map: &Map, order: Option<Tensor>) -> Result<Tiles> {

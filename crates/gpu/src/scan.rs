@@ -75,38 +75,38 @@ impl<B: Backend> Queue<'_, B> {
         Ok(keys)
     }
 
-    /// The rows in the order of their 32-bit keys, to within a few places, then -1 up to `pitch`.
-    pub(crate) fn sample_sort(&self, keys: Tensor, pitch: usize) -> Result<Tensor> {
+    /// The rows in the order of their 32-bit keys, to within a few places, then -1 up to a whole work-group.
+    pub(crate) fn sample_sort(&self, keys: Tensor) -> Result<Tensor> {
         const ROWS_PER_SAMPLE: usize = 256;
         const MAX_SAMPLES: usize = 2048;
         const FINE: usize = 64;
         const RANKED: usize = 8;
         let (program, rows) = (Program::new(&sources::SAMPLE_SORT), keys.len());
         let samples = (rows / ROWS_PER_SAMPLE).next_power_of_two().clamp(THREADS, MAX_SAMPLES);
-        let blocks = samples * FINE / BLOCK;
+        let (blocks, groups) = (samples * FINE / BLOCK, rows.div_ceil(THREADS));
         let splitters = self.words(Role::Workspace, samples)?;
         let sizes = self.words(Role::Workspace, samples * FINE)?;
         let places = self.words(Role::Workspace, rows)?;
-        let order = self.words(Role::Rulebook, pitch)?;
+        let order = self.words(Role::Rulebook, groups * THREADS)?;
         self.launch(
             &program,
             "choose_splitters",
             samples / RANKED,
             &[&keys, &rows, &samples, &splitters, &sizes],
         )?;
-        self.for_each(
+        self.launch(
             &program,
             "fill_buckets",
-            rows,
+            groups,
             &[&keys, &rows, &samples, &splitters, &sizes, &places],
         )?;
         let totals = splitters;
         self.launch(&program, "scan_buckets", blocks, &[&sizes, &totals])?;
-        self.for_each(
+        self.launch(
             &program,
             "list_buckets",
-            rows,
-            &[&keys, &rows, &blocks, &sizes, &totals, &places, &pitch, &order],
+            groups,
+            &[&keys, &rows, &blocks, &sizes, &totals, &places, &order],
         )?;
         Ok(order)
     }
