@@ -17,13 +17,13 @@ struct Dimensions { unsigned x; };
 #define gridDim Dimensions{machine->groups}
 #define __syncthreads machine->barrier
 
-template <class T> struct alignas(2 * sizeof(T)) Two { T x, y; };
-template <class T> struct alignas(4 * sizeof(T)) Four { T x, y, z, w; };
-using int2 = Two<int>;
-using uint2 = Two<unsigned>;
-using int4 = Four<int>;
-using uint4 = Four<unsigned>;
-using float4 = Four<float>;
+template <class T> struct alignas(2 * sizeof(T)) Vector2 { T x, y; };
+template <class T> struct alignas(4 * sizeof(T)) Vector4 { T x, y, z, w; };
+using int2 = Vector2<int>;
+using uint2 = Vector2<unsigned>;
+using int4 = Vector4<int>;
+using uint4 = Vector4<unsigned>;
+using float4 = Vector4<float>;
 
 template <class T> static inline T min(T a, T b) { return b < a ? b : a; }
 template <class T> static inline T max(T a, T b) { return a < b ? b : a; }
