@@ -2,14 +2,8 @@
 //
 // CENTRE is the offset through which a row reads itself, or OFFSETS if there is none.
 
-// The offsets that are looked up together. With few, a thread needs few registers, and more threads fit.
-#if OFFSETS <= 32
-#define BATCH (OFFSETS <  9 ? OFFSETS :  9)
-#define EACH_BATCH UNROLL
-#else
-#define BATCH 8
-#define EACH_BATCH _Pragma("unroll 1")
-#endif
+// The offsets that are looked up together. A large window takes few, since their taps are not constants.
+#define BATCH (OFFSETS <= 32 ? OFFSETS : 8)
 
 // Writes the tiles that convolution.h describes, for the first `pitch` slots. `masks` may be null.
 //
@@ -26,7 +20,7 @@ KERNEL(THREADS) write_sources(INDEX_PARAMETERS(const), GLOBAL const int* RESTRIC
     const uint row = slot >= rows ? 0 : order ? (uint)order[slot] : slot;
     const Surroundings around = survey(&index, NEARBY, load_site(target_coords, row));
 
-    EACH_BATCH for (int first = 0; first < OFFSETS; first += BATCH) {
+    _Pragma("unroll 1") for (int first = 0; first < OFFSETS; first += BATCH) {
         uint entries[BATCH], mask = 0;
         UNROLL for (int i = 0; i < BATCH; i++) {
             uint bit;
