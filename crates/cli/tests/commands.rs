@@ -5,6 +5,7 @@ mod tuning;
 
 use std::{fs, io, process::Command};
 
+use approx::assert_abs_diff_eq;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -138,7 +139,7 @@ fn bench_counts_pairs_and_sets_the_floor_by_them() {
     let results = report["results"].as_array().unwrap();
     assert_eq!(results.len(), 6);
     assert!(results[3]["pass"] == "forward" && results[3]["map_milliseconds"].is_number());
-    assert!((number(&results[3]["floor_milliseconds"]) - 2.0 * 28.0 * 100.0 / 1e6).abs() < 1e-12);
+    assert_abs_diff_eq!(number(&results[3]["floor_milliseconds"]), 2.0 * 28.0 * 100.0 / 1e6, epsilon = 1e-12);
 }
 
 #[test]
