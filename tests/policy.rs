@@ -63,6 +63,7 @@ fn a_search_keeps_the_result_and_waits_for_a_capture_to_end() -> Result<()> {
         assert_eq!(layer.forward(&device.with_context(context)?)?.1, origin);
         assert_eq!(layer.forward(&searching)?, (expected, Origin::Search));
         assert_eq!(layer.forward(device)?.1, Origin::Search);
+        assert_eq!(layer.forward(&searching.with_policy(|policy| policy.deterministic = true))?.1, origin);
         Ok(())
     })
 }

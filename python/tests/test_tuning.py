@@ -54,6 +54,13 @@ def test_tuning_a_step_saves_all_three_passes(device, tmp_path):
     assert passes == ["forward", "input-gradient", "weight-gradient"]
 
 
+def test_torchs_deterministic_mode_keeps_tuning_out(tmp_path):
+    program = "import torch; torch.use_deterministic_algorithms(True)" + TRAIN
+    result = run(program, "cpu", SPARSEFOLD_CACHE_DIR=str(tmp_path))
+    assert result.returncode == 0, result.stderr
+    assert not (tmp_path / "tuning.sqlite").exists()
+
+
 def test_a_block_holds_until_it_ends_and_an_inner_one_wins(device):
     with sparsefold.policy(constraints=IMPOSSIBLE):
         with sparsefold.policy(constraints=None):

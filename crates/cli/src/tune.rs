@@ -112,7 +112,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
             let share =
                 |budget: Duration| budget.saturating_sub(start.elapsed()) / (pending.len() as u32 + 1);
             let searching = device.with_policy(|policy| {
-                policy.search = Search::Always;
+                (policy.search, policy.deterministic) = (Search::Always, false);
                 policy.budget = arguments.budget.map(share).or(policy.budget);
             });
             compute(&searching, pass, step)?;

@@ -62,6 +62,7 @@ fn policy() -> Result<Policy> {
         budget: converted("SPARSEFOLD_BUDGET", seconds)?,
         save: converted("SPARSEFOLD_SAVE", switch)?.unwrap_or(default.save),
         database: converted("SPARSEFOLD_DATABASE", switch)?.unwrap_or(default.database),
+        deterministic: converted("SPARSEFOLD_DETERMINISTIC", switch)?.unwrap_or(default.deterministic),
         solvers: parsed("SPARSEFOLD_SOLVERS")?.unwrap_or(default.solvers),
         compile: parsed("SPARSEFOLD_COMPILE")?.unwrap_or(default.compile),
         constraints: converted("SPARSEFOLD_CONSTRAINTS", constraints)?,

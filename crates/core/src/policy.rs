@@ -32,6 +32,9 @@ pub struct Policy {
     pub save: bool,
     /// Whether the user's database is read and written. On by default.
     pub database: bool,
+    /// Pins each plan to what the tables or the heuristic give, so that no search, now or in the past, changes
+    /// the bits of a result. Off by default.
+    pub deterministic: bool,
     /// The solvers that a plan may use.
     pub solvers: Solvers,
     /// What a GPU may compile, if it is in neither this process nor the kernel cache.
@@ -73,6 +76,7 @@ impl Default for Policy {
             budget: None,
             save: true,
             database: true,
+            deterministic: false,
             solvers: Solvers::All,
             compile: Compile::Anything,
             constraints: None,

@@ -16,6 +16,7 @@ pub(crate) struct Place {
     streams: Option<Py<PyAny>>,
     dtypes: [(DType, Py<PyAny>); 4],
     threads: Py<PyAny>,
+    is_deterministic: Py<PyAny>,
 }
 
 #[pymethods]
@@ -42,6 +43,7 @@ impl Place {
                 dtype(DType::I32, "int32")?,
             ],
             threads: torch.getattr("get_num_threads")?.unbind(),
+            is_deterministic: torch.getattr("are_deterministic_algorithms_enabled")?.unbind(),
         })
     }
 }
@@ -76,6 +78,7 @@ impl Place {
     /// Applies the settings that a program may change between two calls.
     pub(crate) fn configure(&self, py: Python<'_>, policy: &mut Policy) -> PyResult<()> {
         crate::policy::apply(policy);
+        policy.deterministic |= self.is_deterministic.bind(py).call0()?.is_truthy()?;
         if self.streams.is_none() {
             policy.threads = NonZeroUsize::new(self.threads.bind(py).call0()?.extract()?);
         }

@@ -56,6 +56,7 @@ fn set(policy: &mut Policy, name: String, value: &Bound<'_, PyAny>) -> PyResult<
         "search_locked" => policy.search_locked = value.extract()?,
         "save" => policy.save = value.extract()?,
         "database" => policy.database = value.extract()?,
+        "deterministic" => policy.deterministic = value.extract()?,
         "solvers" => policy.solvers = text()?.parse().map_err(exception)?,
         "compile" => policy.compile = text()?.parse().map_err(exception)?,
         "budget" => {

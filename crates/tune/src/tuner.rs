@@ -36,6 +36,7 @@ struct Key {
     problem: Problem,
     forced: Option<Plan>,
     database: bool,
+    deterministic: bool,
     solvers: Solvers,
     compile: Compile,
     constraints: Option<Constraints>,
@@ -43,8 +44,16 @@ struct Key {
 
 impl Key {
     fn new(problem: &Problem, policy: &Policy) -> Self {
-        let &Policy { plan: forced, database, solvers, compile, ref constraints, .. } = policy;
-        Self { problem: *problem, forced, database, solvers, compile, constraints: constraints.clone() }
+        let &Policy { plan: forced, database, deterministic, solvers, compile, ref constraints, .. } = policy;
+        Self {
+            problem: *problem,
+            forced,
+            database,
+            deterministic,
+            solvers,
+            compile,
+            constraints: constraints.clone(),
+        }
     }
 }
 
@@ -86,7 +95,7 @@ impl Tuner {
             _ => Search::OnMiss,
         };
         let forced = !policy.search_locked && self.least_search >= needed;
-        (forced || policy.search >= needed) && !context.is_capturing()
+        (forced || policy.search >= needed) && !policy.deterministic && !context.is_capturing()
     }
 
     /// Times the problem's plans, and keeps the winner in place of `current`.
@@ -193,7 +202,8 @@ impl Tuner {
     }
 
     fn database(&self, policy: &Policy) -> Option<&Database> {
-        self.database.as_ref().filter(|_| policy.database && !self.unreadable.load(Ordering::Relaxed))
+        let wanted = policy.database && !policy.deterministic;
+        self.database.as_ref().filter(|_| wanted && !self.unreadable.load(Ordering::Relaxed))
     }
 
     fn records(&self, policy: &Policy, problem: &Problem) -> Vec<Record> {

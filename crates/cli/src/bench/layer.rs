@@ -75,8 +75,9 @@ impl Layer {
     }
 
     pub fn search(&self, pass: Pass) -> Result<()> {
-        self.call(&self.device.with_policy(|policy| policy.search = Search::Always), pass, &self.rulebook)
-            .map(drop)
+        let searching =
+            self.device.with_policy(|policy| (policy.search, policy.deterministic) = (Search::Always, false));
+        self.call(&searching, pass, &self.rulebook).map(drop)
     }
 
     /// The multiplications and additions that any pass needs.
