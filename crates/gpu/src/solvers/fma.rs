@@ -30,8 +30,8 @@ impl Solver for ImplicitGemm {
             17..=32 | 65..=96 => vec![tiling([128, 32], [8, 4], depth), tiling([64, 32], [4, 4], depth)],
             33..=64 | 129..=192 => vec![tiling([128, 64], [8, 8], depth), tiling([64, 64], [4, 4], depth)],
             _ => vec![
-                tiling([64, 128], [8, 8], depth),
                 tiling([128, 128], [8, 8], depth),
+                tiling([64, 128], [8, 8], depth),
                 tiling([64, 64], [4, 4], depth),
             ],
         };
