@@ -33,8 +33,8 @@ def policy(**settings: object) -> Iterator[None]:
     """Changes the policy within a `with` block, on all threads, so that backward passes follow it too.
 
     The settings are `search`, `search_locked`, `budget`, `save`, `database`, `deterministic`, `solvers`,
-    `compile`, `constraints`, `tf32`, `sort_rows`, `direct_table`, `split_k`, `workspace_limit` and
-    `failure_dir`.
+    `compile`, `constraints`, `tf32`, `sort_rows`, `direct_table`, `load_factor`, `split_k`,
+    `workspace_limit` and `failure_dir`.
     """
     block = object()
     with _lock:

@@ -40,7 +40,7 @@ def _read_splits() -> list[int]:
 
 
 SPCONV_BWD_SPLITK: list[int] = _read_splits()
-"""The largest of these caps the parts into which a GPU divides each offset of a weight gradient."""
+"""The candidates for the number of parts into which a GPU divides each offset of a weight gradient."""
 
 
 def _publish() -> None:
@@ -49,7 +49,7 @@ def _publish() -> None:
         ("tf32", bool(SPCONV_ALLOW_TF32), False),
         ("sort_rows", bool(SPCONV_DO_SORT), True),
         ("direct_table", bool(SPCONV_USE_DIRECT_TABLE), True),
-        ("split_k", max(SPCONV_BWD_SPLITK), 64),
+        ("split_k", list(SPCONV_BWD_SPLITK), [1, 2, 4, 8, 16, 32, 64]),
         ("failure_dir", SPCONV_DEBUG_SAVE_PATH or None, None),
     ]
     _policy.set_switches({name: value for name, value, default in switches if value != default})

@@ -72,7 +72,7 @@ def test_a_block_holds_until_it_ends_and_an_inner_one_wins(device):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("search", "often"), ("budget", -1), ("split_k", 65), ("tf32", "no"), ("serach", "off")],
+    [("search", "often"), ("budget", -1), ("split_k", 65), ("split_k", []), ("load_factor", 0.9), ("tf32", "no"), ("serach", "off")],
 )
 def test_a_bad_setting_is_named_and_changes_nothing(name, value):
     with (
@@ -81,6 +81,15 @@ def test_a_bad_setting_is_named_and_changes_nothing(name, value):
     ):
         pass
     convolve("cpu")
+
+
+def test_the_workspace_can_be_asked_for_before_the_first_call(device):
+    indices = torch.tensor([[0, x] for x in range(64)], dtype=torch.int32, device=device)
+    x = sp.SparseConvTensor(torch.ones(64, 5, device=device), indices, [64], 1)
+    layer = sp.SparseConv1d(5, 7, 3, 2, indice_key="down").to(device)
+    # An odd width needs a padded or packed copy of the weight.
+    assert layer.workspace_size(x, gradients=True) > layer.workspace_size(x) >= 4 * layer.weight.numel()
+    assert not x.indice_dict
 
 
 def test_a_failure_is_saved_where_spconv_would_save_it(device, tmp_path, monkeypatch):
@@ -98,5 +107,5 @@ sparsefold.constants.SPCONV_ALLOW_TF32 = True
 sparsefold.constants.SPCONV_USE_DIRECT_TABLE = False
 """
     last = run(program, SPCONV_DO_SORT="0", SPCONV_BWD_SPLITK="2,8").stdout.splitlines()[-1]
-    assert last == str({"tf32": True, "sort_rows": False, "direct_table": False, "split_k": 8})
+    assert last == str({"tf32": True, "sort_rows": False, "direct_table": False, "split_k": [2, 8]})
     assert "SPCONV_BWD_SPLITK" in run("import sparsefold", SPCONV_BWD_SPLITK="0").stderr

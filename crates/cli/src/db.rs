@@ -73,9 +73,10 @@ pub fn main(arguments: &Arguments) -> Result<()> {
 fn list(records: Vec<Record>) -> String {
     let rows = records.into_iter().map(|record| {
         let device = format!("{}/{}/{}", record.backend, record.architecture, record.compute_units);
-        [device, record.compiler, record.problem, record.plan, format!("{:.1}", record.microseconds)]
+        let (workspace, time) = (record.workspace.to_string(), format!("{:.1}", record.microseconds));
+        [device, record.compiler, record.problem, record.plan, workspace, time]
     });
-    table(["device", "compiler", "problem", "plan", ">us"], rows)
+    table(["device", "compiler", "problem", "plan", ">workspace", ">us"], rows)
 }
 
 fn read(file: &Path) -> Result<Vec<Record>> {

@@ -1,10 +1,17 @@
 //! The environment variables, read once.
 
 use std::{
-    env, fmt::Display, fs, num::NonZeroUsize, path::PathBuf, str::FromStr, sync::OnceLock, time::Duration,
+    env,
+    fmt::Display,
+    fs,
+    num::{NonZeroU32, NonZeroUsize},
+    path::PathBuf,
+    str::FromStr,
+    sync::OnceLock,
+    time::Duration,
 };
 
-use crate::{Constraints, Policy, Result, Search, Selector, invalid};
+use crate::{BackendKind, Constraints, Policy, Result, Search, Selector, invalid};
 
 /// The process's settings.
 #[derive(Clone, Debug)]
@@ -29,6 +36,14 @@ pub struct Config {
     pub cache_limit: u64,
     /// `SPARSEFOLD_DUMP_DIR`: a folder that gets the text and binary of each kernel that is loaded.
     pub dump_dir: Option<PathBuf>,
+    /// `SPARSEFOLD_LINE_INFO`: whether kernels are compiled with their line numbers.
+    pub line_info: bool,
+    /// `SPARSEFOLD_ARCHITECTURE`: what one backend's devices are taken to be.
+    architecture: Option<(BackendKind, String)>,
+    /// `SPARSEFOLD_COMPUTE_UNITS`: how many each GPU is taken to have.
+    compute_units: Option<NonZeroU32>,
+    /// `SPARSEFOLD_GROUP_SIZE`: the most threads that a solver's work-group is taken to have room for.
+    pub group_size: Option<NonZeroU32>,
 }
 
 impl Config {
@@ -36,6 +51,16 @@ impl Config {
     pub fn get() -> Result<&'static Self> {
         static CONFIG: OnceLock<Result<Config>> = OnceLock::new();
         CONFIG.get_or_init(Self::read).as_ref().map_err(Clone::clone)
+    }
+
+    /// The architecture that a backend's devices are taken to have, in place of their own.
+    pub fn architecture(&self, backend: BackendKind) -> Option<&str> {
+        self.architecture.as_ref().filter(|(named, _)| *named == backend).map(|(_, name)| name.as_str())
+    }
+
+    /// The compute units that a GPU is taken to have.
+    pub fn compute_units(&self, actual: u32) -> u32 {
+        self.compute_units.map_or(actual, NonZeroU32::get)
     }
 
     fn read() -> Result<Self> {
@@ -50,6 +75,10 @@ impl Config {
             policy: policy()?,
             cache_limit: parsed::<u64>("SPARSEFOLD_CACHE_LIMIT")?.unwrap_or(1024).saturating_mul(1 << 20),
             dump_dir: path("SPARSEFOLD_DUMP_DIR"),
+            line_info: converted("SPARSEFOLD_LINE_INFO", switch)?.unwrap_or(false),
+            architecture: converted("SPARSEFOLD_ARCHITECTURE", architecture)?,
+            compute_units: parsed("SPARSEFOLD_COMPUTE_UNITS")?,
+            group_size: parsed("SPARSEFOLD_GROUP_SIZE")?,
         })
     }
 }
@@ -67,12 +96,13 @@ fn policy() -> Result<Policy> {
         compile: parsed("SPARSEFOLD_COMPILE")?.unwrap_or(default.compile),
         constraints: converted("SPARSEFOLD_CONSTRAINTS", constraints)?,
         direct_table: converted("SPARSEFOLD_DIRECT_TABLE", switch)?,
+        load_factor: parsed("SPARSEFOLD_LOAD_FACTOR")?.unwrap_or(default.load_factor),
         split_k: parsed("SPARSEFOLD_SPLIT_K")?,
         workspace_limit: parsed("SPARSEFOLD_WORKSPACE_LIMIT")?,
         failure_dir: path("SPARSEFOLD_FAILURE_DIR"),
         ..default
     };
-    policy.validate().map_err(|error| invalid!("SPARSEFOLD_SPLIT_K is out of range: {error}"))?;
+    policy.validate().map_err(|error| invalid!("SPARSEFOLD_LOAD_FACTOR is out of range: {error}"))?;
     Ok(policy)
 }
 
@@ -102,6 +132,17 @@ fn switch(value: &str) -> Result<bool, &'static str> {
 fn seconds(value: &str) -> Result<Duration, &'static str> {
     let duration = value.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.ok_or("it must be a number of seconds")
+}
+
+fn architecture(value: &str) -> Result<(BackendKind, String), &'static str> {
+    let is_capability =
+        |name: &str| name.strip_prefix("sm_").is_some_and(|number| number.parse::<u8>().is_ok());
+    match value.split_once(':') {
+        Some(("cuda", name)) if is_capability(name) => Ok((BackendKind::Cuda, name.into())),
+        Some(("hip", name)) if name.starts_with("gfx") => Ok((BackendKind::Hip, name.into())),
+        Some(("opencl", name)) if !name.is_empty() => Ok((BackendKind::OpenCl, name.into())),
+        _ => Err("it must be like cuda:sm_80, hip:gfx942 or opencl:bmg"),
+    }
 }
 
 fn constraints(path: &str) -> Result<Constraints> {

@@ -47,7 +47,7 @@ pub use grid::{Grid, MAX_AXES};
 pub use memory::{ALIGNMENT, Allocator, Buffer, Request, Role};
 pub use operations::{Layout, Operations, Pooling};
 pub use plan::{Footprint, Pass, Plan, Problem, Tiling};
-pub use policy::{Compile, Policy, Search, Solvers};
+pub use policy::{Compile, Policy, Search, Solvers, Splits};
 pub use pool::{Heap, Pool};
 pub use rulebook::{Map, Rulebook};
 pub use sites::{MAX_ROWS, Sites};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    Compile, ExecutionContext, Footprint, Forward, Grid, InputGradient, Map, Plan, Problem, Result, Rule,
-    Rulebook, Sites, Tensor, Voxelizer, Voxels, WeightGradient, Window,
+    Compile, ExecutionContext, Footprint, Forward, Grid, InputGradient, Map, Plan, Policy, Problem, Result,
+    Rule, Rulebook, Sites, Tensor, Voxelizer, Voxels, WeightGradient, Window,
 };
 
 /// How the rows that a pooling layer finds are combined. Where it finds none, the result is zero.
@@ -112,6 +112,15 @@ pub trait Operations: Send + Sync {
 
     /// Every plan that computes the problem, the default first. There is always one.
     fn plans(&self, problem: &Problem) -> Vec<Plan>;
+
+    /// Every variant of one of those plans.
+    fn variants(&self, _problem: &Problem, _plan: Plan) -> Vec<Plan> {
+        Vec::new()
+    }
+
+    /// The most workspace that a pass holds at once, if its operands are aligned and its map is built.
+    fn workspace(&self, policy: &Policy, problem: &Problem, plan: Plan, rulebook: &Rulebook)
+    -> Result<usize>;
 
     /// What one of the problem's plans takes of the device.
     fn footprint(&self, problem: &Problem, plan: Plan) -> Result<Footprint>;

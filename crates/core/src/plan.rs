@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{Channels, DType, Error, Result, invalid};
+use crate::{Channels, DType, Error, Result, Solvers, invalid};
 
 /// One of the three products of a convolution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -123,6 +123,9 @@ impl fmt::Display for Tiling {
 }
 
 /// One way to compute a pass: a solver and one of its tilings.
+///
+/// A plan that also settles `split_k` or `sort_rows` is a *variant* of the one that leaves both open, and runs
+/// the same kernel. A CPU's plans have no variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Plan {
@@ -130,26 +133,40 @@ pub struct Plan {
     pub solver: &'static str,
     /// The tiling.
     pub tiling: Tiling,
+    /// Into how many parts, from 1 to 64, an average offset's share of a weight gradient is divided. By
+    /// default the parts fill the device.
+    pub split_k: Option<u32>,
+    /// Whether the other passes sort the map's rows, unless the policy says. By default they do where the
+    /// layer is large. Rows that another layer has sorted stay so, and the bits are the same either way.
+    pub sort_rows: Option<bool>,
 }
 
 impl Plan {
     #[doc(hidden)]
     pub const fn new(solver: &'static str, tiling: Tiling) -> Self {
-        Self { solver, tiling }
+        Self { solver, tiling, split_k: None, sort_rows: None }
+    }
+
+    /// The plan of which this is a variant, or else itself.
+    #[doc(hidden)]
+    pub const fn base(self) -> Self {
+        Self::new(self.solver, self.tiling)
     }
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{}/{}", self.solver, self.tiling))
+        let split = self.split_k.map(|parts| format!("-k{parts}")).unwrap_or_default();
+        let order = self.sort_rows.map_or("", |sorted| if sorted { "-sorted" } else { "-unsorted" });
+        f.pad(&format!("{}/{}{split}{order}", self.solver, self.tiling))
     }
 }
 
 /// What a plan takes of its device.
 #[derive(Clone, Copy, Debug)]
 pub struct Footprint {
-    /// Whether its solver needs none of a vendor's own instructions.
-    pub portable: bool,
+    /// Its solver's family.
+    pub family: Solvers,
     /// The threads of a work-group.
     pub threads: u32,
     /// The work-groups or CPU tasks: for the problem's rounded rows, or for a weight gradient that is not split.

@@ -99,6 +99,12 @@ impl Rulebook {
         self.forward.window.offsets()
     }
 
+    /// The same rulebook with none of its tables built.
+    #[doc(hidden)]
+    pub fn unbuilt(&self) -> Self {
+        Self { forward: Arc::new(self.backward.reversed()), backward: Arc::new(self.forward.reversed()) }
+    }
+
     /// The map whose targets are the output rows.
     #[doc(hidden)]
     pub fn forward(&self) -> &Map {

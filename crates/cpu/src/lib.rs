@@ -32,8 +32,8 @@ use std::{
 
 use sparsefold_core::{
     Allocator, Config, DeviceInfo, ExecutionContext, Footprint, Forward, Grid, InputGradient, Layout, Map,
-    Operations, Plan, Pool, Pooling, Problem, Result, Rule, Rulebook, Sites, Tensor, Voxelizer, Voxels,
-    WeightGradient, Window,
+    Operations, Plan, Policy, Pool, Pooling, Problem, Result, Rule, Rulebook, Sites, Tensor, Voxelizer,
+    Voxels, WeightGradient, Window,
 };
 
 use crate::{
@@ -155,6 +155,10 @@ impl Operations for Cpu {
 
     fn plans(&self, problem: &Problem) -> Vec<Plan> {
         convolution::plans(problem)
+    }
+
+    fn workspace(&self, _: &Policy, problem: &Problem, plan: Plan, rulebook: &Rulebook) -> Result<usize> {
+        convolution::workspace(problem, plan, rulebook)
     }
 
     fn footprint(&self, problem: &Problem, plan: Plan) -> Result<Footprint> {

@@ -2,7 +2,7 @@
 
 use std::{ffi::CString, sync::Arc};
 
-use sparsefold_core::{BackendKind, Error, Result, invalid};
+use sparsefold_core::{BackendKind, Config, Error, Result, invalid};
 use sparsefold_gpu::{Binary, Compiler, Program, Target, Usage};
 
 use crate::{
@@ -37,19 +37,13 @@ impl CudaCompiler {
                     known.join(", ")
                 )
             })?;
-        let shared_kib = match capability {
-            ..70 => 48,
-            70..80 => 64,
-            80 | 87 => 163,
-            90..120 => 227,
-            _ => 99,
-        };
-        Self::new(Arc::new(nvrtc), capability, 100, shared_kib << 10)
+        Self::new(Arc::new(nvrtc), [capability; 2], 100, typical_shared_bytes(capability))
     }
 
+    /// A compiler whose kernels are those for `capability`, and run on a card that has `actual`.
     pub(crate) fn new(
         nvrtc: Arc<Nvrtc>,
-        capability: i32,
+        [capability, actual]: [i32; 2],
         compute_units: u32,
         shared_bytes: u32,
     ) -> Result<Self> {
@@ -62,15 +56,13 @@ impl CudaCompiler {
         })?;
         // A card that is newer than the compiler gets PTX, which its driver translates.
         let (machine, hopper) = match known {
-            _ if known < capability => (format!("compute_{known}"), false),
+            _ if known < actual => (format!("compute_{known}"), false),
             90 => ("sm_90a".into(), true),
             _ => (format!("sm_{known}"), false),
         };
-        let options = [&*format!("-arch={machine}")]
-            .iter()
-            .chain(&OPTIONS)
-            .map(ToString::to_string)
-            .collect::<Vec<_>>();
+        let mut options = vec![format!("-arch={machine}")];
+        options.extend(OPTIONS.map(String::from));
+        options.extend(Config::get()?.line_info.then(|| "-lineinfo".into()));
         let fingerprint = format!("nvrtc {major}.{minor} {}", options.join(" "));
         let (architecture, solvers) = (format!("sm_{capability}"), solvers::for_capability(known, hopper));
         Ok(Self {
@@ -80,6 +72,18 @@ impl CudaCompiler {
             fingerprint,
         })
     }
+}
+
+/// The most shared memory that a work-group can have on the cards of a compute capability.
+pub(crate) fn typical_shared_bytes(capability: i32) -> u32 {
+    let kib = match capability {
+        ..70 => 48,
+        70..80 => 64,
+        80 | 87 => 163,
+        90..120 => 227,
+        _ => 99,
+    };
+    kib << 10
 }
 
 impl Compiler for CudaCompiler {

@@ -7,11 +7,12 @@ use std::{
 };
 
 use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute::*};
-use sparsefold_core::{BackendKind, DeviceInfo, DeviceKind, Identity, Result, Selector};
+use sparsefold_core::{BackendKind, Config, DeviceInfo, DeviceKind, Identity, Result, Selector, require};
 use sparsefold_gpu::Compiler;
 
 use crate::{
     CudaCompiler,
+    compile::typical_shared_bytes,
     library::{self, Version, driver, output},
     nvrtc::Nvrtc,
 };
@@ -49,14 +50,22 @@ impl Card {
         }
     }
 
-    fn compiler(self) -> Result<CudaCompiler> {
+    /// The compute capability that the card is taken to have, and its own.
+    fn capabilities(self) -> Result<[i32; 2]> {
         let major = self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let actual = (10 * major + self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?) as i32;
+        let named = Config::get()?.architecture(BackendKind::Cuda);
+        Ok([named.and_then(|name| name.strip_prefix("sm_")?.parse().ok()).unwrap_or(actual), actual])
+    }
+
+    fn compiler(self) -> Result<CudaCompiler> {
+        let capabilities @ [taken, actual] = self.capabilities()?;
+        let shared_bytes = self.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
         CudaCompiler::new(
             libraries()?.1.clone(),
-            (10 * major + minor) as i32,
-            self.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-            self.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            capabilities,
+            Config::get()?.compute_units(self.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?),
+            if taken == actual { shared_bytes } else { shared_bytes.min(typical_shared_bytes(taken)) },
         )
     }
 
@@ -108,6 +117,11 @@ pub(crate) fn enumerate() -> Result<Vec<DeviceInfo>> {
 
 pub(crate) fn open(&DeviceInfo { selector, memory, .. }: &DeviceInfo) -> Result<Cuda> {
     let card = Card::new(selector.index)?;
+    let [taken, actual] = card.capabilities()?;
+    require!(
+        taken <= actual,
+        "SPARSEFOLD_ARCHITECTURE names sm_{taken}, whose code {selector} cannot run; name sm_{actual} or an older one"
+    );
     // SAFETY: the device is valid, and the call writes the context.
     let context = unsafe { output(|context| driver!(cuDevicePrimaryCtxRetain(context, card.0)))? };
     Ok(Cuda { selector, memory, context: Context(context), compiler: card.compiler()? })

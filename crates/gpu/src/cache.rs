@@ -1,10 +1,12 @@
 //! Compiled programs on disk.
 //!
-//! A file is named by a hash of all that its binary depends on. It holds a format tag, a checksum and the
-//! binary, and appears by an atomic rename. Any file that does not check out is a miss.
+//! A file is named by a hash of the format and of all that its binary depends on, so other versions' files are
+//! never touched. It holds a format tag, a checksum and the binary, and appears by an atomic rename that replaces
+//! nothing. Any file that does not check out is a miss.
 
 use std::{
     cmp::Reverse,
+    fmt::Display,
     fs,
     io::{self, Write},
     path::{Path, PathBuf},
@@ -24,6 +26,7 @@ pub(crate) struct CacheFile(PathBuf);
 impl CacheFile {
     pub(crate) fn new(cache_dir: &Path, name: &str, fingerprint: &str, text: &str) -> Self {
         let mut key = Xxh3::new();
+        key.update(FORMAT);
         for part in [fingerprint, "\0", text] {
             key.update(part.as_bytes());
         }
@@ -32,8 +35,20 @@ impl CacheFile {
 
     pub(crate) fn read(&self) -> Option<Vec<u8>> {
         let contents = fs::read(&self.0).ok()?;
-        let (checksum, code) = contents.strip_prefix(FORMAT)?.split_first_chunk()?;
-        (u128::from_le_bytes(*checksum) == xxh3_128(code)).then(|| code.to_vec())
+        let parts = contents.strip_prefix(FORMAT).and_then(<[u8]>::split_first_chunk);
+        let whole = parts.filter(|(checksum, code)| u128::from_le_bytes(**checksum) == xxh3_128(code));
+        if whole.is_none() {
+            self.warn_unusable(&"it is damaged");
+        }
+        whole.map(|(_, code)| code.to_vec())
+    }
+
+    pub(crate) fn warn_unusable(&self, reason: &dyn Display) {
+        static WARNING: Once = Once::new();
+        let path = self.0.display();
+        WARNING.call_once(|| {
+            sparsefold_core::warn!("could not use {path}: {reason}; delete it, or each run compiles it")
+        });
     }
 
     /// Stores a binary. A failure costs only time in later runs, so it is a warning, given once.
@@ -81,8 +96,12 @@ impl CacheFile {
         fs::create_dir_all(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(&[FORMAT, &xxh3_128(code).to_le_bytes(), code].concat())?;
-        file.persist(&self.0)?;
-        Ok(())
+        // Otherwise a power cut could leave the name on an empty file.
+        file.as_file().sync_data()?;
+        match file.persist_noclobber(&self.0) {
+            Err(refusal) if refusal.error.kind() != io::ErrorKind::AlreadyExists => Err(refusal.error),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -116,7 +135,7 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_file_is_a_miss() {
+    fn a_damaged_file_is_a_miss_and_is_left_alone() {
         let folder = tempfile::tempdir().unwrap();
         let file = CacheFile::new(folder.path(), "scan", "sm_90", "text");
         file.write(b"code");
@@ -129,5 +148,7 @@ mod tests {
                 assert_eq!(file.read(), None);
             }
         }
+        file.write(b"code");
+        assert_eq!(fs::read(&file.0).unwrap(), whole[..whole.len() - 1]);
     }
 }

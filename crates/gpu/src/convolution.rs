@@ -28,7 +28,7 @@ impl<B: Backend> Queue<'_, B> {
     pub(crate) fn forward(&self, pass: &Forward<'_>, output: &Tensor) -> Result<()> {
         let Forward { problem, plan, rulebook, input, weight, epilogue } = pass;
         let kernel = self.kernel_for(problem, plan)?;
-        let tiles = self.tiles_for(rulebook.forward(), problem)?;
+        let tiles = self.tiles_for(rulebook.forward(), problem, plan)?;
         let (channels, padded) = (problem.channels.input, kernel.channels.input);
         let input = Features::new(self.padded(input, channels, padded)?);
         let weight = self.padded(weight, channels, padded)?;
@@ -42,7 +42,7 @@ impl<B: Backend> Queue<'_, B> {
         let InputGradient { problem, plan, rulebook, upstream, weight } = pass;
         let (map, mirrored) = rulebook.backward();
         let kernel = self.kernel_for(problem, plan)?;
-        let tiles = self.tiles_for(map, problem)?;
+        let tiles = self.tiles_for(map, problem, plan)?;
         let (layer, offsets, padded) = (problem.channels.reversed(), problem.offsets, kernel.channels.input);
 
         const SQUARE: usize = 32;

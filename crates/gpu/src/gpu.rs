@@ -7,12 +7,12 @@ use std::{
 
 use sparsefold_core::{
     Allocator, Compile, DeviceInfo, DeviceKind, ExecutionContext, Footprint, Forward, Grid, InputGradient,
-    Layout, Map, Operations, Pass, Plan, Pool, Pooling, Problem, Result, Role, Rule, Rulebook, Sites, Tensor,
-    Voxelizer, Voxels, WeightGradient, Window,
+    Layout, Map, Operations, Pass, Plan, Policy, Pool, Pooling, Problem, Result, Role, Rule, Rulebook, Sites,
+    Tensor, Voxelizer, Voxels, WeightGradient, Window,
 };
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::{Backend, kernels::Kernels, queue::Queue, solvers};
+use crate::{Backend, kernels::Kernels, queue::Queue, solvers, workspace};
 
 /// The operations on one GPU of any vendor.
 pub struct Gpu<B: Backend> {
@@ -80,6 +80,20 @@ impl<B: Backend> Operations for Gpu<B> {
             });
         }
         solvers::plans(self.backend.compiler().target(), problem)
+    }
+
+    fn variants(&self, problem: &Problem, plan: Plan) -> Vec<Plan> {
+        solvers::variants(problem, plan)
+    }
+
+    fn workspace(
+        &self,
+        policy: &Policy,
+        problem: &Problem,
+        plan: Plan,
+        rulebook: &Rulebook,
+    ) -> Result<usize> {
+        workspace::bytes(self.backend.compiler().target(), policy, problem, &plan, rulebook)
     }
 
     fn footprint(&self, problem: &Problem, plan: Plan) -> Result<Footprint> {

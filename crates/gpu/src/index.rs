@@ -93,7 +93,9 @@ impl<B: Backend> Queue<'_, B> {
     fn build_table(&self, coords: &Tensor, grid: &Grid) -> Result<Table> {
         let (program, rows) = (Program::spatial(&sources::INDEX, grid.axes()), coords.rows());
         // At worst each row has a brick to itself. Real scans fill a thirtieth to a quarter of the slots.
-        let capacity = (2 * rows).next_multiple_of(8).max(8);
+        let policy = self.context.policy();
+        policy.validate()?;
+        let capacity = ((rows as f64 / f64::from(policy.load_factor)) as usize).next_multiple_of(8).max(8);
         let table = Table {
             words: self.zeros(Role::Rulebook, 4 + capacity / 2 + 4 * capacity)?,
             capacity,

@@ -1,6 +1,10 @@
 //! The programs that a device has loaded.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{
+    fs,
+    path::{self, Path},
+    sync::Arc,
+};
 
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
@@ -53,20 +57,31 @@ impl<B: Backend> Kernels<B> {
 
 fn load<B: Backend>(backend: &B, program: &Program, may_compile: bool) -> Result<B::Module> {
     let (compiler, config) = (backend.compiler(), Config::get()?);
-    let text = program.text(compiler.prelude());
-    let dump = |extension, contents: &[u8]| {
-        let Some(folder) = &config.dump_dir else { return Ok(()) };
+    let mut text = program.text(compiler.prelude());
+    let stem = config.dump_dir.as_ref().map(|folder| {
         let hash = xxh3_64([compiler.fingerprint(), &text].concat().as_bytes());
-        write_dump(folder, &format!("{}-{hash:016x}.{extension}", program.name()), contents)
+        folder.join(format!("{}-{hash:016x}", program.name()))
+    });
+    let dump = |extension, contents: &[u8]| {
+        stem.as_ref().map_or(Ok(()), |stem| write_dump(&stem.with_extension(extension), contents))
     };
+    if let Some(source) =
+        stem.as_ref().filter(|_| config.line_info).and_then(|stem| path::absolute(stem).ok())
+    {
+        // Profilers then find the dumped text.
+        text.insert_str(0, &format!("#line 2 {:?}\n", source.with_extension("c")));
+    }
     dump("c", text.as_bytes())?;
 
     let cache_dir = config.cache_dir.as_deref();
     let file = cache_dir.map(|folder| CacheFile::new(folder, program.name(), compiler.fingerprint(), &text));
-    if let Some(code) = file.as_ref().and_then(CacheFile::read)
-        && let Ok(module) = backend.load(&code)
+    if let Some(file) = &file
+        && let Some(code) = file.read()
     {
-        return dump("bin", &code).and(Ok(module));
+        match backend.load(&code) {
+            Ok(module) => return dump("bin", &code).and(Ok(module)),
+            Err(error) => file.warn_unusable(&error),
+        }
     }
     require!(
         may_compile,
@@ -83,8 +98,9 @@ fn load<B: Backend>(backend: &B, program: &Program, may_compile: bool) -> Result
     backend.load(&code)
 }
 
-fn write_dump(folder: &Path, name: &str, contents: &[u8]) -> Result<()> {
-    let written = fs::create_dir_all(folder).and_then(|()| fs::write(folder.join(name), contents));
-    written
-        .map_err(|error| invalid!("SPARSEFOLD_DUMP_DIR is set to {folder:?}: {error}; correct or unset it"))
+fn write_dump(file: &Path, contents: &[u8]) -> Result<()> {
+    let written = file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(file, contents));
+    written.map_err(|error| {
+        invalid!("could not write {}: {error}; correct or unset SPARSEFOLD_DUMP_DIR", file.display())
+    })
 }

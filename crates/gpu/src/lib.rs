@@ -29,6 +29,7 @@ mod sources;
 mod tensors;
 mod voxelize;
 mod weight_gradient;
+mod workspace;
 
 pub use backend::{Argument, Backend, Launch};
 pub use catalog::{Entry, catalog};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sparsefold_core::{Map, Problem, Result, Role, Rule, Tensor, Window};
+use sparsefold_core::{Map, Plan, Problem, Result, Role, Rule, Tensor, Window};
 
 use crate::{
     Backend, Program,
@@ -37,6 +37,10 @@ pub(crate) struct Pairs {
 /// The most offsets that fit in a sort key.
 const MAX_SORTED_OFFSETS: usize = 32;
 
+pub(crate) fn is_sortable(problem: &Problem) -> bool {
+    (2..=MAX_SORTED_OFFSETS).contains(&problem.offsets)
+}
+
 pub(crate) fn map_program(window: &Window, rule: Rule, centre: Option<usize>) -> Program {
     let axes = window.axes();
     let bricks = axes.iter().enumerate().map(|(number, axis)| {
@@ -65,11 +69,14 @@ impl<B: Backend> Queue<'_, B> {
         map.derived.get_or_build(|| self.build_tiles(Role::Rulebook, map, None))
     }
 
-    /// The tiles that suit a convolution best.
-    pub(crate) fn tiles_for(&self, map: &Map, problem: &Problem) -> Result<Arc<Tiles>> {
-        let sortable = (2..=MAX_SORTED_OFFSETS).contains(&problem.offsets);
-        let wanted = || map.derived.get::<Sorted>().is_some() || sorting_pays(problem, map.targets.rows());
-        if !(sortable && self.context.policy().sort_rows.unwrap_or_else(wanted)) {
+    /// The tiles that the policy or the plan asks for, or else those that suit the convolution best.
+    pub(crate) fn tiles_for(&self, map: &Map, problem: &Problem, plan: &Plan) -> Result<Arc<Tiles>> {
+        // No plan gains by building a second layout of rows that are sorted already.
+        let wanted = || {
+            map.derived.get::<Sorted>().is_some()
+                || plan.sort_rows.unwrap_or_else(|| sorting_pays(problem, map.targets.rows()))
+        };
+        if !(is_sortable(problem) && self.context.policy().sort_rows.unwrap_or_else(wanted)) {
             return self.tiles_in_row_order(map);
         }
         let sorted = map.derived.get_or_build(|| {
@@ -149,7 +156,7 @@ fn sorting_pays(problem: &Problem, rows: usize) -> bool {
 }
 
 /// A bound on the number of pairs that needs no read-back.
-fn most_pairs(map: &Map) -> usize {
+pub(crate) fn most_pairs(map: &Map) -> usize {
     let by_target = map.targets.rows() * fanout(&map.window, map.rule);
     let by_source = map.sources.rows() * fanout(&map.window, map.rule.reversed());
     if map.targets.is_ordered() { by_target.min(by_source) } else { by_target }

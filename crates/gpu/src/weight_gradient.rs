@@ -1,6 +1,6 @@
 //! The weight gradient: partial sums over shares of the pairs, then their sum in a fixed order.
 
-use sparsefold_core::{Channels, DType, Policy, Result, Role, Tensor, WeightGradient, require};
+use sparsefold_core::{Channels, DType, Plan, Policy, Result, Role, Tensor, WeightGradient, require};
 
 use crate::{Backend, Program, TiledKernel, map::Pairs, queue::Queue, sources};
 
@@ -19,8 +19,9 @@ impl<B: Backend> Queue<'_, B> {
         let upstream = self.padded(upstream, outputs, padded.output)?;
 
         let offsets = problem.offsets;
-        let spare = spare_workers(&kernel, self.target().compute_units as usize, offsets, pairs.len() / 2);
-        let spare = within_policy(self.context.policy(), spare, offsets, padded)?;
+        let (units, policy) = (self.target().compute_units, self.context.policy());
+        let filling = filling_workers(&kernel, units, offsets, pairs.len() / 2);
+        let spare = spare_workers(policy, plan, filling, offsets, padded)?;
         let shape = [offsets + spare, groups, padded.output, padded.input];
         let partials = self.context.allocate(Role::Workspace, DType::F32, &shape)?;
         self.launch_tiled(
@@ -50,45 +51,65 @@ impl<B: Backend> Queue<'_, B> {
     }
 }
 
-/// The workers beyond the one that each offset has.
+/// The workers, beyond the one that each offset has, that fill the device.
 ///
-/// They fill whole waves of the device, with several for each offset so that shares come out even, unless
-/// the pairs are too few to repay a worker's partial sum, or those sums would take too much memory.
-fn spare_workers(kernel: &TiledKernel, compute_units: usize, offsets: usize, most_pairs: usize) -> usize {
+/// They make whole waves, with several for each offset so that shares come out even, unless the pairs are too
+/// few to repay a worker's partial sum.
+pub(crate) fn filling_workers(
+    kernel: &TiledKernel,
+    compute_units: u32,
+    offsets: usize,
+    most_pairs: usize,
+) -> usize {
     const WORKERS_PER_OFFSET: usize = 4;
     const MIN_PAIRS: usize = 1024;
-    const MAX_PARTIAL_BYTES: usize = 64 << 20;
-    let wave = (compute_units * kernel.resident_groups as usize / kernel.channel_tiles).max(1);
-    let wanted = (WORKERS_PER_OFFSET * offsets).next_multiple_of(wave) - offsets;
-    let Channels { groups, input, output } = kernel.channels;
-    wanted.min(most_pairs / MIN_PAIRS).min(MAX_PARTIAL_BYTES / (4 * groups * input * output)).max(1)
+    let wave = (compute_units as usize * kernel.resident_groups as usize / kernel.channel_tiles).max(1);
+    ((WORKERS_PER_OFFSET * offsets).next_multiple_of(wave) - offsets).min(most_pairs / MIN_PAIRS)
 }
 
-/// Cuts the spare workers down to what the policy allows. The kernels need one.
-fn within_policy(policy: &Policy, spare: usize, offsets: usize, channels: Channels) -> Result<usize> {
-    let spare = policy.split_k.map_or(spare, |parts| spare.min((parts.get() as usize - 1) * offsets).max(1));
-    let Some(limit) = policy.workspace_limit else { return Ok(spare) };
+/// The workers beyond the one that each offset has: the plan's, or else as near to `filling` as the policy
+/// allows, and no more than the workspace holds. The kernels need one.
+pub(crate) fn spare_workers(
+    policy: &Policy,
+    plan: &Plan,
+    filling: usize,
+    offsets: usize,
+    channels: Channels,
+) -> Result<usize> {
+    const USUAL_LIMIT: usize = 64 << 20;
+    let spare_of = |parts: u32| (parts as usize - 1) * offsets;
+    let nearest = || policy.split_k?.iter().map(spare_of).min_by_key(|spare| spare.abs_diff(filling));
+    let wanted = plan.split_k.map(spare_of).or_else(nearest).unwrap_or(filling);
     let bytes = size_of::<f32>() * channels.groups * channels.input * channels.output;
     let least = (offsets + 1) * bytes;
+    let limit = policy.workspace_limit.unwrap_or(USUAL_LIMIT.max(least));
     require!(
         least <= limit,
         "this weight gradient needs {least} bytes, and workspace_limit is {limit}; raise it"
     );
-    Ok(spare.min(limit / bytes - offsets))
+    Ok(wanted.clamp(1, limit / bytes - offsets))
 }
 
 #[cfg(test)]
 mod tests {
+    use sparsefold_core::Tiling;
+
     use super::*;
 
     #[test]
-    fn the_policy_caps_the_workers() {
-        let spare = |split_k: u32, workspace_limit| {
-            let mut policy = Policy::default();
-            (policy.split_k, policy.workspace_limit) = (split_k.try_into().ok(), workspace_limit);
-            within_policy(&policy, 100, 27, Channels { groups: 1, input: 5, output: 5 }).ok()
+    fn the_plan_and_the_policy_set_the_workers() {
+        let spare = |split_k, candidates: &str, workspace_limit| {
+            let (mut policy, mut plan) =
+                (Policy::default(), Plan::new("", Tiling::new([1; 2], [1; 2], 1, 1)));
+            (plan.split_k, policy.split_k) = (split_k, candidates.parse().ok());
+            policy.workspace_limit = workspace_limit;
+            spare_workers(&policy, &plan, 100, 27, Channels { groups: 1, input: 5, output: 5 }).ok()
         };
-        assert_eq!([0, 1, 3, 64].map(|parts| spare(parts, None)), [100, 1, 54, 100].map(Some));
-        assert_eq!([2799, 2800, 5000].map(|bytes| spare(0, Some(bytes))), [None, Some(1), Some(23)]);
+        assert_eq!(
+            ["", "1", "1,3", "2,4,64"].map(|list| spare(None, list, None)),
+            [100, 1, 54, 81].map(Some)
+        );
+        assert_eq!([1, 64].map(|parts| spare(Some(parts), "", None)), [1, 1701].map(Some));
+        assert_eq!([2799, 2800, 5000].map(|bytes| spare(None, "", Some(bytes))), [None, Some(1), Some(23)]);
     }
 }

@@ -5,7 +5,7 @@ use std::{
     ptr,
 };
 
-use sparsefold_core::{BackendKind, Error, Result, invalid};
+use sparsefold_core::{BackendKind, Config, Error, Result, invalid};
 use sparsefold_gpu::{Binary, Compiler, Program, Target, Usage};
 
 use crate::{
@@ -71,6 +71,8 @@ impl HipCompiler {
         let mut options =
             vec![format!("--offload-arch={target_id}"), format!("-mcode-object-version={code_object}")];
         options.extend(OPTIONS.map(String::from));
+        let config = Config::get().map_err(|error| error.to_string())?;
+        options.extend(config.line_info.then(|| "-gline-tables-only".into()));
         let (major, minor) = rocm.comgr.version();
         let fingerprint = format!("hiprtc {version} comgr {major}.{minor} {}", options.join(" "));
         let solvers = Family::of(architecture).map(Family::solvers).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_int};
 
-use sparsefold_core::{BackendKind, DeviceInfo, DeviceKind, Error, Identity, Result, Selector, warn};
+use sparsefold_core::{BackendKind, Config, DeviceInfo, DeviceKind, Error, Identity, Result, Selector, warn};
 use sparsefold_gpu::Compiler;
 
 use crate::{
@@ -50,7 +50,10 @@ impl Card {
         // SAFETY: the runtime checks the number, and any bytes are valid properties.
         let card = unsafe { output(|card| call!(self.rocm, hipGetDevicePropertiesR0600(card, self.index)))? };
         let shared_bytes = card.shared_bytes.try_into().unwrap_or(u32::MAX);
-        let compiler = HipCompiler::new(self.rocm, &text(&card.target_id), card.compute_units, shared_bytes);
+        let (config, own_id) = (Config::get()?, text(&card.target_id));
+        let target_id = config.architecture(BackendKind::Hip).unwrap_or(&own_id);
+        let compiler =
+            HipCompiler::new(self.rocm, target_id, config.compute_units(card.compute_units), shared_bytes);
         Ok((card, compiler.map_err(|reason| BackendKind::Hip.unavailable(reason))?))
     }
 
@@ -59,7 +62,7 @@ impl Card {
         let architecture = &compiler.target().architecture;
         let selector = Selector { backend: BackendKind::Hip, index: self.index as u32 };
         let mut info = DeviceInfo::new(selector, DeviceKind::Gpu, text(&card.name), architecture.clone());
-        info.compute_units = card.compute_units;
+        info.compute_units = compiler.target().compute_units;
         info.memory = card.memory;
         info.matrix_units = Vec::from_iter(Family::of(architecture).map(Family::instruction));
         info.driver = Some(format!("HIP {}", self.rocm.version));

@@ -5,7 +5,7 @@ use opencl3::{
     device::{CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, Device},
     program,
 };
-use sparsefold_core::{DeviceInfo, Error, Result};
+use sparsefold_core::{Config, DeviceInfo, Error, Result};
 use sparsefold_gpu::{Binary, Compiler, Program, Target};
 
 use crate::{device, library::Call};
@@ -17,6 +17,8 @@ pub(crate) struct Options {
     pub(crate) rounds_division: bool,
     /// The narrowest sub-group, on an Intel GPU with matrix units. Those can also double a thread's registers.
     pub(crate) xe_lanes: Option<u32>,
+    /// The option that adds line numbers, if they are wanted.
+    pub(crate) line_info: Option<&'static str>,
 }
 
 impl Options {
@@ -30,6 +32,7 @@ impl Options {
             // Left to itself, Intel's compiler picks sub-groups of 32 even where they spill.
             (self.xe_lanes == Some(16), "-DSUB_GROUP_SIZE=16"),
             (self.xe_lanes.is_some() && would_spill, "-cl-intel-256-GRF-per-thread"),
+            (self.line_info.is_some(), self.line_info.unwrap_or_default()),
         ];
         Vec::from_iter(options.into_iter().filter_map(|(applies, option)| applies.then_some(option)))
             .join(" ")
@@ -51,6 +54,7 @@ impl DriverCompiler {
         let options = Options {
             rounds_division: float & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
             xe_lanes: xe.map(|groups| groups.lanes),
+            line_info: Config::get()?.line_info.then(|| device::line_info_option(device)),
         };
         let DeviceInfo { name, architecture, driver, compiler, .. } = info;
         let fingerprint =

@@ -4,7 +4,7 @@ use opencl3::{
     device::{CL_DEVICE_TYPE_CPU, Device},
     types::cl_device_info,
 };
-use sparsefold_core::{BackendKind, DeviceInfo, DeviceKind, Identity, Result, Selector};
+use sparsefold_core::{BackendKind, Config, DeviceInfo, DeviceKind, Identity, Result, Selector};
 use sparsefold_gpu::Target;
 
 use crate::{library::Call, solvers::SubGroups};
@@ -56,11 +56,13 @@ fn ask<T>(device: Device, extension: &str, query: impl FnOnce(&Device) -> opencl
 pub(crate) fn describe(index: u32, device: Device) -> Result<DeviceInfo> {
     let selector = Selector { backend: BackendKind::OpenCl, index };
     let name = device.name().called(QUERY)?.trim().to_owned();
-    let architecture = architecture(device).unwrap_or_else(|| name.clone());
+    let config = Config::get()?;
+    let named = config.architecture(BackendKind::OpenCl).map(String::from);
+    let architecture = named.or_else(|| architecture(device)).unwrap_or_else(|| name.clone());
     // AMD's driver gives the architecture as the name.
     let board = ask(device, AMD, Device::board_name_amd).filter(|board| !board.is_empty());
     let mut info = DeviceInfo::new(selector, kind(device), board.unwrap_or(name), architecture);
-    info.compute_units = compute_units(device)?;
+    info.compute_units = config.compute_units(compute_units(device)?);
     info.memory = device.global_mem_size().called(QUERY)?;
     info.matrix_units.extend(sub_groups(device).is_some_and(|groups| groups.have_xmx).then_some("xmx"));
     info.driver = Some(device.driver_version().called(QUERY)?);
@@ -95,6 +97,11 @@ pub(crate) fn sub_groups(device: Device) -> Option<SubGroups> {
         "cl_intel_subgroups_short",
     ];
     Some(SubGroups { lanes, have_xmx: offers_all(&xmx) })
+}
+
+/// The build option that adds line numbers. OpenCL 1.2 has no standard one.
+pub(crate) fn line_info_option(device: Device) -> &'static str {
+    if offers(device, NVIDIA) { "-nv-line-info" } else { "-g" }
 }
 
 fn architecture(device: Device) -> Option<String> {

@@ -34,7 +34,7 @@ impl Ocloc {
         }
         let (_, version) = run(Command::new("ocloc").arg("--version"))?;
         let solvers = SubGroups { lanes, have_xmx: true }.solvers();
-        let options = Options { rounds_division: true, xe_lanes: Some(lanes) };
+        let options = Options { rounds_division: true, xe_lanes: Some(lanes), line_info: None };
         Ok(Self {
             options,
             target: Target {

@@ -4,7 +4,7 @@
 //! a torch operation nor a node of its graph.
 
 use pyo3::prelude::*;
-use sparsefold::{Convolution, DType, Device, Result, Tensor};
+use sparsefold::{Convolution, DType, Device, Pass, Result, Tensor};
 
 use crate::{memory, rulebook::Rulebook};
 
@@ -30,6 +30,24 @@ pub(crate) fn convolve<'py>(
         let (weight, bias) = (cast(weight)?, bias.map(cast).transpose()?);
         let layer = Convolution::new(&weight).with_groups(groups);
         device.convolve(&rulebook, &features, &bias.as_ref().map_or(layer, |bias| layer.with_bias(bias)))
+    })
+}
+
+/// The most workspace that a layer's forward pass takes, or with `gradients` any of its three.
+#[pyfunction]
+pub(crate) fn workspace_size(
+    rulebook: &Rulebook,
+    weight: &Bound<'_, PyAny>,
+    groups: usize,
+    gradients: bool,
+) -> PyResult<usize> {
+    let (call, rulebook) = rulebook.enter(weight.py())?;
+    let weight = call.view("the weight", weight)?;
+    let passes = [Pass::Forward, Pass::InputGradient, Pass::WeightGradient];
+    call.run(|device| {
+        let layer = Convolution::new(&weight).with_groups(groups);
+        let mut passes = passes.into_iter().filter(|&pass| gradients || pass == Pass::Forward);
+        passes.try_fold(0, |most, pass| Ok(device.workspace_size(pass, &rulebook, &layer)?.max(most)))
     })
 }
 

@@ -23,7 +23,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        convolution::{convolve, convolve_backward},
+        convolution::{convolve, convolve_backward, workspace_size},
         place::Place,
         policy::set_policy,
         pooling::{Pooling, global_pool, global_pool_gradient, pool, pool_gradient},

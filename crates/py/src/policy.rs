@@ -11,7 +11,7 @@ use pyo3::{
     prelude::*,
     types::PyDict,
 };
-use sparsefold::Policy;
+use sparsefold::{Policy, Splits};
 use sparsefold_core::Config;
 
 use crate::error::exception;
@@ -49,7 +49,14 @@ fn set(policy: &mut Policy, name: String, value: &Bound<'_, PyAny>) -> PyResult<
         "tf32" => policy.tf32 = value.extract()?,
         "sort_rows" => policy.sort_rows = value.extract()?,
         "direct_table" => policy.direct_table = value.extract()?,
-        "split_k" => policy.split_k = value.extract()?,
+        "load_factor" => policy.load_factor = value.extract()?,
+        "split_k" => {
+            let list = value
+                .extract()
+                .map(|parts| Some(vec![parts]))
+                .or_else(|_| value.extract::<Option<Vec<_>>>())?;
+            policy.split_k = list.map(|list| Splits::new(&list)).transpose().map_err(exception)?;
+        }
         "workspace_limit" => policy.workspace_limit = value.extract()?,
         "failure_dir" => policy.failure_dir = value.extract()?,
         "search" => policy.search = text()?.parse().map_err(exception)?,

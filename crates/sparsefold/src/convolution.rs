@@ -81,7 +81,7 @@ impl Device {
         if let Some(residual) = epilogue.residual {
             self.check_exactly("the residual", residual, problem.dtype, &shape)?;
         }
-        self.solve(&problem, rulebook, &shape, &|plan, output| {
+        self.solve(&problem, rulebook, &shape, &|rulebook, plan, output| {
             let pass = Forward { problem, plan, rulebook, input, weight, epilogue };
             // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
             unsafe { self.operations().forward(self.context(), &pass, output) }
@@ -98,7 +98,7 @@ impl Device {
         let problem = self.layer_problem(Pass::InputGradient, rulebook, layer)?;
         self.check_operand("the upstream gradient", upstream, rulebook.output(), &problem)?;
         let shape = [rulebook.input().rows(), problem.channels.groups * problem.channels.output];
-        self.solve(&problem, rulebook, &shape, &|plan, output| {
+        self.solve(&problem, rulebook, &shape, &|rulebook, plan, output| {
             let pass = InputGradient { problem, plan, rulebook, upstream, weight: layer.weight };
             // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
             unsafe { self.operations().input_gradient(self.context(), &pass, output) }
@@ -121,9 +121,8 @@ impl Device {
             input: share("the input", input.columns(), groups)?,
             output: share("the upstream gradient", upstream.columns(), groups)?,
         };
-        self.context().policy().validate()?;
         let problem = self.problem(Pass::WeightGradient, rulebook, input.dtype(), channels);
-        self.solve(&problem, rulebook, &weight_shape(rulebook, channels), &|plan, output| {
+        self.solve(&problem, rulebook, &weight_shape(rulebook, channels), &|rulebook, plan, output| {
             let pass = WeightGradient { problem, plan, rulebook, input, upstream };
             // SAFETY: the problem was made from the checked tensors, and the plan is one of the problem's.
             unsafe { self.operations().weight_gradient(self.context(), &pass, output) }
@@ -154,7 +153,12 @@ impl Device {
         self.choose(&self.layer_problem(pass, rulebook, layer)?)
     }
 
-    fn layer_problem(&self, pass: Pass, rulebook: &Rulebook, layer: &Convolution<'_>) -> Result<Problem> {
+    pub(crate) fn layer_problem(
+        &self,
+        pass: Pass,
+        rulebook: &Rulebook,
+        layer: &Convolution<'_>,
+    ) -> Result<Problem> {
         let &Convolution { weight, groups, .. } = layer;
         self.check_float("the weight", weight)?;
         let shape = weight.shape();

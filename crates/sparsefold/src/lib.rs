@@ -44,8 +44,10 @@ mod device;
 mod engine;
 mod inventory;
 mod pooling;
+mod scope;
 mod sites;
 mod tensors;
+mod trial;
 mod tuning;
 mod validate;
 
@@ -53,10 +55,11 @@ pub use convolution::Convolution;
 pub use device::Device;
 pub use half::{bf16, f16};
 pub use inventory::{Inventory, Unavailable, devices};
+pub use scope::PolicyScope;
 pub use sparsefold_core::{
     Allocator, BackendKind, Buffer, Compile, Constraints, DType, DeviceClass, DeviceId, DeviceInfo,
     DeviceKind, Dimension, Element, Error, ExecutionContext, Grid, Layout, Limit, Pass, Plan, Policy,
-    Pooling, Request, Result, Role, Rulebook, Search, Selector, Sites, Solvers, Stream, Subject, Tensor,
-    Tiling, Voxelizer, Voxels, Window,
+    Pooling, Request, Result, Role, Rulebook, Search, Selector, Sites, Solvers, Splits, Stream, Subject,
+    Tensor, Tiling, Voxelizer, Voxels, Window,
 };
 pub use sparsefold_tune::{Choice, Origin, Timings};

@@ -1,19 +1,38 @@
 //! Runs a pass with its chosen plan, after a search if the policy asks for one, and saves a pass that fails.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
 
-use sparsefold_core::{DType, Error, Plan, Problem, Result, Role, Rulebook, Tensor, require, warn};
-use sparsefold_tune::{Choice, Failure, SavedRulebook, Trial};
+use sparsefold_core::{Error, Pass, Plan, Problem, Result, Role, Rulebook, Tensor, require, warn};
+use sparsefold_tune::{Choice, Failure, SavedRulebook, Standing};
 
-use crate::Device;
+use crate::{Convolution, Device, trial::Call};
 
-/// Fills an output by any of its problem's plans.
-type Compute<'a> = &'a dyn Fn(Plan, &mut Tensor) -> Result<()>;
+/// Fills an output by any of its problem's plans, through the layer's rulebook or an equal one.
+pub(crate) type Compute<'a> = &'a dyn Fn(&Rulebook, Plan, &mut Tensor) -> Result<()>;
 
 impl Device {
+    /// The most bytes of [`Role::Workspace`] that one pass of a layer holds at once, whichever of the policy's
+    /// plans it gets. No plan is chosen, and nothing is compiled or built.
+    ///
+    /// It counts neither the building of the rulebook's tables, nor a search, nor the copies of operands that
+    /// are not aligned to 16 bytes.
+    pub fn workspace_size(&self, pass: Pass, rulebook: &Rulebook, layer: &Convolution<'_>) -> Result<usize> {
+        let problem = self.layer_problem(pass, rulebook, layer)?;
+        self.tuner().workspace(self.operations(), self.context().policy(), &problem, rulebook)
+    }
+
+    /// Compiles all the plans of these problems on all processors, so that their searches need not wait.
+    #[doc(hidden)]
+    pub fn compile_plans(&self, problems: &[Problem]) -> Result<()> {
+        self.tuner().compile(self.operations(), self.context().policy(), problems)
+    }
+
+    /// The plans that this process's last search of the problem timed, in the order of their merit.
+    #[doc(hidden)]
+    pub fn standings(&self, problem: &Problem) -> Vec<Standing> {
+        self.tuner().standings(problem)
+    }
+
     pub(crate) fn choose(&self, problem: &Problem) -> Result<Choice> {
         self.tuner().choose(self.operations(), self.context().policy(), problem)
     }
@@ -26,7 +45,7 @@ impl Device {
         shape: &[usize],
         compute: Compute<'_>,
     ) -> Result<Tensor> {
-        self.attempt(problem, shape, compute).inspect_err(|error| {
+        self.attempt(problem, rulebook, shape, compute).inspect_err(|error| {
             let Some(folder) = &self.context().policy().failure_dir else { return };
             match self.save_failure(folder, problem, rulebook, error) {
                 Ok(path) => warn!("{problem} failed; `sparsefold replay {}` runs it again", path.display()),
@@ -53,39 +72,29 @@ impl Device {
         failure.write(folder)
     }
 
-    fn attempt(&self, problem: &Problem, shape: &[usize], compute: Compute<'_>) -> Result<Tensor> {
+    fn attempt(
+        &self,
+        problem: &Problem,
+        rulebook: &Rulebook,
+        shape: &[usize],
+        compute: Compute<'_>,
+    ) -> Result<Tensor> {
         let mut choice = self.choose(problem)?;
         let mut output = self.context().allocate(Role::Output, problem.dtype, shape)?;
         if output.is_empty() {
             return Ok(output);
         }
         if self.tuner().wants_search(self.context(), &choice) {
-            let mut trial = Call { device: self, compute, output: &mut output };
-            choice = self.tuner().search(self.operations(), self.context().policy(), choice, &mut trial)?;
+            let mut trial = Call::new(self, rulebook, compute, &mut output)?;
+            choice = self.tuner().search(
+                self.operations(),
+                self.context().policy(),
+                choice,
+                rulebook,
+                &mut trial,
+            )?;
         }
-        compute(choice.plan, &mut output)?;
+        compute(rulebook, choice.plan, &mut output)?;
         Ok(output)
-    }
-}
-
-/// The caller's own pass, which every plan writes to the same output.
-struct Call<'a> {
-    device: &'a Device,
-    compute: Compute<'a>,
-    output: &'a mut Tensor,
-}
-
-impl Trial for Call<'_> {
-    fn time(&mut self, plan: Plan, calls: u32) -> Result<Duration> {
-        Ok(self.device.time(|| (0..calls).try_for_each(|_| (self.compute)(plan, self.output)))?.1)
-    }
-
-    fn output(&mut self, plan: Plan) -> Result<Vec<f32>> {
-        let Self { device, compute, output } = self;
-        let not_numbers = vec![u8::MAX; output.bytes()];
-        // SAFETY: the output came from this device's context, is not empty, and has the size of the bytes.
-        unsafe { device.operations().upload(device.context(), &not_numbers, output)? };
-        compute(plan, output)?;
-        device.download(&device.cast(output, DType::F32)?)
     }
 }

@@ -50,7 +50,8 @@ impl Origin {
     }
 }
 
-/// What a search measured. Times are those of one call whose map is built.
+/// What a search measured. Times are those of one call whose map is built, and its share of what building
+/// that layout of the map costs beyond the cheapest.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Timings {

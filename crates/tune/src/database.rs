@@ -16,13 +16,13 @@ use sparsefold_core::{DeviceInfo, Problem, Result, invalid};
 use crate::Record;
 
 const APPLICATION: i32 = i32::from_be_bytes(*b"spfd");
-const VERSION: i32 = 1;
+const VERSION: i32 = 2;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 const SCHEMA: &str = "CREATE TABLE records (
     backend TEXT NOT NULL, architecture TEXT NOT NULL, compute_units INTEGER NOT NULL,
     compiler TEXT NOT NULL, revision TEXT NOT NULL, problem TEXT NOT NULL,
-    plan TEXT NOT NULL, microseconds REAL NOT NULL,
+    plan TEXT NOT NULL, workspace INTEGER NOT NULL, microseconds REAL NOT NULL,
     UNIQUE (backend, architecture, compute_units, compiler, problem, revision)
 ) STRICT";
 
@@ -61,12 +61,21 @@ impl Database {
     /// Stores all of the records or none. Each replaces the one with its key.
     pub fn save(&self, records: &[Record]) -> Result<()> {
         self.change(|connection| {
-            let mut insert = connection.prepare("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?;
+            let mut insert = connection.prepare("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
             records.iter().try_for_each(|record| {
                 let Record { backend, architecture, compute_units, compiler, revision, .. } = record;
-                let Record { problem, plan, microseconds: time, .. } = record;
-                let row =
-                    params![backend, architecture, compute_units, compiler, revision, problem, plan, time];
+                let Record { problem, plan, workspace, microseconds: time, .. } = record;
+                let row = params![
+                    backend,
+                    architecture,
+                    compute_units,
+                    compiler,
+                    revision,
+                    problem,
+                    plan,
+                    workspace,
+                    time
+                ];
                 insert.execute(row).map(drop)
             })
         })
@@ -93,17 +102,16 @@ impl Database {
             let mut select =
                 transaction.prepare(&format!("SELECT * FROM records {condition} ORDER BY rowid"))?;
             let records = select.query_map(parameters, |row| {
-                let (backend, architecture, compute_units, compiler, revision, problem, plan, microseconds) =
-                    row.try_into()?;
                 Ok(Record {
-                    backend,
-                    architecture,
-                    compute_units,
-                    compiler,
-                    revision,
-                    problem,
-                    plan,
-                    microseconds,
+                    backend: row.get("backend")?,
+                    architecture: row.get("architecture")?,
+                    compute_units: row.get("compute_units")?,
+                    compiler: row.get("compiler")?,
+                    revision: row.get("revision")?,
+                    problem: row.get("problem")?,
+                    plan: row.get("plan")?,
+                    workspace: row.get("workspace")?,
+                    microseconds: row.get("microseconds")?,
                 })
             })?;
             Ok(records.collect::<rusqlite::Result<_>>()?)
@@ -192,7 +200,7 @@ mod tests {
         let harms: [fn(&Path); 5] = [
             |path| fs::write(path, "not a database").unwrap(),
             |path| fs::write(path, [&fs::read(path).unwrap()[..4096], &[0x55; 8192]].concat()).unwrap(),
-            |path| execute(path, "PRAGMA user_version = 2"),
+            |path| execute(path, "PRAGMA user_version = 3"),
             |path| execute(path, "PRAGMA user_version = 0; PRAGMA application_id = 0"),
             |path| {
                 let mut permissions = fs::metadata(path).unwrap().permissions();

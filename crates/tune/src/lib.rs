@@ -9,16 +9,19 @@
 
 mod choice;
 mod database;
+mod expected;
 mod failure;
+mod parallel;
 mod record;
 mod search;
 mod table;
 mod tuner;
+mod variety;
 
 pub use choice::{Choice, Origin, Timings};
 pub use database::Database;
 pub use failure::{Failure, SavedRulebook};
 pub use record::Record;
-pub use search::Trial;
+pub use search::{Extent, Standing, Trial};
 pub use table::table_text;
 pub use tuner::Tuner;

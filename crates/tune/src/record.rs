@@ -19,8 +19,10 @@ pub struct Record {
     pub revision: String,
     /// The problem's key.
     pub problem: String,
-    /// The winner's name.
+    /// The winner's name, which has its solver, tiling, stages, and any split-K or sorting.
     pub plan: String,
+    /// The bytes of workspace that the winner took.
+    pub workspace: u64,
     /// The winner's time.
     pub microseconds: f64,
 }
@@ -40,6 +42,8 @@ impl Record {
             plan.contains('/') && !plan.contains(char::is_whitespace),
             "the plan is {plan:?}; it must be SOLVER/TILING"
         );
+        let bytes = self.workspace;
+        require!(i64::try_from(bytes).is_ok(), "the workspace is {bytes} bytes; no device has so many");
         require!(time.is_finite() && time >= 0.0, "the time is {time}; it must not be negative");
         Ok(())
     }
@@ -54,6 +58,7 @@ impl Record {
             revision: "1".into(),
             problem: format!("forward/f16/g1/c64x64/k27/r{rows}"),
             plan: plan.into(),
+            workspace: 4096,
             microseconds,
         }
     }

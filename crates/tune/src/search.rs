@@ -1,167 +1,173 @@
 //! Finds the fastest plan whose output is right.
 //!
-//! Plans are compiled on all processors, and then timed once each. The best few are timed again in turns, so
-//! that a drifting clock favours none. Only then are outputs compared, from the fastest on until one agrees:
-//! a comparison costs far more than a timing, and a loser's time is never used.
+//! Plans are compiled on all processors. Each must get a sample of the output's rows right, and is then timed
+//! once; so are the variants of the best. The best few are timed again in turns, so that a drifting clock
+//! favours none. The winner's whole output is compared last, since that costs far more than a timing.
 
-use std::{
-    sync::{
-        OnceLock,
-        atomic::{AtomicUsize, Ordering},
-    },
-    thread,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use sparsefold_core::{DType, Plan, Problem, Result, invalid};
+use sparsefold_core::{Plan, Problem, Result, invalid, require};
 
-use crate::Timings;
+use crate::{Timings, expected::Expected, parallel};
 
+/// The plans whose variants are tried.
+const VARIED: usize = 4;
 const FINALISTS: usize = 5;
 const ROUNDS: usize = 5;
 /// Calls are timed in batches of about this length, so that a GPU does not wait for each launch.
 const BATCH: Duration = Duration::from_millis(1);
 const MOST_CALLS: u32 = 32;
-/// A plan replaces the one in use only if it wins by more than timings vary.
-const MARGIN: f64 = 0.98;
+/// A plan replaces the one in use only if it wins by twice this, which is more than timings vary.
+const MARGIN: f64 = 0.99;
+
+/// How much of an output is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// Some rows, which are the same each time.
+    Sample,
+    /// All of it.
+    Whole,
+}
 
 /// One pass on real tensors, which can be run with any plan.
 pub trait Trial {
     /// The device's time for so many calls in a row.
     fn time(&mut self, plan: Plan, calls: u32) -> Result<Duration>;
 
+    /// One call's share of the time that it takes to build the layout of the map that the plan reads.
+    fn layout_time(&mut self, plan: Plan) -> Result<Duration>;
+
     /// The output, in which any element that the plan did not write is NaN.
-    fn output(&mut self, plan: Plan) -> Result<Vec<f32>>;
+    fn output(&mut self, plan: Plan, extent: Extent) -> Result<Vec<f32>>;
+}
+
+/// What a search measured of one plan.
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    /// The plan.
+    pub plan: Plan,
+    /// The least time of one call, since whatever else the machine does can only add to it.
+    pub call: Duration,
+    /// The call's share of building its layout of the map, if the plans differ in that.
+    pub layout: Duration,
+    /// The calls in a batch.
+    calls: u32,
+}
+
+impl Standing {
+    fn new(plan: Plan, trial: &mut dyn Trial) -> Result<Self> {
+        let once = trial.time(plan, 1)?;
+        let calls = (BATCH.div_duration_f64(once) as u32).clamp(1, MOST_CALLS);
+        let call = if calls == 1 { once } else { trial.time(plan, calls)? / calls };
+        Ok(Self { plan, call, layout: Duration::ZERO, calls })
+    }
+
+    fn cost(&self) -> Duration {
+        self.call + self.layout
+    }
+}
+
+impl Timings {
+    pub(crate) fn of(standings: &[Standing], incumbent: Plan) -> Self {
+        let cheapest = standings.iter().map(|standing| standing.layout).min().unwrap_or_default();
+        let time = |standing: &Standing| standing.cost() - cheapest;
+        let before = standings.iter().find(|standing| standing.plan == incumbent).map(time);
+        Self { before, after: time(&standings[0]), plans: standings.len() }
+    }
 }
 
 pub(crate) struct Race<'a> {
     pub(crate) problem: &'a Problem,
     /// The likeliest first. The first one's output is taken to be right.
     pub(crate) plans: &'a [Plan],
-    /// The one of them that is in use.
+    /// The one of them, or of their variants, that is in use.
     pub(crate) incumbent: Plan,
     pub(crate) budget: Option<Duration>,
     pub(crate) compile: &'a (dyn Fn(Plan) -> Result<()> + Sync),
-}
-
-struct Runner {
-    plan: Plan,
-    calls: u32,
-    times: Vec<Duration>,
-}
-
-impl Runner {
-    fn start(plan: Plan, trial: &mut dyn Trial) -> Result<Self> {
-        // The first call loads what the plan needs.
-        trial.time(plan, 1)?;
-        let once = trial.time(plan, 1)?;
-        let calls = (BATCH.div_duration_f64(once) as u32).clamp(1, MOST_CALLS);
-        let time = if calls == 1 { once } else { trial.time(plan, calls)? / calls };
-        Ok(Self { plan, calls, times: vec![time] })
-    }
-
-    /// Whatever else the machine does can only add to a time.
-    fn time(&self) -> Duration {
-        self.times.iter().copied().min().unwrap_or_default()
-    }
+    pub(crate) variants: &'a dyn Fn(Plan) -> Vec<Plan>,
 }
 
 impl Race<'_> {
-    /// The winner, or none if the output is all zeros or not finite, and so could not expose a wrong plan.
-    pub(crate) fn run(&self, trial: &mut dyn Trial) -> Result<Option<(Plan, Timings)>> {
-        let start = Instant::now();
+    /// The plans that were timed, the winner first; or none if the output is all zeros or not finite, and so
+    /// could not expose a wrong plan.
+    pub(crate) fn run(&self, trial: &mut dyn Trial) -> Result<Option<Vec<Standing>>> {
+        let (start, budget) = (Instant::now(), self.budget);
         let spent = |share| {
-            self.budget
-                .is_some_and(|budget| start.elapsed().div_duration_f64(budget) >= share || budget.is_zero())
+            budget.is_some_and(|budget| start.elapsed().as_secs_f64() >= budget.as_secs_f64() * share)
         };
         let (reference, incumbent) = (self.plans[0], self.incumbent);
-        let Some(expected) = Expected::new(self.problem, trial.output(reference)?) else { return Ok(None) };
+        let Some(whole) = Expected::new(self.problem, trial.output(reference, Extent::Whole)?) else {
+            return Ok(None);
+        };
+        let sample = whole.part(trial.output(reference, Extent::Sample)?);
+        let mut standings = vec![Standing::new(reference, trial)?];
+        let mut enter = |standings: &mut Vec<Standing>, plan, compiled: Result<()>| {
+            let checked = compiled.and_then(|()| self.check(trial, plan, Extent::Sample, &sample));
+            standings.extend(self.unless_failed(plan, checked.and_then(|()| Standing::new(plan, trial))));
+        };
 
-        let mut runners = vec![Runner::start(reference, trial)?];
-        let mut others = self.plans[1..].to_vec();
-        others.sort_by_key(|&plan| plan != incumbent);
-        let compiled = self.compile_all(&others, &|plan| plan != incumbent && spent(0.7));
+        let others = self.plans.iter().copied().filter(|&plan| plan != incumbent);
+        let others = Vec::from_iter([incumbent].into_iter().chain(others).filter(|&plan| plan != reference));
+        let compile = self.compile;
+        let compiled =
+            parallel::map(&others, |&plan| (plan == incumbent || !spent(0.7)).then(|| compile(plan)));
         for (plan, compiled) in others.into_iter().zip(compiled) {
-            let Some(compiled) = compiled.into_inner().filter(|_| plan == incumbent || !spent(0.9)) else {
-                continue;
-            };
-            match compiled.and_then(|()| Runner::start(plan, trial)) {
-                Ok(runner) => runners.push(runner),
-                Err(error) => {
-                    sparsefold_core::warn!("the search of {} leaves out {plan}: {error}", self.problem)
-                }
+            if let Some(compiled) = compiled.filter(|_| plan == incumbent || !spent(0.8)) {
+                enter(&mut standings, plan, compiled);
             }
         }
 
-        runners.sort_by_key(Runner::time);
+        standings.sort_by_key(Standing::cost);
+        let bases = standings.iter().map(|standing| standing.plan).filter(|&plan| plan == plan.base());
+        let variants = Vec::from_iter(bases.take(VARIED).flat_map(self.variants));
+        for plan in variants.into_iter().filter(|&plan| plan != incumbent).take_while(|_| !spent(0.9)) {
+            enter(&mut standings, plan, Ok(()));
+        }
+        if standings.iter().any(|standing| standing.plan.sort_rows.is_some()) {
+            for standing in &mut standings {
+                standing.layout = trial.layout_time(standing.plan)?;
+            }
+        }
+
+        standings.sort_by_key(Standing::cost);
         for _ in (0..ROUNDS).take_while(|_| !spent(1.0)) {
-            for (rank, runner) in runners.iter_mut().enumerate() {
-                if rank < FINALISTS || runner.plan == incumbent {
-                    runner.times.push(trial.time(runner.plan, runner.calls)? / runner.calls);
+            for (rank, Standing { plan, call, calls, .. }) in standings.iter_mut().enumerate() {
+                if rank < FINALISTS || *plan == incumbent {
+                    *call = (trial.time(*plan, *calls)? / *calls).min(*call);
                 }
             }
         }
-        runners
-            .sort_by_key(|runner| runner.time().mul_f64(if runner.plan == incumbent { MARGIN } else { 1.0 }));
+        // A variant, too, must clearly beat the plan that leaves its choice to each call.
+        standings.sort_by_key(|standing @ &Standing { plan, .. }| {
+            let margins = if plan == incumbent { 2 } else { (plan == plan.base()).into() };
+            standing.cost().mul_f64(MARGIN.powi(margins))
+        });
 
-        let before = runners.iter().find(|runner| runner.plan == incumbent).map(Runner::time);
-        for runner @ &Runner { plan, .. } in &runners {
-            if plan == reference || expected.agrees_with(&trial.output(plan)?) {
-                return Ok(Some((plan, Timings { before, after: runner.time(), plans: runners.len() })));
+        while let Some(&Standing { plan, .. }) = standings.first() {
+            let checked =
+                if plan == reference { Ok(()) } else { self.check(trial, plan, Extent::Whole, &whole) };
+            if self.unless_failed(plan, checked).is_some() {
+                return Ok(Some(standings));
             }
-            sparsefold_core::warn!(
-                "the search of {} leaves out {plan}: its output differs from {reference}'s",
-                self.problem
-            );
+            standings.remove(0);
         }
         Err(invalid!("no plan computes {}", self.problem))
     }
 
-    /// Each plan's outcome, unless it was skipped.
-    fn compile_all(&self, plans: &[Plan], skip: &(dyn Fn(Plan) -> bool + Sync)) -> Vec<OnceLock<Result<()>>> {
-        let (outcomes, next) = (vec![OnceLock::new(); plans.len()], AtomicUsize::new(0));
-        let work = || {
-            let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            for number in numbers.take_while(|&number| number < plans.len() && !skip(plans[number])) {
-                outcomes[number].get_or_init(|| (self.compile)(plans[number]));
-            }
-        };
-        thread::scope(|scope| {
-            for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(plans.len()) {
-                // Compilers recurse deeply. A thread that does not start leaves its share to the others.
-                _ = thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, work);
-            }
-            work();
-        });
-        outcomes
-    }
-}
-
-/// The right output, and how far rounding may take another from it.
-struct Expected {
-    values: Vec<f32>,
-    tolerance: f32,
-    /// A sum that cancels still has the rounding error of its terms, so no value counts as smaller than this.
-    floor: f32,
-}
-
-impl Expected {
-    fn new(problem: &Problem, values: Vec<f32>) -> Option<Self> {
-        let squares: f64 = values.iter().map(|&value| f64::from(value).powi(2)).sum();
-        let typical = (squares / values.len() as f64).sqrt() as f32;
-        let (tolerance, least_normal) = match problem.dtype {
-            DType::F16 => (4e-3, 6.2e-5),
-            DType::F32 if !problem.tf32 => (2e-4, f32::MIN_POSITIVE),
-            _ => (2e-2, f32::MIN_POSITIVE),
-        };
-        (typical.is_finite() && typical >= least_normal).then_some(Self { values, tolerance, floor: typical })
+    fn check(&self, trial: &mut dyn Trial, plan: Plan, extent: Extent, expected: &Expected) -> Result<()> {
+        require!(
+            expected.agrees_with(&trial.output(plan, extent)?),
+            "its output differs from {}'s",
+            self.plans[0]
+        );
+        Ok(())
     }
 
-    fn agrees_with(&self, actual: &[f32]) -> bool {
-        let mut pairs = actual.iter().zip(&self.values);
-        pairs.all(|(actual, expected)| {
-            (actual - expected).abs() <= self.tolerance * (expected.abs() + self.floor)
-        })
+    fn unless_failed<T>(&self, plan: Plan, outcome: Result<T>) -> Option<T> {
+        let problem = self.problem;
+        outcome
+            .inspect_err(|error| sparsefold_core::warn!("the search of {problem} leaves out {plan}: {error}"))
+            .ok()
     }
 }
 
@@ -171,15 +177,17 @@ mod tests {
 
     use super::*;
 
-    /// Each plan's solver, microseconds and output.
+    /// Each plan's solver, microseconds and output. Sorted rows halve a time, and `subtle` is right in the sample.
     struct Script<'a>(&'a [(&'static str, u64, f32)]);
+
+    const SORTING: Duration = Duration::from_micros(40);
 
     impl Script<'_> {
         fn entry(&self, plan: Plan) -> (&str, u64, f32) {
             *self.0.iter().find(|entry| entry.0 == plan.solver).unwrap()
         }
 
-        fn winner(mut self, incumbent: usize, budget: Option<Duration>) -> Option<&'static str> {
+        fn race(mut self, incumbent: usize, budget: Option<Duration>) -> Option<Vec<Standing>> {
             let tiling = Tiling::new([1, 1], [1, 1], 1, 1);
             let plans: Vec<_> = self.0.iter().map(|entry| Plan::new(entry.0, tiling)).collect();
             let race = Race {
@@ -188,19 +196,46 @@ mod tests {
                 incumbent: plans[incumbent],
                 budget,
                 compile: &|plan| if plan.solver == "broken" { Err(invalid!("no")) } else { Ok(()) },
+                variants: &|mut plan| {
+                    plan.sort_rows = Some(true);
+                    Vec::from_iter((plan.solver == "sortable").then_some(plan))
+                },
             };
-            race.run(&mut self).unwrap().map(|(plan, _)| plan.solver)
+            race.run(&mut self).unwrap()
+        }
+
+        fn winner(self, incumbent: usize, budget: Option<Duration>) -> Option<&'static str> {
+            self.race(incumbent, budget).map(|standings| standings[0].plan.solver)
         }
     }
 
     impl Trial for Script<'_> {
         fn time(&mut self, plan: Plan, calls: u32) -> Result<Duration> {
-            Ok(Duration::from_micros(self.entry(plan).1) * calls)
+            Ok(Duration::from_micros(self.entry(plan).1 >> u32::from(plan.sort_rows.is_some())) * calls)
         }
 
-        fn output(&mut self, plan: Plan) -> Result<Vec<f32>> {
-            Ok(vec![self.entry(plan).2])
+        fn layout_time(&mut self, plan: Plan) -> Result<Duration> {
+            Ok(SORTING * plan.sort_rows.is_some().into())
         }
+
+        fn output(&mut self, plan: Plan, extent: Extent) -> Result<Vec<f32>> {
+            let hides = plan.solver == "subtle" && extent == Extent::Sample;
+            Ok(vec![if hides { self.0[0].2 } else { self.entry(plan).2 }])
+        }
+    }
+
+    #[test]
+    fn a_wrong_plan_is_never_ranked_even_if_it_is_slow() {
+        let plans = [("default", 100, 1.0), ("wrong", 200, 2.0), ("subtle", 1, 2.0), ("slow", 300, 1.0)];
+        let ranked = Script(&plans).race(0, None).unwrap().into_iter().map(|standing| standing.plan.solver);
+        assert_eq!(Vec::from_iter(ranked), ["default", "slow"]);
+    }
+
+    #[test]
+    fn sorting_wins_only_where_it_repays_its_layout() {
+        let winner = |time| Script(&[("sortable", time, 1.0)]).race(0, None).unwrap()[0];
+        assert_eq!(winner(70).plan.sort_rows, None);
+        assert_eq!((winner(100).plan.sort_rows, winner(100).layout), (Some(true), SORTING));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    num::NonZeroU32,
     path::Path,
     sync::atomic::{AtomicBool, Ordering},
 };
@@ -10,22 +11,25 @@ use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 use sparsefold_core::{
     Compile, Config, Constraints, DeviceInfo, Error, ExecutionContext, Operations, Plan, Policy, Problem,
-    Result, Search, Solvers, invalid, require,
+    Result, Rulebook, Search, Solvers, invalid, require,
 };
 
 use crate::{
-    Choice, Database, Origin, Record, Trial,
+    Choice, Database, Origin, Record, Standing, Timings, Trial, parallel,
     search::Race,
     table::{SHIPPED, Table},
+    variety::Variety,
 };
 
 /// Chooses and remembers the plans of one device.
 pub struct Tuner {
     device: &'static DeviceInfo,
     choices: RwLock<FxHashMap<Key, Choice>>,
+    standings: RwLock<FxHashMap<Problem, Vec<Standing>>>,
     database: Option<Database>,
     site_table: Table,
     least_search: Search,
+    group_size: Option<NonZeroU32>,
     /// Set by a failure to read, after which the database is left alone.
     unreadable: AtomicBool,
 }
@@ -40,6 +44,7 @@ struct Key {
     solvers: Solvers,
     compile: Compile,
     constraints: Option<Constraints>,
+    variety: Variety,
 }
 
 impl Key {
@@ -53,6 +58,7 @@ impl Key {
             solvers,
             compile,
             constraints: constraints.clone(),
+            variety: Variety::new(problem, policy),
         }
     }
 }
@@ -64,9 +70,11 @@ impl Tuner {
         Ok(Self {
             device,
             choices: RwLock::default(),
+            standings: RwLock::default(),
             database: config.cache_dir.as_deref().map(Database::in_folder),
             site_table: config.table.as_deref().map(read_table).transpose()?.unwrap_or_default(),
             least_search: config.search,
+            group_size: config.group_size,
             unreadable: AtomicBool::new(false),
         })
     }
@@ -106,23 +114,29 @@ impl Tuner {
         backend: &dyn Operations,
         policy: &Policy,
         current: Choice,
+        rulebook: &Rulebook,
         trial: &mut dyn Trial,
     ) -> Result<Choice> {
         let (problem, incumbent) = (&current.problem, current.plan);
         let (plans, compile) = (&self.candidates(backend, policy, problem)?, &|plan| {
             backend.load(problem, plan, policy.compile)
         });
-        let race = Race { problem, plans, incumbent, budget: policy.budget, compile };
-        let Some((plan, timings)) = race.run(trial)? else { return Ok(current) };
+        let variety = Variety::new(problem, policy);
+        let variants = &|plan| variety.tried(backend, problem, plan);
+        let race = Race { problem, plans, incumbent, budget: policy.budget, compile, variants };
+        let Some(standings) = race.run(trial)? else { return Ok(current) };
+        let (plan, timings) = (standings[0].plan, Timings::of(&standings, incumbent));
+        self.standings.write().insert(*problem, standings);
         if let Some(database) = self.database(policy).filter(|_| policy.save) {
             let record = Record {
                 backend: self.device.selector.backend.name().into(),
                 architecture: self.device.architecture.clone(),
                 compute_units: self.device.compute_units,
                 compiler: self.device.compiler.clone().unwrap_or_default(),
-                revision: revision(backend, problem, plans),
+                revision: variety.revision(backend, problem, plans),
                 problem: problem.to_string(),
                 plan: plan.to_string(),
+                workspace: backend.workspace(policy, problem, plan, rulebook)? as u64,
                 microseconds: timings.after.as_nanos() as f64 / 1e3,
             };
             database.save(&[record]).unwrap_or_else(|error| warn_once(&error));
@@ -130,6 +144,42 @@ impl Tuner {
         let choice = Choice { plan, origin: Origin::Search, timings: Some(timings), ..current };
         self.choices.write().insert(Key::new(problem, policy), choice);
         Ok(choice)
+    }
+
+    /// What the last search of the problem measured, the winner first.
+    pub fn standings(&self, problem: &Problem) -> Vec<Standing> {
+        self.standings.read().get(problem).cloned().unwrap_or_default()
+    }
+
+    /// Loads every plan that the policy allows for the problems. One that fails is left for a search to report.
+    pub fn compile(&self, backend: &dyn Operations, policy: &Policy, problems: &[Problem]) -> Result<()> {
+        let mut jobs = Vec::new();
+        for problem in problems {
+            jobs.extend(self.candidates(backend, policy, problem)?.into_iter().map(|plan| (problem, plan)));
+        }
+        parallel::map(&jobs, |&(problem, plan)| backend.load(problem, plan, policy.compile));
+        Ok(())
+    }
+
+    /// The most workspace that any plan takes which a call could get under the policy.
+    pub fn workspace(
+        &self,
+        backend: &dyn Operations,
+        policy: &Policy,
+        problem: &Problem,
+        rulebook: &Rulebook,
+    ) -> Result<usize> {
+        let bytes = |plan| backend.workspace(policy, problem, plan, rulebook);
+        if policy.plan.is_some() {
+            return bytes(self.choose(backend, policy, problem)?.plan);
+        }
+        let variety = Variety::new(problem, policy);
+        let family = |plan| {
+            let variants = backend.variants(problem, plan).into_iter();
+            variants.filter(|variant| variety.allows(variant)).chain([plan])
+        };
+        let mut plans = self.candidates(backend, policy, problem)?.into_iter().flat_map(family);
+        plans.try_fold(0, |most, plan| Ok(bytes(plan)?.max(most)))
     }
 
     /// The plans that the policy allows, the likeliest first. It is an error if there is none.
@@ -142,8 +192,7 @@ impl Tuner {
         let (selector, mut candidates) = (self.device.selector, Vec::new());
         for plan in backend.plans(problem) {
             let footprint = backend.footprint(problem, plan)?;
-            let family = if footprint.portable { Solvers::Portable } else { Solvers::MatrixUnit };
-            if [Solvers::All, family].contains(&policy.solvers) {
+            if policy.solvers.contains(footprint.family) {
                 candidates.push((plan, footprint));
             }
         }
@@ -151,6 +200,13 @@ impl Tuner {
             !candidates.is_empty(),
             "no solver that the policy allows on {selector} computes {problem}; see SPARSEFOLD_SOLVERS"
         );
+        if let Some(most) = self.group_size {
+            candidates.retain(|(_, footprint)| footprint.threads <= most.get());
+            require!(
+                !candidates.is_empty(),
+                "no plan for {problem} has work-groups of at most {most} threads; raise SPARSEFOLD_GROUP_SIZE"
+            );
+        }
         if let Some(constraints) = &policy.constraints {
             constraints.narrow(problem, &mut candidates)?;
         }
@@ -173,7 +229,8 @@ impl Tuner {
     ) -> Result<(Plan, Origin)> {
         if let Some(plan) = policy.plan {
             require!(
-                backend.plans(problem).contains(&plan),
+                backend.plans(problem).contains(&plan.base())
+                    && (plan == plan.base() || backend.variants(problem, plan.base()).contains(&plan)),
                 "the plan {plan} does not fit {problem} on {}; pick one of `plans`",
                 self.device.selector
             );
@@ -183,12 +240,24 @@ impl Tuner {
             return Ok((plan, Origin::Forced));
         }
         let plans = self.candidates(backend, policy, problem)?;
-        let named = |name: &str| plans.iter().copied().find(|plan| plan.to_string() == name);
+        let variety = Variety::new(problem, policy);
+        // A variant that the policy rules out still names a good tiling.
+        let named = |name: &str| {
+            let mut bases = plans.iter().copied().filter(|plan| name.starts_with(&plan.to_string()));
+            bases.find_map(|base| {
+                let mut family = [base].into_iter().chain(backend.variants(problem, base));
+                let plan = family.find(|plan| plan.to_string() == name)?;
+                Some(if variety.allows(&plan) { plan } else { base })
+            })
+        };
 
         let records = self.records(policy, problem);
         if !records.is_empty() {
             // The winner among all plans is also the winner among any that include it.
-            let revisions = [&plans, &backend.plans(problem)].map(|plans| revision(backend, problem, plans));
+            let revisions = [
+                variety.revision(backend, problem, &plans),
+                Variety::default().revision(backend, problem, &backend.plans(problem)),
+            ];
             let current = records.iter().filter(|record| revisions.contains(&record.revision));
             if let Some(plan) = current.rev().find_map(|record| named(&record.plan)) {
                 return Ok((plan, Origin::Database));
@@ -214,10 +283,6 @@ impl Tuner {
             Vec::new()
         })
     }
-}
-
-fn revision(backend: &dyn Operations, problem: &Problem, plans: &[Plan]) -> String {
-    format!("{:016x}", backend.revision(problem, plans))
 }
 
 fn read_table(path: &Path) -> Result<Table> {

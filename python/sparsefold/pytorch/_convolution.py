@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from .. import constants
+from .. import _native, constants
 from .._enums import Activation, ConvAlgo
 from . import _autograd, _compile, _rulebooks
 from ._eager import outside_graph
@@ -111,20 +111,34 @@ class SparseConvolution(WindowedLayer):
         output._features = features if self.act_type is _NO_ACTIVATION else self._activate(features)
         return output
 
-    # The next two methods take a copy of the input, turn it into the output, and return its features.
+    def workspace_size(self, input: SparseConvTensor, gradients: bool = False) -> int:
+        """The most bytes of scratch memory that the product with `input` takes, whichever plan it gets.
 
-    def _convolve(self, tensor: SparseConvTensor) -> Tensor:
+        With `gradients`, that covers the two backward passes too. No plan is chosen and none is compiled.
+        """
+        if self.conv1x1 and self.groups == 1:
+            return 0
+        rulebook = self._rulebook(input.replace_feature(input._features))
+        weight = self.weight.detach().to(input._features.dtype).contiguous()
+        return _native.workspace_size(rulebook, weight, self.groups, gradients)
+
+    # The next three methods take a copy of the input, and turn it into the output but for its features.
+
+    def _rulebook(self, tensor: SparseConvTensor) -> _native.Rulebook:
         if self.conv1x1:
             # One tap leaves the rows alone, and may share its key with a larger kernel.
-            rulebook = _rulebooks.submanifold(self, tensor, False)
-        elif self.subm:
-            rulebook = _rulebooks.submanifold(self, tensor, True)
-        elif self.inverse:
-            rulebook = _rulebooks.inverse(self, tensor)
-        else:
-            rulebook = _rulebooks.resampling(self, tensor, self._grown(tensor) if self.transposed else None)
-            if self.record_voxel_count:
-                self._count_voxels(rulebook.output.rows)
+            return _rulebooks.submanifold(self, tensor, False)
+        if self.subm:
+            return _rulebooks.submanifold(self, tensor, True)
+        if self.inverse:
+            return _rulebooks.inverse(self, tensor)
+        rulebook = _rulebooks.resampling(self, tensor, self._grown(tensor) if self.transposed else None)
+        if self.record_voxel_count:
+            self._count_voxels(rulebook.output.rows)
+        return rulebook
+
+    def _convolve(self, tensor: SparseConvTensor) -> Tensor:
+        rulebook = self._rulebook(tensor)
         # Module's attribute look-up is a fifth of this layer's host time. Parametrisations still need it.
         parameters: dict[str, Any] = self._parameters
         weight = parameters["weight"] if "weight" in parameters else self.weight

@@ -157,7 +157,7 @@ fn a_failure_is_saved_and_can_be_replayed() {
 fn bad_settings_and_records_are_named() {
     let folder = Folder::new();
     let names = "SEARCH BUDGET SAVE DATABASE TABLE TF32 SORT_ROWS SOLVERS COMPILE CONSTRAINTS DIRECT_TABLE \
-                 SPLIT_K WORKSPACE_LIMIT CACHE_LIMIT";
+                 SPLIT_K WORKSPACE_LIMIT CACHE_LIMIT LOAD_FACTOR LINE_INFO ARCHITECTURE COMPUTE_UNITS GROUP_SIZE";
     for name in names.split(' ').map(|name| format!("SPARSEFOLD_{name}")) {
         assert_fails(folder.command("run scan.bin").env(&name, "-1"), &name);
     }

@@ -10,7 +10,7 @@ use std::{
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Problem, Result, require};
+use crate::{Problem, Result, invalid, require};
 
 /// One direction of a tile, named as the product sees it or as the layer does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,6 +98,42 @@ impl Constraints {
         constraint.validate()?;
         let list: Arc<[_]> = self.list.iter().cloned().chain([constraint]).collect();
         Ok(Self { hash: xxh3_64(format!("{list:?}").as_bytes()), list })
+    }
+
+    /// Adds a limit for each letter of a tensor's layout, such as `NC` or `KRSC`, at the `level` of
+    /// [`Subject::Block`] or [`Subject::Register`].
+    ///
+    /// `N` is the sites, `C` the input channels and `K` the output channels. `T`, `R` and `S`, or `D`, `H` and
+    /// `W`, are the kernel's axes. No tile divides those, so they take no limit.
+    pub fn with_layout(
+        mut self,
+        problems: &str,
+        level: fn(Dimension) -> Subject,
+        layout: &str,
+        limits: &[Option<Limit>],
+    ) -> Result<Self> {
+        let count = limits.len();
+        require!(
+            layout.chars().count() == count,
+            "the layout {layout} has {count} limits; give one a letter"
+        );
+        for (letter, limit) in layout.chars().zip(limits) {
+            let dimension = match letter {
+                'N' => Dimension::Sites,
+                'C' => Dimension::InputChannels,
+                'K' => Dimension::OutputChannels,
+                'T' | 'R' | 'S' | 'D' | 'H' | 'W' if limit.is_none() => continue,
+                _ => {
+                    return Err(invalid!(
+                        "the layout {layout} cannot have that {letter}; N, C and K take limits, and TRS or DHW none"
+                    ));
+                }
+            };
+            if let Some(limit) = limit {
+                self = self.with(problems, level(dimension), limit.clone())?;
+            }
+        }
+        Ok(self)
     }
 }
 

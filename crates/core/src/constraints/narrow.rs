@@ -110,7 +110,7 @@ impl Constraints {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Tiling;
+    use crate::{Solvers, Tiling};
 
     /// The solvers that remain for a layer that reads 24 channels and writes 96.
     fn remaining(pass: &str, text: &str) -> Result<String> {
@@ -120,7 +120,7 @@ mod tests {
             let tiling = Tiling::new(block, register, depth, 2);
             let input = problem.channels.input.next_multiple_of(depth as usize);
             let footprint = Footprint {
-                portable: true,
+                family: Solvers::PORTABLE,
                 threads: 32 * tiling.register_tiles(),
                 blocks: 1024 / block[0] as usize,
                 shared_percent,
@@ -169,6 +169,18 @@ mod tests {
         assert_eq!(each("['*']\nblock.input_channels.fixed = 32"), ["c", "a", "a"]);
         assert_eq!(each("['*']\nblock.sites.candidates = [16, 64]"), ["a", "a", "b"]);
         assert_eq!(each("['*/f16/*/c24x96']\nblocks.min = 9\n[forward]\nblocks.min = 1"), ["a", "abc", "a"]);
+    }
+
+    #[test]
+    fn a_layout_names_a_tensors_dimensions() {
+        for (text, expected) in [
+            ("block.NC.max = [128, 16]", "ab"),
+            ("block.NK.min = [128, 96]", "c"),
+            ("block.KRSC.candidates = [[32, 64], '*', '*', [16, 32]]", "b"),
+            ("register.NK.fixed = ['*', 48]", "c"),
+        ] {
+            assert_eq!(remaining("forward", &format!("['*']\n{text}")).unwrap(), expected, "{text}");
+        }
     }
 
     #[test]

@@ -7,6 +7,8 @@ use toml::{Table, Value};
 use super::{Constraint, Constraints, Dimension, Limit, Subject};
 use crate::{Error, Result, invalid};
 
+type Level = fn(Dimension) -> Subject;
+
 const DIMENSIONS: [(&str, Dimension); 6] = [
     ("rows", Dimension::Rows),
     ("columns", Dimension::Columns),
@@ -69,6 +71,24 @@ fn limit(name: &str, value: &Value) -> Result<Option<Limit>, &'static str> {
     }))
 }
 
+/// A subject's level and layout, if it is like `block.KRSC`.
+fn template(subject: &str) -> Option<(Level, &str)> {
+    match subject.split_once('.').filter(|(_, layout)| !layout.contains(char::is_lowercase))? {
+        ("block", layout) => Some((Subject::Block, layout)),
+        ("register", layout) => Some((Subject::Register, layout)),
+        _ => None,
+    }
+}
+
+/// A limit for each letter of a layout.
+fn limits(name: &str, values: &Value) -> Result<Vec<Option<Limit>>, &'static str> {
+    let values = values.as_array().ok_or("it must be a list with a value or \"*\" for each letter")?;
+    values
+        .iter()
+        .map(|value| if value.as_str() == Some("*") { Ok(None) } else { limit(name, value) })
+        .collect()
+}
+
 impl FromStr for Constraints {
     type Err = Error;
 
@@ -80,13 +100,17 @@ impl FromStr for Constraints {
                 table.as_table().ok_or_else(|| invalid!("{problems} needs a heading, such as [\"*\"]"))?;
             for (key, value) in leaves("", table) {
                 let (subject, name) = key.rsplit_once('.').unwrap_or((&key, ""));
+                let named = |fault| invalid!("[{problems:?}] {key}: {fault}");
+                if let Some((level, layout)) = template(subject) {
+                    let limits = limits(name, value).map_err(named)?;
+                    constraints = constraints.with_layout(problems, level, layout, &limits)?;
+                    continue;
+                }
                 let (_, subject) = subjects().find(|(known, _)| known == subject).ok_or_else(|| {
                     let known: Vec<_> = subjects().map(|(name, _)| name).collect();
                     invalid!("[{problems:?}] {key}: it must start with one of {}", known.join(", "))
                 })?;
-                if let Some(limit) =
-                    limit(name, value).map_err(|fault| invalid!("[{problems:?}] {key}: {fault}"))?
-                {
+                if let Some(limit) = limit(name, value).map_err(named)? {
                     constraints = constraints.with(problems, subject, limit)?;
                 }
             }
@@ -132,6 +156,10 @@ mod tests {
             ("['*']\nthreads.min = -1", "threads.min"),
             ("['*']\nthreads.padding = false", "channels"),
             ("['*']\nregister.depth.min = 1", "no depth"),
+            ("['*']\nblock.NC.max = 1", "for each letter"),
+            ("['*']\nblock.NC.max = [1]", "one a letter"),
+            ("['*']\nblock.KRSC.max = [1, 1, '*', 1]", "that R"),
+            ("['*']\nblock.NX.max = [1, '*']", "that X"),
             ("['backward']\nthreads.min = 1", "backward"),
             ("['*/*/*/*/*/*/*']\nthreads.min = 1", "no problem"),
         ] {

@@ -3,12 +3,14 @@
 mod plans;
 mod weight_gradient;
 mod weights;
+mod workspace;
 
 use plans::Solver;
 pub use plans::{footprint, plans, revision};
 use sparsefold_core::{Epilogue, ExecutionContext, Forward, InputGradient, Plan, Problem, Result, Tensor};
 pub use weight_gradient::weight_gradient;
 use weights::Weights;
+pub use workspace::workspace;
 
 use crate::{
     blocks::{Strips, write_blocks},

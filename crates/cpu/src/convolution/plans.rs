@@ -1,6 +1,6 @@
 //! Which kernels can compute a problem, and which is likely to be the fastest.
 
-use sparsefold_core::{Footprint, Pass, Plan, Problem, Result, Tiling, invalid};
+use sparsefold_core::{Footprint, Pass, Plan, Problem, Result, Solvers, Tiling, invalid};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::{
@@ -35,8 +35,8 @@ pub fn footprint(problem: &Problem, plan: Plan) -> Footprint {
     } else {
         problem.rows.div_ceil(BLOCK_ROWS)
     };
-    let portable = plan.solver.ends_with("_portable");
-    Footprint { portable, threads: 1, blocks, shared_percent: 0, channels: problem.channels }
+    let family = if plan.solver.ends_with("_portable") { Solvers::PORTABLE } else { Solvers::MATRIX_UNIT };
+    Footprint { family, threads: 1, blocks, shared_percent: 0, channels: problem.channels }
 }
 
 pub fn revision(plans: &[Plan]) -> u64 {

@@ -21,6 +21,18 @@ const MOST_SUMS: usize = 1 << 22;
 const BATCH_PAIRS: usize = 128;
 const BATCH_VALUES: usize = 1 << 17;
 
+/// A tile may read past a group's channels. Those sums land in the padding, and are dropped.
+pub fn padded_inputs(solver: Solver, channels: Channels) -> usize {
+    match solver {
+        Solver::Gemm(kernel) => channels.input.next_multiple_of(kernel.columns),
+        Solver::Depthwise(_) => 1,
+    }
+}
+
+pub fn most_shares(offsets: usize, matrix_len: usize) -> usize {
+    TASKS.div_ceil(offsets).min(MOST_SUMS / (offsets * matrix_len)).max(1)
+}
+
 pub fn weight_gradient(
     context: &ExecutionContext,
     team: &Team,
@@ -29,13 +41,9 @@ pub fn weight_gradient(
 ) -> Result<()> {
     let (channels, offsets) = (pass.problem.channels, pass.problem.offsets);
     let (solver, pairs) = (Solver::of(&pass.problem, pass.plan)?, Pairs::of(team, pass.rulebook.forward())?);
-    // A tile may read past a group's channels. Those sums land in the padding, and are dropped.
-    let padded = match solver {
-        Solver::Gemm(kernel) => channels.input.next_multiple_of(kernel.columns),
-        Solver::Depthwise(_) => 1,
-    };
+    let padded = padded_inputs(solver, channels);
     let matrix_len = channels.groups * channels.output * padded;
-    let shares = TASKS.div_ceil(offsets).min(MOST_SUMS / (offsets * matrix_len)).min(pairs.len()).max(1);
+    let shares = most_shares(offsets, matrix_len).min(pairs.len()).max(1);
     let mut partial = context.allocate(Role::Workspace, DType::F32, &[shares, offsets, matrix_len])?;
     let tasks = view_mut::<f32>(&mut partial).chunks_exact_mut(matrix_len).enumerate();
     let batch = || Batch::new(pass, solver, padded);

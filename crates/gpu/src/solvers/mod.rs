@@ -3,9 +3,9 @@
 mod direct;
 mod fma;
 
-use sparsefold_core::{Footprint, Pass, Plan, Problem, Result, invalid};
+use sparsefold_core::{Footprint, Pass, Plan, Problem, Result, Solvers, Splits, invalid};
 
-use crate::{Solver, Target, TiledKernel};
+use crate::{Solver, Target, TiledKernel, map::is_sortable};
 
 /// All of a target's solvers, best first. `direct` leads because it applies only where tiles are no use.
 pub(crate) fn of(target: &Target) -> impl Iterator<Item = &'static dyn Solver> {
@@ -19,6 +19,19 @@ pub(crate) fn plans(target: &Target, problem: &Problem) -> Vec<Plan> {
         solver.tilings(target, problem).into_iter().map(|tiling| Plan::new(solver.name(), tiling))
     };
     of(target).flat_map(plans_of).collect()
+}
+
+pub(crate) fn variants(problem: &Problem, plan: Plan) -> Vec<Plan> {
+    let variant = |split_k, sort_rows| {
+        let mut variant = plan;
+        (variant.split_k, variant.sort_rows) = (split_k, sort_rows);
+        variant
+    };
+    match problem.pass {
+        Pass::WeightGradient => (1..=Splits::MOST).map(|parts| variant(Some(parts), None)).collect(),
+        _ if is_sortable(problem) => [false, true].map(|sorted| variant(None, Some(sorted))).into(),
+        _ => Vec::new(),
+    }
 }
 
 pub(crate) fn kernel(target: &Target, problem: &Problem, plan: &Plan) -> Result<TiledKernel> {
@@ -45,5 +58,6 @@ pub(crate) fn footprint(target: &Target, problem: &Problem, plan: &Plan) -> Resu
         tiling.stages * tiling.depth * (rows + columns) * element
     };
     let shared_percent = (100 * bytes).div_ceil(target.shared_bytes.max(1));
-    Ok(Footprint { portable, threads, blocks: tiles.saturating_mul(channel_tiles), shared_percent, channels })
+    let family = if portable { Solvers::PORTABLE } else { Solvers::MATRIX_UNIT };
+    Ok(Footprint { family, threads, blocks: tiles.saturating_mul(channel_tiles), shared_percent, channels })
 }

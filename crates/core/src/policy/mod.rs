@@ -1,12 +1,10 @@
 //! The caller's say in how operations are computed.
 
-use std::{
-    num::{NonZeroU32, NonZeroUsize},
-    path::PathBuf,
-    str::FromStr,
-    time::Duration,
-};
+mod sets;
 
+use std::{num::NonZeroUsize, path::PathBuf, str::FromStr, time::Duration};
+
+pub use self::sets::{Solvers, Splits};
 use crate::{Constraints, Error, Plan, Result, invalid, require};
 
 /// How operations are computed. A device starts with the default, as the environment changes it.
@@ -15,8 +13,8 @@ use crate::{Constraints, Error, Plan, Result, invalid, require};
 pub struct Policy {
     /// Lets matrix units round `f32` operands to TF32's ten bits of mantissa. Off by default.
     pub tf32: bool,
-    /// Whether a GPU groups rows with similar neighbours before it multiplies. By default it does so
-    /// for the layers that are large enough to gain.
+    /// Whether a GPU groups rows with similar neighbours before it multiplies. By default the plan
+    /// decides.
     pub sort_rows: Option<bool>,
     /// The threads that the CPU uses: by default `SPARSEFOLD_THREADS`, or else one for each processor.
     pub threads: Option<NonZeroUsize>,
@@ -44,11 +42,14 @@ pub struct Policy {
     /// Whether a GPU finds a strided layer's output sites with a bitmap of the grid, which may have up to
     /// 2^32 cells, or by sorting. By default it sorts only where the grid is vast for its rows.
     pub direct_table: Option<bool>,
-    /// Into how many parts, from 1 to 64, a GPU divides an average offset's share of a weight gradient, at
-    /// most. By default the parts fill the device.
-    pub split_k: Option<NonZeroU32>,
-    /// The most bytes that a GPU takes for the partial sums of those parts. By default that is 64 MiB, or
-    /// else the least that will do.
+    /// The share of its slots, from 0.01 to 0.5, that a GPU's hash table of sites fills at worst. Less takes
+    /// more memory and fewer probes. By default 0.5.
+    pub load_factor: f32,
+    /// The candidates for [`Plan::split_k`]. A search tries them all, and a plan that names none takes the one
+    /// that comes nearest to filling the device. By default the number of parts is free.
+    pub split_k: Option<Splits>,
+    /// The most bytes that a GPU takes for partial sums. By default that is 64 MiB, or else the least that
+    /// will do.
     pub workspace_limit: Option<usize>,
     /// A folder in which a convolution that fails saves its problem and coords, for `sparsefold replay`.
     pub failure_dir: Option<PathBuf>,
@@ -58,8 +59,8 @@ impl Policy {
     /// Checks the settings whose types allow too much.
     #[doc(hidden)]
     pub fn validate(&self) -> Result<()> {
-        let parts = self.split_k.map_or(1, NonZeroU32::get);
-        require!(parts <= 64, "split_k is {parts}; it must be from 1 to 64");
+        let load = self.load_factor;
+        require!((0.01..=0.5).contains(&load), "load_factor is {load}; it must be from 0.01 to 0.5");
         Ok(())
     }
 }
@@ -77,10 +78,11 @@ impl Default for Policy {
             save: true,
             database: true,
             deterministic: false,
-            solvers: Solvers::All,
+            solvers: Solvers::ALL,
             compile: Compile::Anything,
             constraints: None,
             direct_table: None,
+            load_factor: 0.5,
             split_k: None,
             workspace_limit: None,
             failure_dir: None,
@@ -121,18 +123,6 @@ setting! {
         OnMiss = "miss",
         /// Even if it has one: `always`.
         Always = "always",
-    }
-}
-
-setting! {
-    /// A family of solvers.
-    Solvers {
-        /// Both families: `all`.
-        All = "all",
-        /// Those that use a vendor's matrix, sub-group or vector instructions: `matrix-unit`.
-        MatrixUnit = "matrix-unit",
-        /// Those that run on any GPU, or on any CPU: `portable`.
-        Portable = "portable",
     }
 }
 

@@ -1,0 +1,29 @@
+//! The scratch memory that a pass allocates, counted without running it.
+
+use sparsefold_core::{Channels, DType, Pass, Plan, Problem, Result, Rulebook};
+
+use super::{
+    plans::Solver,
+    weight_gradient::{most_shares, padded_inputs},
+};
+use crate::pairs::BLOCK_ROWS;
+
+pub fn workspace(problem: &Problem, plan: Plan, rulebook: &Rulebook) -> Result<usize> {
+    let Problem { pass, dtype, channels: channels @ Channels { groups, input, output }, offsets, .. } =
+        *problem;
+    let solver = Solver::of(problem, plan)?;
+    let floats = if pass == Pass::WeightGradient {
+        let matrix_len = groups * output * padded_inputs(solver, channels);
+        let blocks = rulebook.output().rows().div_ceil(BLOCK_ROWS).max(1);
+        most_shares(offsets, matrix_len).min(blocks) * offsets * matrix_len
+    } else {
+        let rows = if pass == Pass::Forward { rulebook.input() } else { rulebook.output() }.rows();
+        let widened = if dtype == DType::F32 { 0 } else { rows + offsets * output };
+        let packed = match solver {
+            Solver::Gemm(kernel) => output.next_multiple_of(kernel.columns),
+            Solver::Depthwise(_) => 1,
+        };
+        (widened + offsets * packed) * groups * input
+    };
+    Ok(floats * size_of::<f32>())
+}

@@ -1,0 +1,99 @@
+//! The caller's own pass, as a search runs it.
+
+use std::time::Duration;
+
+use sparsefold_core::{DType, Plan, Result, Role, Rulebook, Tensor};
+use sparsefold_tune::{Extent, Trial};
+
+use crate::{Device, tuning::Compute};
+
+/// About how many elements, and at least how many rows, make a sample.
+const SAMPLE_ELEMENTS: usize = 1 << 16;
+const SAMPLE_ROWS: usize = 16;
+/// A submanifold map usually serves a stage of two residual blocks. Any other serves one layer.
+const SUBMANIFOLD_USES: u32 = 4;
+
+/// A pass that every plan writes to the same output.
+pub(crate) struct Call<'a> {
+    device: &'a Device,
+    compute: Compute<'a>,
+    output: &'a mut Tensor,
+    rulebook: &'a Rulebook,
+    /// For the plans that ask for unsorted and for sorted rows, so that neither finds the other's tables.
+    copies: [Rulebook; 2],
+    layout_times: Vec<(Option<bool>, Duration)>,
+    /// One row of NaN, and its number for each row of the output.
+    poison: [Tensor; 2],
+    sampled_rows: Tensor,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn new(
+        device: &'a Device,
+        rulebook: &'a Rulebook,
+        compute: Compute<'a>,
+        output: &'a mut Tensor,
+    ) -> Result<Self> {
+        let (rows, columns) = (output.rows(), output.columns());
+        let mut not_numbers = device.context().allocate(Role::Workspace, output.dtype(), &[1, columns])?;
+        let ones = vec![u8::MAX; not_numbers.bytes()];
+        // SAFETY: the tensor came from this device's context, is not empty, and has the size of the bytes.
+        unsafe { device.operations().upload(device.context(), &ones, &mut not_numbers)? };
+        let count = (SAMPLE_ELEMENTS / columns).max(SAMPLE_ROWS).min(rows);
+        let spread =
+            Vec::from_iter((0..count).map(|number| (number * (rows - 1) / (count - 1).max(1)) as i32));
+        Ok(Self {
+            device,
+            compute,
+            output,
+            rulebook,
+            copies: [rulebook.unbuilt(), rulebook.unbuilt()],
+            layout_times: Vec::new(),
+            poison: [not_numbers, device.upload(&vec![0; rows], &[rows])?],
+            sampled_rows: device.upload(&spread, &[count])?,
+        })
+    }
+
+    fn run(&mut self, plan: Plan) -> Result<()> {
+        let rulebook = plan.sort_rows.map_or(self.rulebook, |sorted| &self.copies[usize::from(sorted)]);
+        (self.compute)(rulebook, plan, self.output)
+    }
+
+    /// How much longer a rulebook's first call takes than its second.
+    fn building_time(&mut self, plan: Plan) -> Result<Duration> {
+        let mut least = [Duration::MAX; 2];
+        for _ in 0..7 {
+            let rulebook = self.rulebook.unbuilt();
+            for least in &mut least {
+                *least = self.device.time(|| (self.compute)(&rulebook, plan, self.output))?.1.min(*least);
+            }
+        }
+        Ok(least[0].saturating_sub(least[1]))
+    }
+}
+
+impl Trial for Call<'_> {
+    fn time(&mut self, plan: Plan, calls: u32) -> Result<Duration> {
+        Ok(self.device.time(|| (0..calls).try_for_each(|_| self.run(plan)))?.1)
+    }
+
+    fn layout_time(&mut self, plan: Plan) -> Result<Duration> {
+        let layout = plan.sort_rows;
+        if let Some(&(_, time)) = self.layout_times.iter().find(|(known, _)| *known == layout) {
+            return Ok(time);
+        }
+        let uses = if self.rulebook.forward().centre.is_some() { SUBMANIFOLD_USES } else { 1 };
+        let time = self.building_time(plan)? / uses;
+        self.layout_times.push((layout, time));
+        Ok(time)
+    }
+
+    fn output(&mut self, plan: Plan, extent: Extent) -> Result<Vec<f32>> {
+        let (device, [not_numbers, zeros]) = (self.device, &self.poison);
+        // SAFETY: all three came from this device's context, and the output has such a row for each number.
+        unsafe { device.operations().gather(device.context(), not_numbers, zeros, self.output)? };
+        self.run(plan)?;
+        let sample = (extent == Extent::Sample).then(|| device.gather(self.output, &self.sampled_rows));
+        device.download(&device.cast(sample.transpose()?.as_ref().unwrap_or(self.output), DType::F32)?)
+    }
+}
