@@ -13,6 +13,7 @@ mod output;
 mod replay;
 mod run;
 mod scan;
+mod shapes;
 mod tune;
 
 use std::{

@@ -193,6 +193,13 @@ fn compile_writes_binaries_and_finds_their_matrix_instructions() {
         let binary = fs::read(folder.0.path().join(kernel["file"].as_str().unwrap())).unwrap();
         assert!(binary.starts_with(b"\x7fELF"));
     }
+    let has_lines = |setting| {
+        let mut command = folder.command("compile --target sm_75 --only pairs --out lines");
+        assert!(command.env("SPARSEFOLD_LINE_INFO", setting).output().unwrap().status.success());
+        let file = fs::read_dir(folder.0.path().join("lines")).unwrap().next().unwrap().unwrap().path();
+        String::from_utf8_lossy(&fs::read(file).unwrap()).contains(".debug_line")
+    };
+    assert_eq!([has_lines("off"), has_lines("on")], [false, true]);
 }
 
 #[test]

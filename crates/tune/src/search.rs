@@ -17,8 +17,8 @@ const ROUNDS: usize = 5;
 /// Calls are timed in batches of about this length, so that a GPU does not wait for each launch.
 const BATCH: Duration = Duration::from_millis(1);
 const MOST_CALLS: u32 = 32;
-/// A plan replaces the one in use only if it wins by twice this, which is more than timings vary.
-const MARGIN: f64 = 0.99;
+/// A plan replaces the one in use, and a variant its base, only if it wins by more than timings vary.
+const MARGIN: f64 = 0.98;
 
 /// How much of an output is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,10 +137,10 @@ impl Race<'_> {
                 }
             }
         }
-        // A variant, too, must clearly beat the plan that leaves its choice to each call.
-        standings.sort_by_key(|standing @ &Standing { plan, .. }| {
-            let margins = if plan == incumbent { 2 } else { (plan == plan.base()).into() };
-            standing.cost().mul_f64(MARGIN.powi(margins))
+        standings.sort_by_key(|standing| match standing.plan {
+            plan if plan == incumbent => standing.cost().mul_f64(MARGIN),
+            plan if plan == plan.base() => standing.cost(),
+            _ => standing.cost().div_f64(MARGIN),
         });
 
         while let Some(&Standing { plan, .. }) = standings.first() {

@@ -4,7 +4,7 @@ mod floor;
 mod layer;
 mod report;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum, value_parser};
@@ -99,7 +99,7 @@ impl Passes {
 pub fn main(arguments: &Arguments) -> Result<()> {
     let device = arguments.device.open()?;
     let dtype = arguments.dtype.on(&device);
-    let sites = load(arguments, &device)?;
+    let sites = load(arguments.input.as_deref(), &arguments.voxels, Architecture::Second, &device)?;
     ensure!(sites.rows() > 0, "there are no voxels to time; check the file, --voxel-size and --range");
     let window = Window::new(&vec![arguments.kernel; sites.grid().axes()])?;
     let table = device.download::<i32>(&device.table(&Rulebook::submanifold(&sites, &window)?)?)?;
@@ -152,16 +152,19 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn load(arguments: &Arguments, device: &Device) -> Result<Sites> {
-    let path = arguments.input.as_deref();
+/// The voxels of a `.npy` file, or else those of a scan as the network would have them.
+pub fn load(
+    path: Option<&Path>,
+    voxels: &VoxelOptions,
+    network: Architecture,
+    device: &Device,
+) -> Result<Sites> {
     let Some(path) = path.filter(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("npy")))
     else {
-        return Ok(Scan::load(path, &arguments.voxels, Architecture::Second)?
-            .voxelize(device, DType::F32)?
-            .0);
+        return Ok(Scan::load(path, voxels, network)?.voxelize(device, DType::F32)?.0);
     };
     ensure!(
-        !arguments.voxels.are_given(),
+        !voxels.are_given(),
         "{} holds voxels already; leave out --voxel-size and --range",
         path.display()
     );

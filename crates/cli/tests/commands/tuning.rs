@@ -70,6 +70,20 @@ fn a_search_need_not_be_saved() {
 }
 
 #[test]
+fn single_layers_are_tuned_at_each_size() {
+    let folder = Folder::new();
+    let report = folder.json("tune line.npy --layers 3x5/k1,8x4/k3/down,4x8/k2/up --rows 7,64");
+    let problems = report["problems"].as_array().unwrap();
+    let keys =
+        problems.iter().map(|problem| problem["problem"].as_str().unwrap().replace("forward/f32/g1/", ""));
+    let expected = "c3x5/k1/r8 c3x5/k1/r64 c8x4/k27/r4 c8x4/k27/r32 c4x8/k8/r8 c4x8/k8/r64";
+    assert_eq!(Vec::from_iter(keys).join(" "), expected);
+    assert!(problems.iter().all(|problem| problem["standings"][0]["plan"] == problem["plan"]));
+    assert!(folder.records().iter().all(|record| number(&record["workspace"]) > 0.0));
+    assert_fails(&mut folder.command("tune --layers 64x0/k3"), "64x128/k3");
+}
+
+#[test]
 fn a_stored_plan_counts_only_while_it_fits() {
     let folder = Folder::new();
     let report = folder.json("tune scan.bin --budget 0");

@@ -40,7 +40,11 @@ impl Solver for ImplicitGemmWgmma {
         let widths = [7, 5, 3].map(|count| tile_width(problem.channels.output, &WIDTHS[..count]));
         let shape =
             |rows, own_rows, columns, stages| tiling(problem, [rows, columns], [own_rows, columns], stages);
+        let is_short = problem.offsets <= 8;
         let default = match widths[0] {
+            // Few work-groups each have a compute unit to themselves, and only a deep pipeline hides their waits.
+            _ if waves(target, problem, [64, widths[1]]) < 1.0 => shape(64, 64, widths[2], 5),
+            _ if is_short => shape(64, 64, widths[1], 2),
             columns if waves(target, problem, [128, columns]) < 2.0 => shape(64, 64, widths[1], 4),
             columns @ ..=64 => shape(64, 64, columns, 3),
             columns @ ..=128 => shape(128, 64, columns, 3),
