@@ -44,7 +44,7 @@ SUB_GROUP_KERNEL convolve(CONVOLVE_PARAMETERS) {
         const int target = target_of(order, rows, tile.first_slot + i);
         UNROLL for (int j = 0; j < OWN_COLUMNS; j++) {
             const uint column = first_column + j * LANES;
-            if (target >= 0 && column < OUTPUTS) store_result(EPILOGUE, target, tile.group * OUTPUTS + column, sums[i][j]);
+            if (target >= 0 && column < OUTPUTS) store_result(CHAIN, target, tile.group * OUTPUTS + column, sums[i][j]);
         }
     }
 }

@@ -56,7 +56,7 @@ SUB_GROUP_KERNEL convolve(CONVOLVE_PARAMETERS) {
         UNROLL for (int j = 0; j < OWN_RUNS; j++) {
             float run[8];
             unpack_sums(sums[i][j], run);
-            UNROLL for (int n = 0; n < 8; n += 4) store_four_results(EPILOGUE, target, tile, first_own_column() + j * 8 + n, run + n);
+            UNROLL for (int n = 0; n < 8; n += 4) store_four_results(CHAIN, target, tile, first_own_column() + j * 8 + n, run + n);
         }
     }
 }

@@ -8,6 +8,7 @@ macro_rules! files {
 }
 
 files! {
+    CHAIN_H = "chain.h",
     CONVOLUTION_H = "convolution.h",
     DIALECT_H = "dialect.h",
     ELEMENT_H = "element.h",
@@ -21,6 +22,7 @@ files! {
     WEIGHT_GRADIENT_H = "weight_gradient.h",
     WINDOW_H = "window.h",
     WORKERS_H = "workers.h",
+    APPLY = "apply.c",
     CELLS = "cells.c",
     DENSE = "dense.c",
     DIRECT = "direct.c",

@@ -2,21 +2,13 @@
 
 #if FROM_TYPE == F32
 typedef uint From;
+#elif FROM_TYPE == I8
+typedef Byte From;
 #else
 typedef ushort From;
 #endif
 
-DEVICE Element convert(From value) {
-#if FROM_TYPE == TYPE
-    return value;
-#elif FROM_TYPE == F32
-    return narrow(as_float(value));
-#elif FROM_TYPE == F16
-    return narrow(half_to_float(value));
-#else
-    return narrow(bfloat_to_float(value));
-#endif
-}
+DEVICE Element convert(From value) { return FROM_TYPE == TYPE ? (Element)value : narrow(widen_as(FROM_TYPE, value)); }
 
 // `start` is the block's first element, and `width` the output's.
 KERNEL(THREADS) paste(GLOBAL const From* RESTRICT input, u64 count, u64 columns, u64 start, u64 width, GLOBAL Element* RESTRICT output) {

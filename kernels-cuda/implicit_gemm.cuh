@@ -72,8 +72,9 @@ DEVICE uint next_stage(uint stage) { return stage == (STAGES - 1) * STAGE_BYTES 
 //
 // For each step `unit.admit()` follows the thread's copies, `unit.start(stage)` follows everyone's, and
 // `unit.finish()` must leave at most STAGES - 1 - AHEAD stages in use. `unit.drain()` must leave none.
+// It returns whether the tile has anything to store: a launch may cover more rows than there are.
 template <int AHEAD, class Unit>
-DEVICE void reduce(Unit& unit, Tile tile, const Element* input, const Element* weight, const int* sources,
+DEVICE bool reduce(Unit& unit, Tile tile, const Element* input, const Element* weight, const int* sources,
                    const int* order, const uint* masks, uint rows, uint pitch) {
     const uint columns = min((uint)BLOCK_COLUMNS, OUTPUTS - tile.first_column);
     input += tile.group * INPUTS;
@@ -81,6 +82,11 @@ DEVICE void reduce(Unit& unit, Tile tile, const Element* input, const Element* w
     const uint base = shared_address(shared_memory), own_piece = base + swizzled(THREAD / 8, THREAD % 8);
     uint mask = tile_mask(masks, pitch, tile.first_slot, 0);
     _Pragma("unroll 1") for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS) lists().targets[row] = target_of(order, rows, tile.first_slot + slot_in(row));
+    if (mask == 0) {
+        bool has_target = false;
+        _Pragma("unroll 1") for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS) has_target |= lists().targets[row] >= 0;
+        if (!__syncthreads_or(has_target)) return false;
+    }
 
     _Pragma("unroll 1") for (int word = 0; word < MASK_WORDS; word++) {
         if (word > 0) mask = tile_mask(masks, pitch, tile.first_slot, word);
@@ -105,24 +111,30 @@ DEVICE void reduce(Unit& unit, Tile tile, const Element* input, const Element* w
         unit.drain();
         BARRIER();
     }
+    return true;
 }
 
-// Applies the epilogue and stores a tile, through shared memory so that each row leaves in wide stores.
+// Sums that move in one access.
+template <int COUNT>
+struct alignas(4 * COUNT) Run {
+    Sum sums[COUNT];
+};
+
+// Applies the chain and stores a tile, through shared memory so that each row leaves in wide stores.
 //
 // The warp's first band starts at `first_row` and `first_column`, and its others follow `band_step` rows apart.
 template <int BANDS>
-DEVICE void store_tile(const Sums<BANDS>& sums, uint first_row, uint band_step, uint first_column, Tile tile, EPILOGUE_PARAMETERS) {
-    float* results = (float*)shared_memory;
-    float* own = results + (first_row + THREAD % 32 / 4) * RESULT_PITCH + first_column + THREAD % 4 * 2;
+DEVICE void store_tile(const Sums<BANDS>& sums, uint first_row, uint band_step, uint first_column, Tile tile, CHAIN_PARAMETERS) {
+    Sum* results = (Sum*)shared_memory;
+    Sum* own = results + (first_row + THREAD % 32 / 4) * RESULT_PITCH + first_column + THREAD % 4 * 2;
     UNROLL for (int band = 0; band < BANDS; band++)
         UNROLL for (int i = 0; i < REGISTER_COLUMNS / 4; i++)
-            *(float2*)(own + (band * band_step + i % 2 * 8) * RESULT_PITCH + i / 2 * 8) = float2{sums[band][2 * i], sums[band][2 * i + 1]};
+            *(Run<2>*)(own + (band * band_step + i % 2 * 8) * RESULT_PITCH + i / 2 * 8) = {sums[band][2 * i], sums[band][2 * i + 1]};
     BARRIER();
     static_assert(BLOCK_ROWS * BLOCK_COLUMNS % (8 * THREADS) == 0, "the host's tiling");
     _Pragma("unroll 2") for (uint pass = 0; pass < BLOCK_ROWS * BLOCK_COLUMNS / 4 / THREADS; pass++) {
         const uint i = pass * THREADS + THREAD, row = i / (BLOCK_COLUMNS / 4), column = i % (BLOCK_COLUMNS / 4) * 4;
-        const float4 four = *(const float4*)(results + row * RESULT_PITCH + column);
-        float values[4] = {four.x, four.y, four.z, four.w};
-        store_four_results(EPILOGUE, lists().targets[row], tile, column, values);
+        const Run<4> four = *(const Run<4>*)(results + row * RESULT_PITCH + column);
+        store_four_results(CHAIN, lists().targets[row], tile, column, four.sums);
     }
 }

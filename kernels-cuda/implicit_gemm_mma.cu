@@ -29,6 +29,6 @@ struct Warp {
 KERNEL(THREADS) convolve(CONVOLVE_PARAMETERS) {
     const Tile tile = own_tile();
     Warp warp;
-    reduce<STAGES - 1>(warp, tile, has_duplicates(links) ? merged : input, weight, sources, order, masks, rows, pitch);
-    store_tile<BANDS>(warp.sums, warp.first_row, 16, warp.first_column, tile, EPILOGUE);
+    if (!reduce<STAGES - 1>(warp, tile, has_duplicates(links) ? merged : input, weight, sources, order, masks, rows, pitch)) return;
+    store_tile<BANDS>(warp.sums, warp.first_row, 16, warp.first_column, tile, CHAIN);
 }

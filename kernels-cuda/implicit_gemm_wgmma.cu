@@ -27,6 +27,6 @@ struct Warpgroup {
 KERNEL(THREADS) convolve(CONVOLVE_PARAMETERS) {
     const Tile tile = own_tile();
     Warpgroup group;
-    reduce<STAGES - 1 - LAG>(group, tile, has_duplicates(links) ? merged : input, weight, sources, order, masks, rows, pitch);
-    store_tile<BANDS>(group.sums, group.first_row + THREAD / 32 % 4 * 16, 64, 0, tile, EPILOGUE);
+    if (!reduce<STAGES - 1 - LAG>(group, tile, has_duplicates(links) ? merged : input, weight, sources, order, masks, rows, pitch)) return;
+    store_tile<BANDS>(group.sums, group.first_row + THREAD / 32 % 4 * 16, 64, 0, tile, CHAIN);
 }

@@ -4,7 +4,7 @@
 pub const PRELUDE: &str = include_str!("prelude.cuh");
 /// Asynchronous copies, and the warp-level matrix instructions.
 pub const PTX: &str = include_str!("ptx.cuh");
-/// The gathering pipeline and the epilogue that both implicit GEMMs use.
+/// The gathering pipeline and the store that both implicit GEMMs use.
 pub const IMPLICIT_GEMM: &str = include_str!("implicit_gemm.cuh");
 /// Convolution with `mma.sync`.
 pub const IMPLICIT_GEMM_MMA: &str = include_str!("implicit_gemm_mma.cu");

@@ -21,6 +21,8 @@ typedef unsigned long long u64;
 #define as_float __uint_as_float
 #define as_uint __float_as_uint
 #define divide __fdiv_rn
+#define exp expf
+#define erf erff
 #define atomic_add atomicAdd
 #define atomic_or atomicOr
 #define atomic_max atomicMax
@@ -41,3 +43,13 @@ DEVICE ushort float_to_half(float value) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
     return bits;
 }
+
+#if __CUDA_ARCH__ >= 750
+#define floats_to_bytes floats_to_bytes
+DEVICE uint floats_to_bytes(float a, float b, float c, float d) {
+    uint high, bytes;
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, 0;" : "=r"(high) : "r"(__float2int_rn(d)), "r"(__float2int_rn(c)));
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(__float2int_rn(b)), "r"(__float2int_rn(a)), "r"(high));
+    return bytes;
+}
+#endif

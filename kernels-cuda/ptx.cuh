@@ -1,9 +1,33 @@
 // The instructions that the matrix-unit kernels share, from sm_75 on. Shared memory is addressed by number.
 //
 // Operands are handled as bytes: a piece is 16 of them, and a matrix instruction reduces over two pieces,
-// which are 16 halves or 8 floats. Floats are multiplied as TF32.
+// which are 32 bytes, 16 halves or 8 floats. Floats are multiplied as TF32.
 
 constexpr int PIECE = 16 / sizeof(Element);
+
+// How instructions spell the depth of two pieces and the types, and how inline assembly takes a sum.
+#if TYPE == I8
+#define SLICE "k32"
+#define OPERAND_TYPES ".s8.s8"
+#elif TYPE == F32
+#define SLICE "k8"
+#define OPERAND_TYPES ".tf32.tf32"
+#elif TYPE == F16
+#define SLICE "k16"
+#define OPERAND_TYPES ".f16.f16"
+#else
+#define SLICE "k16"
+#define OPERAND_TYPES ".bf16.bf16"
+#endif
+
+#if TYPE == I8
+#define SUM_TYPE "s32"
+#define SUM "+r"
+#else
+#define SUM_TYPE "f32"
+#define SUM "+f"
+#endif
+#define FOUR_SUMS(i) SUM(sums[i]), SUM(sums[i + 1]), SUM(sums[i + 2]), SUM(sums[i + 3])
 
 extern __shared__ __align__(1024) unsigned char shared_memory[];
 
@@ -60,28 +84,25 @@ DEVICE void round_operands(uint (&operands)[4]) {
 }
 
 // Adds a 16x8 product to `sums`. Lane l holds columns 2 (l % 4) and the next, of rows l / 4 and l / 4 + 8.
-DEVICE void mma(float* sums, const uint (&a)[4], uint b0, uint b1) {
-#define SUMS "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-#if __CUDA_ARCH__ < 800
+DEVICE void mma(Sum* sums, const uint (&a)[4], uint b0, uint b1) {
+#if __CUDA_ARCH__ < 800 && TYPE == I8
+    UNROLL for (int i = 0; i < 4; i++)
+        asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : SUM(sums[i % 2 * 2]), SUM(sums[i % 2 * 2 + 1]) : "r"(a[i]), "r"(i / 2 ? b1 : b0));
+#elif __CUDA_ARCH__ < 800
     UNROLL for (int k = 0; k < 2; k++)
         asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-            : SUMS : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(k ? b1 : b0));
+            : FOUR_SUMS(0) : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(k ? b1 : b0));
 #else
-#if TYPE == F32
-#define SHAPE_AND_TYPES "m16n8k8.row.col.f32.tf32.tf32.f32"
-#elif TYPE == F16
-#define SHAPE_AND_TYPES "m16n8k16.row.col.f32.f16.f16.f32"
-#else
-#define SHAPE_AND_TYPES "m16n8k16.row.col.f32.bf16.bf16.f32"
-#endif
-    asm("mma.sync.aligned." SHAPE_AND_TYPES " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : SUMS : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+    asm("mma.sync.aligned.m16n8" SLICE ".row.col." SUM_TYPE OPERAND_TYPES "." SUM_TYPE
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : FOUR_SUMS(0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 #endif
 }
 
 // A warp's sums: for each band of 16 rows, four for every 8 columns.
 template <int BANDS>
-using Sums = float[BANDS][REGISTER_COLUMNS / 2];
+using Sums = Sum[BANDS][REGISTER_COLUMNS / 2];
 
 // Adds the product of one slice of the reduction. `load_a` fetches a band, and `load_b` 16 columns.
 template <int BANDS, class LoadA, class LoadB>

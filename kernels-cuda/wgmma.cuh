@@ -1,8 +1,7 @@
-// Hopper's wgmma for 64 rows by REGISTER_COLUMNS of 16-bit operands, both in shared memory.
+// Hopper's wgmma for 64 rows by REGISTER_COLUMNS of 8-bit or 16-bit operands, both in shared memory.
 
 // Inline assembly wants each sum named and numbered. Operands 0 and 1 are the descriptors.
-#define EIGHT(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), \
-                 "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
+#define EIGHT(i) FOUR_SUMS(i), FOUR_SUMS(i + 4)
 #define SUMS_16 EIGHT(0)
 #define SUMS_32 SUMS_16, EIGHT(8)
 #define SUMS_64 SUMS_32, EIGHT(16), EIGHT(24)
@@ -20,14 +19,15 @@
 #define NAMES_256 NAMES_192 ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113" \
                             ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
 
-#if TYPE == F16
-#define OPERAND_TYPES "f16.f16"
+// The product is added to the sums, and floats are neither negated nor transposed.
+#if TYPE == I8
+#define WGMMA_OPTIONS "1"
 #else
-#define OPERAND_TYPES "bf16.bf16"
+#define WGMMA_OPTIONS "1, 1, 1, 0, 0"
 #endif
 
-#define WGMMA_OF(n) asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." OPERAND_TYPES \
-                                 " {" NAMES_##n "}, %0, %1, 1, 1, 1, 0, 0;" : "+l"(a), "+l"(b), SUMS_##n)
+#define WGMMA_OF(n) asm volatile("wgmma.mma_async.sync.aligned.m64n" #n SLICE "." SUM_TYPE OPERAND_TYPES \
+                                 " {" NAMES_##n "}, %0, %1, " WGMMA_OPTIONS ";" : "+l"(a), "+l"(b), SUMS_##n)
 #define WGMMA(n) WGMMA_OF(n)
 
 // The low word of an operand's descriptor. Adding 1 moves it on by a piece.
@@ -35,7 +35,7 @@ DEVICE uint describe(uint address) { return (address >> 4 & 0x3FFF) | 1 << 16; }
 
 // Operands are rows of 128 swizzled bytes along the reduction, with 1024 bytes from eight rows to the next
 // eight. Each warp of the warpgroup gets one band of 16 rows of sums, laid out as mma.sync's.
-DEVICE void wgmma(float (&sums)[REGISTER_COLUMNS / 2], uint features, uint weights) {
+DEVICE void wgmma(Sum (&sums)[REGISTER_COLUMNS / 2], uint features, uint weights) {
     constexpr u64 LAYOUT = 64ull << 32 | 1ull << 62;
     u64 a = LAYOUT | features, b = LAYOUT | weights;
     WGMMA(REGISTER_COLUMNS);
@@ -53,5 +53,5 @@ DEVICE void publish_copies() { asm volatile("fence.proxy.async.shared::cta;" :::
 // Keeps the compiler from reading sums before the wait that completes them.
 template <int BANDS>
 DEVICE void pin(Sums<BANDS>& sums) {
-    UNROLL for (auto& band : sums) UNROLL for (float& sum : band) asm volatile("" : "+f"(sum)::"memory");
+    UNROLL for (auto& band : sums) UNROLL for (Sum& sum : band) asm volatile("" : SUM(sum)::"memory");
 }

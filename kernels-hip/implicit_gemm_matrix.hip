@@ -72,6 +72,6 @@ KERNEL(THREADS) convolve(CONVOLVE_PARAMETERS) {
 
     UNROLL for (int i = 0; i < DOWN; i++) {
         const int target = target_of(order, rows, tile.first_slot + lane_row() + 16 * i);
-        for_each_four(sums[i], [&](uint column, float* four) { store_four_results(EPILOGUE, target, tile, column, four); });
+        for_each_four(sums[i], [&](uint column, float* four) { store_four_results(CHAIN, target, tile, column, four); });
     }
 }

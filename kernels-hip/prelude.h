@@ -22,6 +22,8 @@ typedef unsigned long long u64;
 #define as_uint __float_as_uint
 #define fma __builtin_fmaf
 #define floor __builtin_floorf
+#define exp expf
+#define erf erff
 #define atomic_add atomicAdd
 #define atomic_or atomicOr
 #define atomic_max atomicMax

@@ -2,7 +2,7 @@
 
 use sparsefold::{DType, Device, Result, Tensor, bf16, f16};
 
-use crate::Mismatch;
+use crate::{Mismatch, oracle::chain::Estimate};
 
 /// A tensor's values, each exactly representable in its type.
 #[derive(Clone, Debug)]
@@ -13,11 +13,12 @@ pub struct Array {
 }
 
 /// The nearest value of the type.
-fn round(dtype: DType, value: f64) -> f64 {
+pub fn round(dtype: DType, value: f64) -> f64 {
     match dtype {
         DType::F32 => f64::from(value as f32),
         DType::F16 => f16::from_f32(value as f32).to_f64(),
         DType::BF16 => bf16::from_f32(value as f32).to_f64(),
+        DType::I8 => f64::from(value.round_ties_even() as i8),
         _ => value,
     }
 }
@@ -62,6 +63,7 @@ impl Array {
             DType::F32 => typed(self, device, |value| value as f32),
             DType::F16 => typed(self, device, f16::from_f64),
             DType::BF16 => typed(self, device, bf16::from_f64),
+            DType::I8 => typed(self, device, |value| value as i8),
             _ => typed(self, device, |value| value as i32),
         }
     }
@@ -74,6 +76,7 @@ impl Array {
             DType::F32 => typed::<f32>(device, tensor),
             DType::F16 => typed::<f16>(device, tensor),
             DType::BF16 => typed::<bf16>(device, tensor),
+            DType::I8 => typed::<i8>(device, tensor),
             _ => typed::<i32>(device, tensor),
         };
         Ok(Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), values: values? })
@@ -95,12 +98,24 @@ impl Sum {
         self.magnitude += term.abs();
         self.terms += 1;
     }
+
+    /// The sum as a device has it before any rounding.
+    pub fn estimate(&self, accuracy: Accuracy) -> Estimate {
+        let Self { value, magnitude, terms } = *self;
+        if accuracy == Accuracy::Exact || !value.is_finite() {
+            return Estimate { value, error: 0.0 };
+        }
+        let operands = if accuracy == Accuracy::Tf32 { 2f64.powi(-9) } else { 0.0 };
+        // The partial sums of terms with random signs grow as the root of their number.
+        let relative = operands + (8.0 + f64::from(terms).sqrt()) * f64::from(f32::EPSILON);
+        Estimate { value, error: relative * magnitude }
+    }
 }
 
 /// What a device's sums are held to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Accuracy {
-    /// Every partial sum fits `f32`, so the result is the true sum, rounded once.
+    /// Every partial sum fits `f32`, or is kept in `i32`, so the result is the true sum, rounded once.
     Exact,
     /// Sums in `f32`, in any order, with the truncation that matrix units use.
     Single,
@@ -125,17 +140,18 @@ impl From<Array> for Expected {
 
 impl Expected {
     pub fn sums(dtype: DType, shape: &[usize], sums: &[Sum], accuracy: Accuracy) -> Self {
-        let operands = if accuracy == Accuracy::Tf32 { 2f64.powi(-9) } else { 0.0 };
-        let element = |&Sum { value, magnitude, terms }| {
-            if accuracy == Accuracy::Exact || magnitude == 0.0 || !value.is_finite() {
-                return (round(dtype, value), 0.0);
+        let rounded = |sum: &Sum| match sum.estimate(accuracy) {
+            Estimate { value, error: 0.0 } => Estimate { value: round(dtype, value), error: 0.0 },
+            Estimate { value, error } => {
+                Estimate { value, error: error + rounding_error(dtype, value.abs() + error) }
             }
-            // The partial sums of terms with random signs grow as the root of their number.
-            let relative = operands + (8.0 + f64::from(terms).sqrt()) * f64::from(f32::EPSILON);
-            let error = relative * magnitude;
-            (value, error + rounding_error(dtype, value.abs() + error))
         };
-        Self { dtype, shape: shape.to_vec(), elements: sums.iter().map(element).collect() }
+        Self::estimates(dtype, shape, sums.iter().map(rounded))
+    }
+
+    pub fn estimates(dtype: DType, shape: &[usize], estimates: impl Iterator<Item = Estimate>) -> Self {
+        let elements = estimates.map(|Estimate { value, error }| (value, error)).collect();
+        Self { dtype, shape: shape.to_vec(), elements }
     }
 
     /// The first element of `actual` that is wrong, and the number of such elements.

@@ -6,8 +6,10 @@ use sparsefold::{Convolution, DType, Device, Pass, Plan, Result, Rulebook, Tenso
 
 use crate::{
     array::{Accuracy, Array, Expected, Sum},
+    chain::Chain,
     layer::{CUBE, Kind, Layer, Staged},
     oracle::{
+        chain::Step,
         convolution::{self as oracle, Terms},
         geometry::Geometry,
     },
@@ -74,12 +76,12 @@ impl Spec {
         device.with_policy(|policy| (policy.tf32, policy.sort_rows) = (self.tf32, self.sort_rows))
     }
 
-    /// Checks all three passes, on each kind of data.
+    /// Checks each pass that the type has, on each kind of data.
     pub fn check(&self, trial: &Trial, data: &[Data]) -> Check {
         let (layer, device) = (self.layer(trial)?, self.configure(trial.device()));
         for &data in data {
             let operands = Operands::new(trial, self, &layer, data)?;
-            for pass in PASSES {
+            for &pass in if self.dtype == DType::I8 { &PASSES[..1] } else { &PASSES } {
                 let expected = operands.expected(pass, &operands.sums(pass));
                 let what = format!("the {:?} {pass:?} of {data:?}", self.kind);
                 for plan in operands.plans(&device, pass)? {
@@ -118,15 +120,27 @@ impl Spec {
             let expected = operands.expected(Pass::Forward, &sums);
             let what =
                 format!("the output with bias {has_bias}, residual {has_residual} and ReLU {has_relu}");
-            for plan in operands.plans(&device, Pass::Forward)? {
-                trial.with_plan(&device, plan, |device| {
-                    trial.expect(
-                        &what,
-                        &device.convolve(&layer.rulebook, &operands.input.1, &convolution)?,
-                        &expected,
-                    )
-                })?;
-            }
+            operands.check_forward(trial, &device, &what, &convolution, &expected)?;
+        }
+        Ok(())
+    }
+
+    /// Checks the forward pass with each of the chains.
+    pub fn check_chains(&self, trial: &Trial, data: Data, chains: &[&[Step]]) -> Check {
+        let (layer, device) = (self.layer(trial)?, self.configure(trial.device()));
+        let operands = Operands::new(trial, self, &layer, data)?;
+        let sums = operands.sums(Pass::Forward);
+        for steps in chains {
+            let chain = Chain::new(trial, steps, data, &operands.upstream.0.shape)?;
+            let expected = chain.expected(self.dtype, sums.iter().map(|sum| sum.estimate(operands.accuracy)));
+            let (what, post_ops) = (format!("the output after {steps:?}"), chain.post_ops());
+            operands.check_forward(
+                trial,
+                &device,
+                &what,
+                &operands.convolution().with_post_ops(&post_ops),
+                &expected,
+            )?;
         }
         Ok(())
     }
@@ -161,6 +175,7 @@ impl<'a> Operands<'a> {
             layer,
             accuracy: match data {
                 Data::Integers => Accuracy::Exact,
+                _ if spec.dtype == DType::I8 => Accuracy::Exact,
                 _ if spec.tf32 => Accuracy::Tf32,
                 _ => Accuracy::Single,
             },
@@ -178,6 +193,25 @@ impl<'a> Operands<'a> {
         let plans = device.plans(pass, &self.layer.rulebook, &self.convolution())?;
         assert!(!plans.is_empty(), "the device has no plan for the {pass:?} pass");
         Ok(if self.spec.coverage == Coverage::Tilings { plans } else { one_per_solver(plans) })
+    }
+
+    fn check_forward(
+        &self,
+        trial: &Trial,
+        device: &Device,
+        what: &str,
+        convolution: &Convolution<'_>,
+        expected: &Expected,
+    ) -> Check {
+        self.plans(device, Pass::Forward)?.into_iter().try_for_each(|plan| {
+            trial.with_plan(device, plan, |device| {
+                trial.expect(
+                    what,
+                    &device.convolve(&self.layer.rulebook, &self.input.1, convolution)?,
+                    expected,
+                )
+            })
+        })
     }
 
     pub fn run(&self, device: &Device, pass: Pass) -> Result<Tensor> {
@@ -210,6 +244,7 @@ impl<'a> Operands<'a> {
             Pass::InputGradient => &self.input,
             _ => &self.weight,
         };
-        Expected::sums(self.spec.dtype, &like.shape, sums, self.accuracy)
+        let dtype = if self.spec.dtype == DType::I8 { DType::I32 } else { self.spec.dtype };
+        Expected::sums(dtype, &like.shape, sums, self.accuracy)
     }
 }

@@ -18,6 +18,7 @@
 mod array;
 mod case;
 mod cases;
+mod chain;
 mod convolution;
 mod guard;
 mod layer;

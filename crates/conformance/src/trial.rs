@@ -35,7 +35,7 @@ pub type Check<T = ()> = Result<T, Stop>;
 pub enum Data {
     /// From -3 to 3, so that sums are exact and ties are common.
     Integers,
-    /// Spread evenly from -1 to 1.
+    /// Spread evenly from -1 to 1, or over all of `i8`.
     Reals,
     /// Reals so small that their products underflow, to zeros of either sign.
     Tiny,
@@ -105,6 +105,7 @@ impl Trial {
         let tiny = 2f64.powi(if dtype == DType::F16 { -13 } else { -76 });
         let values = (0..shape.iter().product()).map(|_| match data {
             Data::Integers => f64::from(random.i8(-3..=3)),
+            Data::Reals if dtype == DType::I8 => f64::from(random.i8(..)),
             Data::Reals => 2.0 * random.f64() - 1.0,
             Data::Tiny => (2.0 * random.f64() - 1.0) * tiny,
         });

@@ -1,9 +1,9 @@
 //! The arguments of a convolution's three passes, as the frontend hands them to a backend.
 //!
 //! A weight has the layout `[output channels][offsets][input channels of one group]`. Sums are kept in
-//! `f32` or wider and rounded once.
+//! `f32` or wider, or for `i8` operands exactly in `i32`, and rounded once.
 
-use crate::{Plan, Problem, Rulebook, Tensor};
+use crate::{Plan, PostOp, Problem, Rulebook, Tensor};
 
 /// How a convolution's channels are divided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,18 +23,7 @@ impl Channels {
     }
 }
 
-/// What happens to each sum before it is rounded, in the order of the fields.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Epilogue<'a> {
-    /// One value to add for each channel.
-    pub bias: Option<&'a Tensor>,
-    /// A tensor of the output's shape to add.
-    pub residual: Option<&'a Tensor>,
-    /// Whether negative results become zero. NaN stays NaN.
-    pub relu: bool,
-}
-
-/// `output[target] = epilogue(sum over offsets of weight[offset] * input[source])`.
+/// `output[target] = chain(sum over offsets of weight[offset] * input[source])`.
 #[derive(Clone, Copy, Debug)]
 pub struct Forward<'a> {
     /// The sizes and types.
@@ -47,8 +36,9 @@ pub struct Forward<'a> {
     pub input: &'a Tensor,
     /// The weight.
     pub weight: &'a Tensor,
-    /// What follows the sum.
-    pub epilogue: Epilogue<'a>,
+    /// What follows the sum. The output's type is its last cast's, if it has one; an `i32` output takes the
+    /// sums of `i8` operands as they are.
+    pub chain: &'a [PostOp<'a>],
 }
 
 /// The exact gradient of [`Forward`]'s sum with respect to its input, duplicate sites included.

@@ -16,12 +16,14 @@ pub enum DType {
     F16,
     /// bfloat16.
     BF16,
-    /// 32-bit integers, for coords and row numbers.
+    /// 32-bit integers, for coords, row numbers and the sums of `I8` products.
     I32,
+    /// 8-bit integers, for quantised features and weights.
+    I8,
 }
 
 impl DType {
-    /// The types that features and weights may have.
+    /// The types that every operation on features takes.
     pub const FLOATS: &[Self] = &[Self::F32, Self::F16, Self::BF16];
 
     /// The size of one element in bytes.
@@ -29,16 +31,18 @@ impl DType {
         match self {
             Self::F32 | Self::I32 => 4,
             Self::F16 | Self::BF16 => 2,
+            Self::I8 => 1,
         }
     }
 
-    /// The type's name: `f32`, `f16`, `bf16` or `i32`.
+    /// The type's name: `f32`, `f16`, `bf16`, `i32` or `i8`.
     pub const fn name(self) -> &'static str {
         match self {
             Self::F32 => "f32",
             Self::F16 => "f16",
             Self::BF16 => "bf16",
             Self::I32 => "i32",
+            Self::I8 => "i8",
         }
     }
 }
@@ -52,10 +56,10 @@ impl fmt::Display for DType {
 impl FromStr for DType {
     type Err = Error;
 
-    /// Parses the name of one of [`DType::FLOATS`].
+    /// Parses the name of one of [`DType::FLOATS`], or `i8`.
     fn from_str(name: &str) -> Result<Self> {
-        let known = Self::FLOATS.iter().copied().find(|dtype| dtype.name() == name);
-        known.ok_or_else(|| invalid!("there is no feature type named {name:?}; use f32, f16 or bf16"))
+        let known = Self::FLOATS.iter().copied().chain([Self::I8]).find(|dtype| dtype.name() == name);
+        known.ok_or_else(|| invalid!("there is no feature type named {name:?}; use f32, f16, bf16 or i8"))
     }
 }
 
@@ -78,4 +82,4 @@ macro_rules! elements {
     )+};
 }
 
-elements!(f32 => F32, f16 => F16, bf16 => BF16, i32 => I32);
+elements!(f32 => F32, f16 => F16, bf16 => BF16, i32 => I32, i8 => I8);

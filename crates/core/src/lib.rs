@@ -10,10 +10,12 @@
 //! | offset | One position of a [`Window`], numbered row-major with the last axis fastest |
 //! | [`Map`] | For each offset and *target* row, the *source* row that it reads |
 //! | [`Rulebook`] | A layer's map from inputs to outputs, and the map back |
+//! | chain | The [`PostOp`]s that each sum passes through before it is stored |
 //! | [`Problem`] | What a convolution's speed depends on |
 //! | solver | One way to compute a problem |
 //! | [`Plan`] | A solver and one of its [`Tiling`]s |
 
+mod chain;
 mod config;
 mod constraints;
 mod context;
@@ -35,10 +37,11 @@ mod voxelizer;
 mod warning;
 mod window;
 
+pub use chain::{MAX_POST_OPS, PostOp, before_store};
 pub use config::Config;
 pub use constraints::{Constraints, Dimension, Limit, Subject};
 pub use context::{ExecutionContext, Stream};
-pub use convolution::{Channels, Epilogue, Forward, InputGradient, WeightGradient};
+pub use convolution::{Channels, Forward, InputGradient, WeightGradient};
 pub use derived::Derived;
 pub use device::{BackendKind, DeviceClass, DeviceId, DeviceInfo, DeviceKind, Identity, Selector};
 pub use dtype::{DType, Element};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    Compile, ExecutionContext, Footprint, Forward, Grid, InputGradient, Map, Plan, Policy, Problem, Result,
-    Rule, Rulebook, Sites, Tensor, Voxelizer, Voxels, WeightGradient, Window,
+    Compile, ExecutionContext, Footprint, Forward, Grid, InputGradient, Map, Plan, Policy, PostOp, Problem,
+    Result, Rule, Rulebook, Sites, Tensor, Voxelizer, Voxels, WeightGradient, Window,
 };
 
 /// How the rows that a pooling layer finds are combined. Where it finds none, the result is zero.
@@ -73,6 +73,15 @@ pub trait Operations: Send + Sync {
         context: &ExecutionContext,
         a: &Tensor,
         b: &Tensor,
+        output: &mut Tensor,
+    ) -> Result<()>;
+
+    /// `output = chain(input)`, element by element, for an input of any type whose last dimension is its channels.
+    unsafe fn apply(
+        &self,
+        context: &ExecutionContext,
+        input: &Tensor,
+        chain: &[PostOp<'_>],
         output: &mut Tensor,
     ) -> Result<()>;
 

@@ -38,6 +38,8 @@ pub struct Problem {
     pub dtype: DType,
     /// Whether `f32` operands may be rounded to TF32.
     pub tf32: bool,
+    /// Whether the weight comes packed for sparse matrix units, having two zeros in every four.
+    pub two_of_four: bool,
     /// The channels that are read and written. [`Pass::InputGradient`] reads the layer's output channels.
     pub channels: Channels,
     /// The number of offsets.
@@ -46,12 +48,24 @@ pub struct Problem {
     pub rows: usize,
 }
 
+/// What follows the type in the key of a problem whose weight has that pattern.
+const TWO_OF_FOUR: &str = "-2of4";
+
 /// The problem's key, such as `forward/f16/g1/c32x64/k27/r65536`.
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pass, dtype, tf32, channels: Channels { groups, input, output }, offsets, rows } = self;
+        let Self {
+            pass,
+            dtype,
+            tf32,
+            two_of_four,
+            channels: Channels { groups, input, output },
+            offsets,
+            rows,
+        } = self;
         let dtype = if *tf32 { "tf32" } else { dtype.name() };
-        write!(f, "{}/{dtype}/g{groups}/c{input}x{output}/k{offsets}/r{rows}", pass.name())
+        let pattern = if *two_of_four { TWO_OF_FOUR } else { "" };
+        write!(f, "{}/{dtype}{pattern}/g{groups}/c{input}x{output}/k{offsets}/r{rows}", pass.name())
     }
 }
 
@@ -65,11 +79,14 @@ impl FromStr for Problem {
                 return None;
             };
             let number = |part: &str, prefix| part.strip_prefix(prefix)?.parse::<usize>().ok();
+            let (dtype, two_of_four) =
+                dtype.strip_suffix(TWO_OF_FOUR).map_or((dtype, false), |dtype| (dtype, true));
             let ((input, output), tf32) = (channels.split_once('x')?, dtype == "tf32");
             Some(Self {
                 pass: Pass::ALL.into_iter().find(|known| known.name() == pass)?,
                 dtype: if tf32 { DType::F32 } else { dtype.parse().ok()? },
                 tf32,
+                two_of_four,
                 channels: Channels {
                     groups: number(groups, "g")?,
                     input: number(input, "c")?,

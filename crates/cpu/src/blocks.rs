@@ -2,10 +2,11 @@
 
 use std::{marker::PhantomData, ops::Range, slice};
 
-use sparsefold_core::{DType, Epilogue, Result, Tensor};
+use sparsefold_core::{DType, Result, Tensor};
 
 use crate::{
-    floats::{add_to, load, store},
+    chain::Chain,
+    floats::store,
     memory::{Aligned, view_mut},
     pairs::{BLOCK_ROWS, Block, Pairs},
     threads::Team,
@@ -53,13 +54,13 @@ pub fn write_blocks(
     team: &Team,
     pairs: &Pairs,
     strips: Strips,
-    epilogue: Epilogue<'_>,
+    chain: &Chain<'_>,
     output: &mut Tensor,
     sum: impl Fn(Block<'_>, &Strip, &mut [f32]) + Sync,
 ) -> Result<()> {
     let (columns, count) = (strips.groups * strips.columns, strips.groups * strips.per_group());
     let output = SharedOutput::new(output);
-    let scratch = || Aligned::new((BLOCK_ROWS + 2) * strips.width);
+    let scratch = || Aligned::new((BLOCK_ROWS + 1) * strips.width);
     team.try_for_each(0..pairs.len() * count, scratch, |scratch, task| {
         let (block, strip) = (pairs.block(task / count), strips.get(task % count));
         let (sums, rest) = scratch.values().split_at_mut(block.rows.len() * strips.width);
@@ -67,22 +68,9 @@ pub fn write_blocks(
         sum(block, &strip, sums);
 
         let (first, len) = (strip.group * strips.columns + strip.columns.start, strip.columns.len());
-        let (bias, residual) = rest[..2 * len].split_at_mut(len);
-        if let Some(tensor) = epilogue.bias {
-            load(tensor, first, bias);
-        }
         for (&row, sums) in block.rows.iter().zip(sums.chunks_exact_mut(strips.width)) {
             let (start, sums) = (row as usize * columns + first, &mut sums[..len]);
-            if epilogue.bias.is_some() {
-                add_to(sums, bias);
-            }
-            if let Some(tensor) = epilogue.residual {
-                load(tensor, start, residual);
-                add_to(sums, residual);
-            }
-            if epilogue.relu {
-                sums.iter_mut().for_each(|sum| *sum = if *sum < 0.0 { 0.0 } else { *sum });
-            }
+            chain.apply(start, first, sums, rest)?;
             // SAFETY: no other task has both this row and these columns.
             unsafe { output.store(start, sums) };
         }

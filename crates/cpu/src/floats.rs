@@ -1,4 +1,4 @@
-//! Tensors of any float type, read and written as `f32`.
+//! Tensors of any type, read and written as `f32`.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16, slice::HalfFloatSliceExt};
@@ -33,17 +33,34 @@ fn widen(bytes: &[u8], dtype: DType, values: &mut [f32]) {
     match dtype {
         DType::F16 => cast_slice::<_, f16>(bytes).convert_to_f32_slice(values),
         DType::BF16 => cast_slice::<_, bf16>(bytes).convert_to_f32_slice(values),
+        DType::I8 => {
+            values.iter_mut().zip(bytes).for_each(|(value, byte)| *value = byte.cast_signed().into())
+        }
+        DType::I32 => {
+            values.iter_mut().zip(cast_slice::<_, i32>(bytes)).for_each(|(value, &word)| *value = word as f32)
+        }
         _ => cast_slice_mut(values).copy_from_slice(bytes),
     }
 }
 
-/// Rounds `values` to nearest even, into the bytes of as many elements.
+/// Rounds `values` to nearest even, into the bytes of as many elements. `i32` takes their bits.
 pub fn store(values: &[f32], dtype: DType, bytes: &mut [u8]) {
     match dtype {
         DType::F16 => cast_slice_mut::<_, f16>(bytes).convert_from_f32_slice(values),
         DType::BF16 => cast_slice_mut::<_, bf16>(bytes).convert_from_f32_slice(values),
+        DType::I8 => {
+            bytes.iter_mut().zip(values).for_each(|(byte, &value)| *byte = to_byte(value).cast_unsigned())
+        }
         _ => bytes.copy_from_slice(cast_slice(values)),
     }
+}
+
+/// The nearest even `i8`, or zero for NaN.
+#[inline(always)]
+pub fn to_byte(value: f32) -> i8 {
+    // The sum's last bit is worth one, so the addition rounds. Unlike `round_ties_even`, it vectorises anywhere.
+    const SHIFT: f32 = (3 << 22) as f32;
+    if value.is_nan() { 0 } else { (value.clamp(-128.0, 127.0) + SHIFT).to_bits() as i8 }
 }
 
 /// `sums += values`.

@@ -8,6 +8,7 @@
 //! and pairs come from the process's, and a failure of either is an error.
 
 mod blocks;
+mod chain;
 mod convolution;
 mod dense;
 mod floats;
@@ -32,8 +33,8 @@ use std::{
 
 use sparsefold_core::{
     Allocator, Config, DeviceInfo, ExecutionContext, Footprint, Forward, Grid, InputGradient, Layout, Map,
-    Operations, Plan, Policy, Pool, Pooling, Problem, Result, Rule, Rulebook, Sites, Tensor, Voxelizer,
-    Voxels, WeightGradient, Window,
+    Operations, Plan, Policy, Pool, Pooling, PostOp, Problem, Result, Rule, Rulebook, Sites, Tensor,
+    Voxelizer, Voxels, WeightGradient, Window,
 };
 
 use crate::{
@@ -111,6 +112,16 @@ impl Operations for Cpu {
         output: &mut Tensor,
     ) -> Result<()> {
         rows::add(&self.team(context)?, a, b, output)
+    }
+
+    unsafe fn apply(
+        &self,
+        context: &ExecutionContext,
+        input: &Tensor,
+        chain: &[PostOp<'_>],
+        output: &mut Tensor,
+    ) -> Result<()> {
+        chain::apply(&self.team(context)?, input, chain, output)
     }
 
     unsafe fn gather(

@@ -1,9 +1,10 @@
 //! Pooling over a window, and its gradient.
 
-use sparsefold_core::{Epilogue, ExecutionContext, Pooling, Result, Rulebook, Tensor};
+use sparsefold_core::{ExecutionContext, Pooling, Result, Rulebook, Tensor};
 
 use crate::{
     blocks::{Strip, Strips, write_blocks},
+    chain::Chain,
     floats::{Widened, add_to},
     memory::filled,
     pairs::{BLOCK_ROWS, Pairs},
@@ -25,7 +26,7 @@ pub fn pool(
 ) -> Result<()> {
     let (pairs, input) = (Pairs::of(team, rulebook.forward())?, Widened::new(context, team, input)?);
     let (input, strips) = (input.values(), Strips::plain(output.columns()));
-    write_blocks(team, &pairs, strips, Epilogue::default(), output, |block, strip, results| {
+    write_blocks(team, &pairs, strips, &Chain::default(), output, |block, strip, results| {
         let mut counts = [0u32; BLOCK_ROWS];
         for pair in block.pairs() {
             let values = &input[pair.source as usize * strips.columns..][strip.columns.clone()];
@@ -71,7 +72,7 @@ pub fn pool_gradient(
     if layer.pooling == Pooling::Average {
         let mut counts = filled(0u32, rulebook.output().rows())?;
         pairs.for_each(|_, _, pooled_row| counts[pooled_row as usize] += 1);
-        return write_blocks(team, &pairs, strips, Epilogue::default(), output, |block, strip, sums| {
+        return write_blocks(team, &pairs, strips, &Chain::default(), output, |block, strip, sums| {
             for pair in block.pairs() {
                 let sums = sums[pair.slot as usize * strips.width..].iter_mut();
                 let count = counts[pair.source as usize] as f32;
@@ -83,7 +84,7 @@ pub fn pool_gradient(
     let (input, pooled) =
         (Widened::new(context, team, layer.input)?, Widened::new(context, team, layer.pooled)?);
     let (input, pooled) = (input.values(), pooled.values());
-    write_blocks(team, &pairs, strips, Epilogue::default(), output, |block, strip, sums| {
+    write_blocks(team, &pairs, strips, &Chain::default(), output, |block, strip, sums| {
         for pair in block.pairs() {
             let (own, window) = (columns(block.rows[pair.slot as usize], strip), columns(pair.source, strip));
             let terms = sums[pair.slot as usize * strips.width..].iter_mut().zip(&upstream[window.clone()]);

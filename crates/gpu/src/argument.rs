@@ -5,7 +5,7 @@ use sparsefold_core::{Grid, MAX_AXES, Result, Tensor, invalid};
 
 use crate::Argument;
 
-pub(crate) type Arguments = SmallVec<[Argument; 16]>;
+pub(crate) type Arguments = SmallVec<[Argument; 36]>;
 
 /// A value that stands for one kernel parameter, or for all those of a `..._PARAMETERS` macro.
 pub(crate) trait Parameter {

@@ -1,9 +1,14 @@
 //! A sample of programs that covers every kernel, for building a target with no card present.
 
-use sparsefold_core::{Channels, DType, MAX_AXES, Pass, Plan, Problem, Result, Rule, Window};
+use sparsefold_core::{Channels, DType, MAX_AXES, Pass, Plan, PostOp, Problem, Result, Rule, Window};
 
 use crate::{
-    Program, Target, dense::dense_program, map::map_program, solvers, sources, tensors::paste_program,
+    Program, Target,
+    chain::{Chain, apply_program},
+    dense::dense_program,
+    map::map_program,
+    solvers, sources,
+    tensors::paste_program,
 };
 
 /// One program of a target.
@@ -30,6 +35,8 @@ pub fn catalog(target: &Target) -> Result<Vec<Entry>> {
         );
         programs.extend([paste_program(DType::F32, dtype), dense_program(3, dtype)]);
     }
+    let curves = [PostOp::Gelu, PostOp::GeluTanh, PostOp::Silu, PostOp::Cast(DType::I8), PostOp::Sigmoid];
+    programs.push(apply_program(DType::F16, &Chain::new(&curves, DType::BF16)?, 4));
     let strided = Window::new(&[3; 3])?.with_stride(&[2])?;
     for rule in [Rule::Strided, Rule::Transposed] {
         programs.extend([map_program(&strided, rule, None), Program::windowed(&REACH, &strided, rule)]);
@@ -58,13 +65,17 @@ fn problems() -> impl Iterator<Item = Problem> {
         (DType::F16, 32, 1, 1),
         (DType::BF16, 1, 128, 96),
         (DType::F32, 1, 128, 128),
+        (DType::I8, 1, 128, 128),
     ];
     layers.into_iter().flat_map(|(dtype, groups, input, output)| {
         let (channels, tf32) = (Channels { groups, input, output }, dtype == DType::F32);
-        [Pass::Forward, Pass::WeightGradient].map(|pass| Problem {
+        let passes: &[_] =
+            if dtype == DType::I8 { &[Pass::Forward] } else { &[Pass::Forward, Pass::WeightGradient] };
+        passes.iter().map(move |&pass| Problem {
             pass,
             dtype,
             tf32,
+            two_of_four: false,
             channels,
             offsets: 27,
             rows: 1 << 18,

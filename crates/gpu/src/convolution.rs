@@ -1,9 +1,10 @@
 //! The forward pass and the input gradient, which are one product over different maps and weights.
 
-use sparsefold_core::{Epilogue, Forward, InputGradient, Plan, Problem, Result, Role, Tensor};
+use sparsefold_core::{Forward, InputGradient, Plan, Problem, Result, Role, Tensor};
 
 use crate::{
     Backend, Program, TiledKernel,
+    chain::Chain,
     index::Links,
     map::Tiles,
     queue::{Operand, Queue},
@@ -26,16 +27,15 @@ impl<'a> Features<'a> {
 
 impl<B: Backend> Queue<'_, B> {
     pub(crate) fn forward(&self, pass: &Forward<'_>, output: &Tensor) -> Result<()> {
-        let Forward { problem, plan, rulebook, input, weight, epilogue } = pass;
-        let kernel = self.kernel_for(problem, plan)?;
+        let Forward { problem, plan, rulebook, input, weight, chain } = pass;
+        let mut kernel = self.kernel_for(problem, plan)?;
         let tiles = self.tiles_for(rulebook.forward(), problem, plan)?;
         let (channels, padded) = (problem.channels.input, kernel.channels.input);
         let input = Features::new(self.padded(input, channels, padded)?);
         let weight = self.padded(weight, channels, padded)?;
-        let residual = epilogue.residual.map(|residual| self.aligned(residual)).transpose()?;
-        let bias = epilogue.bias.map(|bias| self.aligned(bias)).transpose()?;
-        let epilogue = Epilogue { bias: bias.as_deref(), residual: residual.as_deref(), relu: epilogue.relu };
-        self.multiply(&kernel, plan, &tiles, &input, &weight, &epilogue, output)
+        let chain = self.epilogue(chain, problem.dtype, output.dtype())?;
+        kernel.program = chain.define(kernel.program);
+        self.multiply(&kernel, plan, &tiles, &input, &weight, &chain, output)
     }
 
     pub(crate) fn input_gradient(&self, pass: &InputGradient<'_>, output: &Tensor) -> Result<()> {
@@ -74,7 +74,7 @@ impl<B: Backend> Queue<'_, B> {
             (padded != layer.output).then(|| self.pad(&features, layer.output, padded)).transpose()?;
         let wider = wider.map(|copy| Features::new(Operand::Copied(copy)));
         let read = wider.as_ref().unwrap_or(&features);
-        self.multiply(&kernel, plan, &tiles, read, &transposed, &Epilogue::default(), output)?;
+        self.multiply(&kernel, plan, &tiles, read, &transposed, &Chain::usual(problem.dtype), output)?;
 
         let links = self.links(&map.targets)?;
         if links.may_have_duplicates() {
@@ -127,17 +127,15 @@ impl<B: Backend> Queue<'_, B> {
         tiles: &Tiles,
         features: &Features<'_>,
         weight: &Tensor,
-        epilogue: &Epilogue<'_>,
+        chain: &Chain<'_>,
         output: &Tensor,
     ) -> Result<()> {
         let Features { plain, merged, links } = features;
         let Tiles { sources, order, masks, pitch } = tiles;
-        let Epilogue { bias, residual, relu } = epilogue;
         let rows = output.rows();
         #[rustfmt::skip]
         return self.launch_tiled(kernel, "convolve", rows.div_ceil(plan.tiling.block[0] as usize), &[
-            &**plain, &merged.as_ref(), links, weight, sources, &order.as_ref(), masks, &rows, pitch,
-            bias, residual, relu, output,
+            &**plain, &merged.as_ref(), links, weight, sources, &order.as_ref(), masks, &rows, pitch, chain, output,
         ]);
     }
 }

@@ -7,8 +7,8 @@ use std::{
 
 use sparsefold_core::{
     Allocator, Compile, DeviceInfo, DeviceKind, ExecutionContext, Footprint, Forward, Grid, InputGradient,
-    Layout, Map, Operations, Pass, Plan, Policy, Pool, Pooling, Problem, Result, Role, Rule, Rulebook, Sites,
-    Tensor, Voxelizer, Voxels, WeightGradient, Window,
+    Layout, Map, Operations, Pass, Plan, Policy, Pool, Pooling, PostOp, Problem, Result, Role, Rule,
+    Rulebook, Sites, Tensor, Voxelizer, Voxels, WeightGradient, Window,
 };
 use xxhash_rust::xxh3::Xxh3;
 
@@ -119,6 +119,7 @@ impl<B: Backend> Operations for Gpu<B> {
     queued! {
         fn paste(input: &Tensor, at: [usize; 2], output: &mut Tensor) -> () = (input, at, output);
         fn add(a: &Tensor, b: &Tensor, output: &mut Tensor) -> () = (a, b, output);
+        fn apply(input: &Tensor, chain: &[PostOp<'_>], output: &mut Tensor) -> () = (input, chain, output);
         fn gather(input: &Tensor, rows: &Tensor, output: &mut Tensor) -> () = (input, rows, output);
         fn nonzero(flags: &Tensor) -> Tensor = (Role::Output, flags);
         fn voxelize(voxelizer: &Voxelizer, points: &Tensor) -> Voxels = (voxelizer, points);

@@ -11,6 +11,7 @@ mod argument;
 mod backend;
 mod cache;
 mod catalog;
+mod chain;
 mod compiler;
 mod convolution;
 mod dense;

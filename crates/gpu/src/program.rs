@@ -32,11 +32,22 @@ impl Hash for Source {
     }
 }
 
+/// A type's number in `element.h`.
+pub(crate) fn type_code(dtype: DType) -> u32 {
+    match dtype {
+        DType::F16 => 1,
+        DType::BF16 => 2,
+        DType::I8 => 3,
+        DType::I32 => 4,
+        _ => 0,
+    }
+}
+
 /// A source and the values of its macros. Values are integers, so no caller's text reaches a compiler.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Program {
     source: &'static Source,
-    defines: SmallVec<[(&'static str, u64); 16]>,
+    defines: SmallVec<[(&'static str, u64); 20]>,
 }
 
 impl Program {
@@ -89,14 +100,18 @@ impl Program {
         self.define(name, value as u64)
     }
 
-    /// Sets a macro to one of the types in `element.h`. Integers travel as the bits of `F32`.
+    /// Changes a macro, or sets it.
+    pub(crate) fn redefine(mut self, name: &'static str, value: u64) -> Self {
+        match self.defines.iter_mut().rfind(|(known, _)| *known == name) {
+            Some((_, known)) => *known = value,
+            None => self.defines.push((name, value)),
+        }
+        self
+    }
+
+    /// Sets a macro to one of the types in `element.h`. `I32` travels as the bits of `F32`, and shares its kernels.
     pub fn define_type(self, name: &'static str, dtype: DType) -> Self {
-        let code: u32 = match dtype {
-            DType::F16 => 1,
-            DType::BF16 => 2,
-            _ => 0,
-        };
-        self.define(name, code)
+        self.define(name, type_code(if dtype == DType::I32 { DType::F32 } else { dtype }))
     }
 
     /// The name of the source.

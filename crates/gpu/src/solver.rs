@@ -4,7 +4,7 @@ use std::fmt;
 
 use sparsefold_core::{Channels, Pass, Problem, Tiling};
 
-use crate::{Program, Source, Target};
+use crate::{Program, Source, Target, chain::Chain};
 
 /// One way to compute convolution passes on a GPU. Listing it in a [`Target`] enrols it in conformance.
 ///
@@ -42,7 +42,7 @@ impl TiledKernel {
     /// The usual kernel, in which each group of channels has its own tiles.
     ///
     /// The channels that it reads are padded to a `multiple`. The macros that the two headers describe are
-    /// set, there is no dynamic shared memory, and two work-groups are taken to be resident.
+    /// set, with the usual chain's; there is no dynamic shared memory, and two work-groups are taken to be resident.
     pub fn new(
         source: &'static Source,
         problem: &Problem,
@@ -71,6 +71,10 @@ impl TiledKernel {
             .define("DEPTH", tiling.depth)
             .define("STAGES", tiling.stages)
             .define("THREADS", threads);
+        let program = match problem.pass {
+            Pass::WeightGradient => program,
+            _ => Chain::usual(problem.dtype).define(program),
+        };
         Self {
             program,
             channels,

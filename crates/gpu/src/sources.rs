@@ -11,13 +11,14 @@ macro_rules! sources {
 }
 
 sources! {
+    APPLY "apply": [ELEMENT_H, CHAIN_H],
     CELLS "cells": [SCAN_H, SITE_H],
     DENSE "dense": [ELEMENT_H, SITE_H, LINKS_H],
-    DIRECT "direct": [ELEMENT_H, LINKS_H, CONVOLUTION_H],
+    DIRECT "direct": [ELEMENT_H, LINKS_H, CHAIN_H, CONVOLUTION_H],
     DIRECT_GRADIENT "direct_gradient": [ELEMENT_H, WORKERS_H, WEIGHT_GRADIENT_H],
     DUPLICATES "duplicates": [ELEMENT_H, LINKS_H],
     GLOBAL_POOL "global_pool": [ELEMENT_H, POOL_H],
-    IMPLICIT_GEMM_FMA "implicit_gemm_fma": [ELEMENT_H, LINKS_H, CONVOLUTION_H, FMA_TILE_H],
+    IMPLICIT_GEMM_FMA "implicit_gemm_fma": [ELEMENT_H, LINKS_H, CHAIN_H, CONVOLUTION_H, FMA_TILE_H],
     INDEX "index": [SITE_H, INDEX_H],
     LINKS "links": [SITE_H, INDEX_H, LINKS_H],
     MAP "map": [SITE_H, INDEX_H, WINDOW_H, SURROUNDINGS_H],

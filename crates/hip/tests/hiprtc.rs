@@ -67,8 +67,15 @@ fn build_widest_tilings(compiler: &HipCompiler) -> Result<(), Failed> {
     let target = compiler.target();
     for (pass, solver) in [Pass::Forward, Pass::WeightGradient].into_iter().zip(&target.solvers) {
         let channels = Channels { groups: 1, input: 128, output: 128 };
-        let problem =
-            Problem { pass, dtype: DType::BF16, tf32: false, channels, offsets: 125, rows: 1 << 18 };
+        let problem = Problem {
+            pass,
+            dtype: DType::BF16,
+            tf32: false,
+            two_of_four: false,
+            channels,
+            offsets: 125,
+            rows: 1 << 18,
+        };
         for tiling in solver.tilings(target, &problem) {
             let kernel = &build(compiler, &solver.kernel(target, &problem, tiling).program)?[0];
             // A stage is multiplied once in the loop and once after it.

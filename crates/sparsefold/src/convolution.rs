@@ -1,28 +1,36 @@
 //! Convolution and its gradients.
 
+use smallvec::SmallVec;
 use sparsefold_core::{
-    Channels, DType, Epilogue, Forward, InputGradient, Pass, Plan, Problem, Result, Rulebook, Sites, Tensor,
+    Channels, DType, Forward, InputGradient, Pass, Plan, PostOp, Problem, Result, Rulebook, Sites, Tensor,
     WeightGradient, invalid, require,
 };
 use sparsefold_tune::Choice;
 
 use crate::{Device, validate::check_channels};
 
-/// A convolution's weight, and what is applied to its sums: `relu(sum + bias + residual)`.
+/// The most products of two `i8` that an `i32` is sure to hold the sum of.
+const MAX_INTEGER_TERMS: usize = (i32::MAX / (128 * 128)) as usize;
+
+/// A convolution's weight, and what is applied to its sums: `post_ops(relu(sum + bias + residual))`.
 ///
-/// All its tensors have the type of the features.
+/// The weight has the type of the features, and so does the output unless the chain ends in a cast. With `i8`
+/// operands the output is the exact `i32` sums if there is no chain, and otherwise `f32`.
 #[derive(Clone, Copy, Debug)]
 pub struct Convolution<'a> {
     weight: &'a Tensor,
     groups: usize,
-    epilogue: Epilogue<'a>,
+    bias: Option<&'a Tensor>,
+    residual: Option<&'a Tensor>,
+    relu: bool,
+    post_ops: &'a [PostOp<'a>],
 }
 
 impl<'a> Convolution<'a> {
     /// A plain convolution. The weight's shape is `[output channels, ..kernel, input channels of a group]`,
     /// and its kernel axes may be flattened into one.
     pub fn new(weight: &'a Tensor) -> Self {
-        Self { weight, groups: 1, epilogue: Epilogue::default() }
+        Self { weight, groups: 1, bias: None, residual: None, relu: false, post_ops: &[] }
     }
 
     /// Divides the channels into groups that do not mix. As many groups as channels make it depthwise.
@@ -30,22 +38,34 @@ impl<'a> Convolution<'a> {
         Self { groups, ..self }
     }
 
-    /// Adds a bias of shape `[output channels]`.
-    pub fn with_bias(mut self, bias: &'a Tensor) -> Self {
-        self.epilogue.bias = Some(bias);
-        self
+    /// Starts the chain with a [`PostOp::Bias`].
+    pub fn with_bias(self, bias: &'a Tensor) -> Self {
+        Self { bias: Some(bias), ..self }
     }
 
-    /// Adds a tensor of the output's shape.
-    pub fn with_residual(mut self, residual: &'a Tensor) -> Self {
-        self.epilogue.residual = Some(residual);
-        self
+    /// Puts a [`PostOp::Residual`] after that bias.
+    pub fn with_residual(self, residual: &'a Tensor) -> Self {
+        Self { residual: Some(residual), ..self }
     }
 
-    /// Ends with a ReLU.
-    pub fn with_relu(mut self) -> Self {
-        self.epilogue.relu = true;
-        self
+    /// Puts a [`PostOp::Relu`] after that bias and residual.
+    pub fn with_relu(self) -> Self {
+        Self { relu: true, ..self }
+    }
+
+    /// Sets the rest of the chain, which has at most [`MAX_POST_OPS`](crate::MAX_POST_OPS) steps in all. They
+    /// run in the convolution's own kernel.
+    pub fn with_post_ops(self, post_ops: &'a [PostOp<'a>]) -> Self {
+        Self { post_ops, ..self }
+    }
+
+    fn chain(&self) -> SmallVec<[PostOp<'a>; 8]> {
+        let first = [
+            self.bias.map(PostOp::Bias),
+            self.residual.map(PostOp::Residual),
+            self.relu.then_some(PostOp::Relu),
+        ];
+        first.into_iter().flatten().chain(self.post_ops.iter().copied()).collect()
     }
 }
 
@@ -71,24 +91,27 @@ impl Device {
     /// The rulebook decides the kind of layer: see [`Rulebook::submanifold`], [`strided`](Self::strided),
     /// [`transposed`](Self::transposed) and [`Rulebook::inverse`].
     pub fn convolve(&self, rulebook: &Rulebook, input: &Tensor, layer: &Convolution<'_>) -> Result<Tensor> {
-        let &Convolution { weight, epilogue, .. } = layer;
+        let (weight, chain) = (layer.weight, &*layer.chain());
         let problem = self.layer_problem(Pass::Forward, rulebook, layer)?;
         self.check_operand("the input", input, rulebook.input(), &problem)?;
         let shape = [rulebook.output().rows(), weight.rows()];
-        if let Some(bias) = epilogue.bias {
-            self.check_exactly("the bias", bias, problem.dtype, &shape[1..])?;
+        let dtype = match problem.dtype {
+            DType::I8 if chain.is_empty() => DType::I32,
+            operands => self.check_chain(chain, operands, &shape)?,
+        };
+        // A search holds its plans to the precision of the operands, which a cast would hide.
+        let hides = problem.dtype != DType::I8 && chain.iter().any(|step| matches!(step, PostOp::Cast(_)));
+        if hides && self.tuner().wants_search(self.context(), &self.choose(&problem)?) {
+            self.convolve(rulebook, input, &layer.with_post_ops(&[]))?;
         }
-        if let Some(residual) = epilogue.residual {
-            self.check_exactly("the residual", residual, problem.dtype, &shape)?;
-        }
-        self.solve(&problem, rulebook, &shape, &|rulebook, plan, output| {
-            let pass = Forward { problem, plan, rulebook, input, weight, epilogue };
+        self.solve(&problem, rulebook, dtype, &shape, &|rulebook, plan, output| {
+            let pass = Forward { problem, plan, rulebook, input, weight, chain };
             // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
             unsafe { self.operations().forward(self.context(), &pass, output) }
         })
     }
 
-    /// The gradient of a convolution's input. `upstream` is the gradient of its sums, before any ReLU.
+    /// The gradient of a convolution's input. `upstream` is the gradient of its sums, before the chain.
     pub fn input_gradient(
         &self,
         rulebook: &Rulebook,
@@ -98,7 +121,7 @@ impl Device {
         let problem = self.layer_problem(Pass::InputGradient, rulebook, layer)?;
         self.check_operand("the upstream gradient", upstream, rulebook.output(), &problem)?;
         let shape = [rulebook.input().rows(), problem.channels.groups * problem.channels.output];
-        self.solve(&problem, rulebook, &shape, &|rulebook, plan, output| {
+        self.solve(&problem, rulebook, problem.dtype, &shape, &|rulebook, plan, output| {
             let pass = InputGradient { problem, plan, rulebook, upstream, weight: layer.weight };
             // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
             unsafe { self.operations().input_gradient(self.context(), &pass, output) }
@@ -122,11 +145,17 @@ impl Device {
             output: share("the upstream gradient", upstream.columns(), groups)?,
         };
         let problem = self.problem(Pass::WeightGradient, rulebook, input.dtype(), channels);
-        self.solve(&problem, rulebook, &weight_shape(rulebook, channels), &|rulebook, plan, output| {
-            let pass = WeightGradient { problem, plan, rulebook, input, upstream };
-            // SAFETY: the problem was made from the checked tensors, and the plan is one of the problem's.
-            unsafe { self.operations().weight_gradient(self.context(), &pass, output) }
-        })
+        self.solve(
+            &problem,
+            rulebook,
+            problem.dtype,
+            &weight_shape(rulebook, channels),
+            &|rulebook, plan, output| {
+                let pass = WeightGradient { problem, plan, rulebook, input, upstream };
+                // SAFETY: the problem was made from the checked tensors, and the plan is one of the problem's.
+                unsafe { self.operations().weight_gradient(self.context(), &pass, output) }
+            },
+        )
     }
 
     /// The gradient of a bias, which is the sum of the rows of `upstream`.
@@ -160,7 +189,10 @@ impl Device {
         layer: &Convolution<'_>,
     ) -> Result<Problem> {
         let &Convolution { weight, groups, .. } = layer;
-        self.check_float("the weight", weight)?;
+        match pass {
+            Pass::Forward => self.check_factor("the weight", weight)?,
+            _ => self.check_float("the weight of a gradient", weight)?,
+        }
         let shape = weight.shape();
         let [outputs, kernel @ .., input] = shape else {
             return Err(invalid!("the weight has shape {shape:?}; it must be [out, ..kernel, in]"));
@@ -175,6 +207,11 @@ impl Device {
             "the weight has shape {shape:?}; the rulebook's kernel needs {:?}",
             weight_shape(rulebook, channels)
         );
+        let terms = weight.columns();
+        require!(
+            weight.dtype() != DType::I8 || terms <= MAX_INTEGER_TERMS,
+            "an i8 layer's sums of {terms} terms could overflow; keep a layer of more than {MAX_INTEGER_TERMS} in floats"
+        );
         Ok(self.problem(pass, rulebook, weight.dtype(), channels))
     }
 
@@ -188,6 +225,7 @@ impl Device {
             pass,
             dtype,
             tf32,
+            two_of_four: false,
             channels,
             offsets: rulebook.offsets(),
             rows: targets.rows().next_power_of_two(),
@@ -196,7 +234,8 @@ impl Device {
 
     /// Checks the features that a pass multiplies by the weight.
     fn check_operand(&self, what: &str, features: &Tensor, sites: &Sites, problem: &Problem) -> Result<()> {
-        self.check_features(what, features, sites)?;
+        self.check_factor(what, features)?;
+        self.check_rows(what, features, sites)?;
         let (dtype, channels) = (problem.dtype, problem.channels.groups * problem.channels.input);
         require!(
             features.dtype() == dtype,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sparsefold_core::{DType, Plan, Result, Role, Rulebook, Tensor};
+use sparsefold_core::{DType, Plan, PostOp, Result, Role, Rulebook, Tensor};
 use sparsefold_tune::{Extent, Trial};
 
 use crate::{Device, tuning::Compute};
@@ -94,6 +94,11 @@ impl Trial for Call<'_> {
         unsafe { device.operations().gather(device.context(), not_numbers, zeros, self.output)? };
         self.run(plan)?;
         let sample = (extent == Extent::Sample).then(|| device.gather(self.output, &self.sampled_rows));
-        device.download(&device.cast(sample.transpose()?.as_ref().unwrap_or(self.output), DType::F32)?)
+        let sample = sample.transpose()?;
+        let values = sample.as_ref().unwrap_or(self.output);
+        device.download(&match DType::FLOATS.contains(&values.dtype()) {
+            true => device.cast(values, DType::F32)?,
+            false => device.apply(values, &[PostOp::Cast(DType::F32)])?,
+        })
     }
 }

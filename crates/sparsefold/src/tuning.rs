@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use sparsefold_core::{Error, Pass, Plan, Problem, Result, Role, Rulebook, Tensor, require, warn};
+use sparsefold_core::{DType, Error, Pass, Plan, Problem, Result, Role, Rulebook, Tensor, require, warn};
 use sparsefold_tune::{Choice, Failure, SavedRulebook, Standing};
 
 use crate::{Convolution, Device, trial::Call};
@@ -42,10 +42,11 @@ impl Device {
         &self,
         problem: &Problem,
         rulebook: &Rulebook,
+        dtype: DType,
         shape: &[usize],
         compute: Compute<'_>,
     ) -> Result<Tensor> {
-        self.attempt(problem, rulebook, shape, compute).inspect_err(|error| {
+        self.attempt(problem, rulebook, dtype, shape, compute).inspect_err(|error| {
             let Some(folder) = &self.context().policy().failure_dir else { return };
             match self.save_failure(folder, problem, rulebook, error) {
                 Ok(path) => warn!("{problem} failed; `sparsefold replay {}` runs it again", path.display()),
@@ -76,11 +77,12 @@ impl Device {
         &self,
         problem: &Problem,
         rulebook: &Rulebook,
+        dtype: DType,
         shape: &[usize],
         compute: Compute<'_>,
     ) -> Result<Tensor> {
         let mut choice = self.choose(problem)?;
-        let mut output = self.context().allocate(Role::Output, problem.dtype, shape)?;
+        let mut output = self.context().allocate(Role::Output, dtype, shape)?;
         if output.is_empty() {
             return Ok(output);
         }

@@ -29,6 +29,14 @@ impl Device {
         Ok(())
     }
 
+    /// Checks that a tensor has a type that convolutions multiply.
+    pub(crate) fn check_factor(&self, what: &str, tensor: &Tensor) -> Result<()> {
+        self.check_device(what, tensor.device())?;
+        let dtype = tensor.dtype();
+        require!(dtype != DType::I32, "{what} is {dtype}; it must be f32, f16, bf16 or i8");
+        Ok(())
+    }
+
     /// Checks a tensor whose type and shape the other arguments decide.
     pub(crate) fn check_exactly(
         &self,
@@ -46,6 +54,11 @@ impl Device {
     /// Checks that `features` has one row of floats for each row of `sites`.
     pub(crate) fn check_features(&self, what: &str, features: &Tensor, sites: &Sites) -> Result<()> {
         self.check_float(what, features)?;
+        self.check_rows(what, features, sites)
+    }
+
+    /// Checks that `features` has one row for each row of `sites`.
+    pub(crate) fn check_rows(&self, what: &str, features: &Tensor, sites: &Sites) -> Result<()> {
         self.check_device("the tensor of coords", sites.device())?;
         let (shape, rows) = (features.shape(), sites.rows());
         require!(

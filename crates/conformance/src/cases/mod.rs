@@ -1,8 +1,10 @@
 //! The list of cases. A name's first part is its module's.
 
+mod chains;
 mod convolution;
 mod dense;
 mod huge;
+mod int8;
 mod memory;
 mod pitfalls;
 mod pooling;
@@ -19,6 +21,8 @@ pub fn all() -> Vec<Case> {
         voxels::cases,
         rulebooks::cases,
         convolution::cases,
+        chains::cases,
+        int8::cases,
         pooling::cases,
         dense::cases,
         pitfalls::cases,

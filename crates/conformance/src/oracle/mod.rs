@@ -2,6 +2,7 @@
 //!
 //! Nothing here calls sparsefold, not even for geometry.
 
+pub mod chain;
 pub mod convolution;
 #[cfg(test)]
 mod dense_check;

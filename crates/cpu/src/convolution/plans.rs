@@ -1,15 +1,18 @@
 //! Which kernels can compute a problem, and which is likely to be the fastest.
 
-use sparsefold_core::{Footprint, Pass, Plan, Problem, Result, Solvers, Tiling, invalid};
+use sparsefold_core::{DType, Footprint, Pass, Plan, Problem, Result, Solvers, Tiling, invalid};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::{
     blocks::Strips,
-    kernels::{self, InstructionSet, Kernel},
+    kernels::{
+        self, InstructionSet, Kernel,
+        integer::{self, IntegerKernel, Packing},
+    },
     pairs::BLOCK_ROWS,
 };
 
-/// What runs a plan. It is always one that the processor supports.
+/// What runs a plan for floats. It is always one that the processor supports.
 #[derive(Clone, Copy)]
 pub enum Solver {
     /// A small matrix product for each list of pairs.
@@ -20,13 +23,25 @@ pub enum Solver {
 
 impl Solver {
     pub fn of(problem: &Problem, plan: Plan) -> Result<Self> {
-        let found = candidates(problem).into_iter().find(|candidate| candidate.0 == plan);
-        Ok(found.ok_or_else(|| invalid!("the CPU has no plan {plan} for {problem:?}"))?.1)
+        find(candidates(problem), problem, plan)
     }
 }
 
+/// What runs a plan for `i8`. The processor supports it too.
+pub fn integer_solver(problem: &Problem, plan: Plan) -> Result<(&'static IntegerKernel, Packing)> {
+    find(integer_candidates(problem), problem, plan)
+}
+
+fn find<T>(candidates: Vec<(Plan, T)>, problem: &Problem, plan: Plan) -> Result<T> {
+    let found = candidates.into_iter().find(|candidate| candidate.0 == plan);
+    Ok(found.ok_or_else(|| invalid!("the CPU has no plan {plan} for {problem:?}"))?.1)
+}
+
 pub fn plans(problem: &Problem) -> Vec<Plan> {
-    candidates(problem).into_iter().map(|(plan, _)| plan).collect()
+    match problem.dtype {
+        DType::I8 => integer_candidates(problem).into_iter().map(|(plan, _)| plan).collect(),
+        _ => candidates(problem).into_iter().map(|(plan, _)| plan).collect(),
+    }
 }
 
 pub fn footprint(problem: &Problem, plan: Plan) -> Footprint {
@@ -43,15 +58,24 @@ pub fn revision(plans: &[Plan]) -> u64 {
     let mut hash = Xxh3::new();
     hash.update(include_bytes!("../kernels/tile.rs"));
     hash.update(include_bytes!("../kernels/vector.rs"));
+    hash.update(include_bytes!("../kernels/integer.rs"));
     plans.iter().for_each(|plan| hash.update(plan.to_string().as_bytes()));
     hash.digest()
 }
 
+fn plan(solver: &'static str, width: usize, [rows, columns]: [usize; 2]) -> Plan {
+    Plan::new(solver, Tiling::new([BLOCK_ROWS as u32, width as u32], [rows as u32, columns as u32], 1, 1))
+}
+
+/// The plan that covers `columns` with register tiles in the fewest equal strips.
+fn gemm_plan(solver: &'static str, columns: usize, tile: [usize; 2]) -> Plan {
+    let tiles = columns.div_ceil(tile[1]);
+    let strips = tiles.div_ceil(Strips::WIDEST / tile[1]);
+    plan(solver, tiles.div_ceil(strips) * tile[1], tile)
+}
+
 fn candidates(problem: &Problem) -> Vec<(Plan, Solver)> {
     let channels = problem.channels;
-    let plan = |solver, width: usize, [rows, columns]: [usize; 2]| {
-        Plan::new(solver, Tiling::new([BLOCK_ROWS as u32, width as u32], [rows as u32, columns as u32], 1, 1))
-    };
     let mut candidates = Vec::new();
     if channels.input == 1 && channels.output == 1 {
         let width = Strips::plain(channels.groups).width;
@@ -63,18 +87,27 @@ fn candidates(problem: &Problem) -> Vec<(Plan, Solver)> {
     let columns = if problem.pass == Pass::WeightGradient { channels.input } else { channels.output }.max(1);
     for set in kernels::supported() {
         let mut kernels: Vec<_> = set.kernels.iter().collect();
-        kernels.sort_by_key(|kernel| cost(kernel, set.lanes, columns));
+        kernels.sort_by_key(|kernel| cost(kernel.columns, set.lanes, columns));
         candidates.extend(kernels.into_iter().map(|kernel| {
-            let tiles = columns.div_ceil(kernel.columns);
-            let strips = tiles.div_ceil(Strips::WIDEST / kernel.columns);
-            let width = tiles.div_ceil(strips) * kernel.columns;
-            (plan(set.gemm_solver, width, [kernel.rows, kernel.columns]), Solver::Gemm(kernel))
+            (gemm_plan(set.gemm_solver, columns, [kernel.rows, kernel.columns]), Solver::Gemm(kernel))
+        }));
+    }
+    candidates
+}
+
+fn integer_candidates(problem: &Problem) -> Vec<(Plan, (&'static IntegerKernel, Packing))> {
+    let (columns, mut candidates) = (problem.channels.output.max(1), Vec::new());
+    for set in integer::supported() {
+        let mut kernels: Vec<_> = set.kernels.iter().collect();
+        kernels.sort_by_key(|kernel| cost(kernel.columns, set.lanes, columns));
+        candidates.extend(kernels.into_iter().map(|kernel| {
+            (gemm_plan(set.solver, columns, [kernel.rows, kernel.columns]), (kernel, set.packing))
         }));
     }
     candidates
 }
 
 /// The time for one row and step, in proportion. A tile of one vector waits for its loads.
-fn cost(kernel: &Kernel, lanes: usize, columns: usize) -> usize {
-    columns.div_ceil(kernel.columns).saturating_mul((2 * kernel.columns / lanes).max(3))
+fn cost(width: usize, lanes: usize, columns: usize) -> usize {
+    columns.div_ceil(width).saturating_mul((2 * width / lanes).max(3))
 }

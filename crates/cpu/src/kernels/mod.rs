@@ -1,5 +1,6 @@
 //! The kernels of each instruction set. Listing one here makes it a plan.
 
+pub mod integer;
 mod tile;
 mod vector;
 

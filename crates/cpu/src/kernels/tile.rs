@@ -19,7 +19,7 @@ pub struct Product<'a> {
     pub features: *const f32,
     pub feature_stride: usize,
     pub depth: usize,
-    /// For each of the `panels`, `depth` rows of a tile's width.
+    /// For each of the `panels`, `depth` rows of a tile's width, and one more if the vector type is corrected.
     pub weights: *const f32,
     pub panels: usize,
     /// The width of all the panels for each slot, `sum_stride` apart.
@@ -53,15 +53,24 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize> Tile<V, ROWS, VECTORS> 
         Self([[unsafe { V::splat(0.0) }; VECTORS]; ROWS])
     }
 
-    /// Adds the product of a column, which is `column[row][at]`, and a row.
     #[inline(always)]
-    unsafe fn step(&mut self, column: &[*const f32; ROWS], at: usize, row: *const f32) {
-        // SAFETY: the caller has the instruction set, and gives both operands.
+    unsafe fn load_row(row: *const f32) -> [V; VECTORS] {
+        // SAFETY: the caller has the instruction set, and gives the row.
         unsafe {
             let mut vectors = [V::splat(0.0); VECTORS];
             for (number, vector) in vectors.iter_mut().enumerate() {
                 *vector = V::load(row.add(number * V::LANES));
             }
+            vectors
+        }
+    }
+
+    /// Adds the product of a column, which is `column[row][at]`, and a row.
+    #[inline(always)]
+    unsafe fn step(&mut self, column: &[*const f32; ROWS], at: usize, row: *const f32) {
+        // SAFETY: the caller has the instruction set, and gives both operands.
+        unsafe {
+            let vectors = Self::load_row(row);
             for (sums, values) in self.0.iter_mut().zip(column) {
                 let value = V::splat(*values.add(at));
                 for (sum, &vector) in sums.iter_mut().zip(&vectors) {
@@ -116,8 +125,11 @@ impl Product<'_> {
             let width = VECTORS * V::LANES;
             // The scattered rows stay in the nearest cache, while the weights stream past them in order.
             for panel in 0..self.panels {
-                let weights = self.weights.add(panel * self.depth * width);
+                let weights = self.weights.add(panel * (self.depth + usize::from(V::IS_CORRECTED)) * width);
                 let mut tile = Tile::<V, ROWS, VECTORS>::zero();
+                if V::IS_CORRECTED {
+                    tile.0 = [Tile::<V, ROWS, VECTORS>::load_row(weights.add(self.depth * width)); ROWS];
+                }
                 let whole = self.depth / UNROLL * UNROLL;
                 for first in (0..whole).step_by(UNROLL) {
                     for step in 0..UNROLL {

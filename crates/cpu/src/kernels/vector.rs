@@ -8,6 +8,8 @@
 /// values, and need no alignment beyond that of `f32`.
 pub trait Vector: Copy {
     const LANES: usize;
+    /// Whether a panel of weights ends in one more row, which its sums start from.
+    const IS_CORRECTED: bool = false;
 
     unsafe fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;

@@ -15,6 +15,7 @@ static SOURCE: Source = Source {
     parts: &[
         common::ELEMENT_H,
         common::LINKS_H,
+        common::CHAIN_H,
         common::CONVOLUTION_H,
         text::PTX,
         text::IMPLICIT_GEMM,

@@ -11,16 +11,16 @@ use sparsefold_gpu::{Solver, Target};
 /// What `mma.sync` multiplies on one generation of cards.
 #[derive(Clone, Copy, Debug)]
 enum Mma {
-    /// Only `f16`.
+    /// Only `f16` and `i8`.
     Turing,
-    /// `f16`, `bf16` and TF32, with asynchronous copies.
+    /// Also `bf16` and TF32, with asynchronous copies.
     Ampere,
 }
 
 impl Mma {
     fn takes(self, problem: &Problem) -> bool {
         match self {
-            Self::Turing => problem.dtype == DType::F16,
+            Self::Turing => matches!(problem.dtype, DType::F16 | DType::I8),
             Self::Ampere => problem.dtype != DType::F32 || problem.tf32,
         }
     }

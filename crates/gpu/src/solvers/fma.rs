@@ -1,6 +1,6 @@
-//! The portable solvers, which multiply tiles with plain `f32` arithmetic.
+//! The portable solvers, which multiply tiles with plain `f32` or integer arithmetic.
 
-use sparsefold_core::{Pass, Problem, Tiling};
+use sparsefold_core::{DType, Pass, Problem, Tiling};
 
 use crate::{Solver, Target, TiledKernel, sources};
 
@@ -23,8 +23,9 @@ impl Solver for ImplicitGemm {
             return Vec::new();
         }
         let (inputs, outputs) = (problem.channels.input, problem.channels.output);
+        let packed = if problem.dtype == DType::I8 { 4 } else { 1 };
         // The deepest step that needs no more padding than the shallowest.
-        let depth = 1 << inputs.next_multiple_of(4).trailing_zeros().min(4);
+        let depth = 1 << inputs.div_ceil(packed).next_multiple_of(4).trailing_zeros().min(4);
         let mut tilings = match outputs {
             ..=16 => vec![tiling([128, 16], [4, 4], depth)],
             17..=32 | 65..=96 => vec![tiling([128, 32], [8, 4], depth), tiling([64, 32], [4, 4], depth)],
@@ -35,6 +36,7 @@ impl Solver for ImplicitGemm {
                 tiling([64, 64], [4, 4], depth),
             ],
         };
+        tilings.iter_mut().for_each(|tiling| tiling.depth *= packed as u32);
         if problem.rows < 256 * target.compute_units as usize {
             tilings.reverse();
         }

@@ -3,7 +3,7 @@
 mod direct;
 mod fma;
 
-use sparsefold_core::{Footprint, Pass, Plan, Problem, Result, Solvers, Splits, invalid};
+use sparsefold_core::{DType, Footprint, Pass, Plan, Problem, Result, Solvers, Splits, invalid};
 
 use crate::{Solver, Target, TiledKernel, map::is_sortable};
 
@@ -51,7 +51,8 @@ pub(crate) fn footprint(target: &Target, problem: &Problem, plan: &Plan) -> Resu
         problem.rows.div_ceil(rows as usize)
     };
     // A kernel that declares its shared memory itself is taken to buffer its operands and no more.
-    let element = if portable { size_of::<f32>() } else { problem.dtype.size() } as u32;
+    let widens = portable && problem.dtype != DType::I8;
+    let element = if widens { size_of::<f32>() } else { problem.dtype.size() } as u32;
     let bytes = if shared_bytes > 0 {
         shared_bytes
     } else {

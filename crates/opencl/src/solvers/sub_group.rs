@@ -1,12 +1,19 @@
 //! The forward pass and the input gradient in `f32` arithmetic, with operands broadcast from registers.
 
-use sparsefold_core::{Pass, Problem, Tiling};
+use sparsefold_core::{DType, Pass, Problem, Tiling};
 use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
 use sparsefold_kernels_cl::{IMPLICIT_GEMM_SUB_GROUP, SUB_GROUP_H};
 
 static SOURCE: Source = Source {
     name: "implicit_gemm_sub_group",
-    parts: &[common::ELEMENT_H, common::LINKS_H, common::CONVOLUTION_H, SUB_GROUP_H, IMPLICIT_GEMM_SUB_GROUP],
+    parts: &[
+        common::ELEMENT_H,
+        common::LINKS_H,
+        common::CHAIN_H,
+        common::CONVOLUTION_H,
+        SUB_GROUP_H,
+        IMPLICIT_GEMM_SUB_GROUP,
+    ],
 };
 
 #[derive(Debug)]
@@ -21,7 +28,7 @@ impl<const LANES: u32> Solver for ImplicitGemm<LANES> {
         let outputs = problem.channels.output;
         let columns = if outputs <= LANES as usize { LANES } else { 2 * LANES };
         let tiling = Tiling::new([32, super::block_extent(outputs, columns)], [32, columns], 4, 1);
-        Vec::from_iter((problem.pass != Pass::WeightGradient).then_some(tiling))
+        Vec::from_iter((problem.pass != Pass::WeightGradient && problem.dtype != DType::I8).then_some(tiling))
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {

@@ -3,7 +3,7 @@
 use sparsefold_core::{DType, Pass, Problem, Tiling};
 use sparsefold_gpu::{
     Solver, Source, Target, TiledKernel,
-    common::{CONVOLUTION_H, ELEMENT_H, LINKS_H, WEIGHT_GRADIENT_H, WORKERS_H},
+    common::{CHAIN_H, CONVOLUTION_H, ELEMENT_H, LINKS_H, WEIGHT_GRADIENT_H, WORKERS_H},
 };
 use sparsefold_kernels_cl::{IMPLICIT_GEMM_XMX, PAIR_GEMM_XMX, SUB_GROUP_H, XMX_H};
 
@@ -11,7 +11,7 @@ use super::block_extent;
 
 static IMPLICIT_GEMM: Source = Source {
     name: "implicit_gemm_xmx",
-    parts: &[ELEMENT_H, LINKS_H, CONVOLUTION_H, SUB_GROUP_H, XMX_H, IMPLICIT_GEMM_XMX],
+    parts: &[ELEMENT_H, LINKS_H, CHAIN_H, CONVOLUTION_H, SUB_GROUP_H, XMX_H, IMPLICIT_GEMM_XMX],
 };
 
 static PAIR_GEMM: Source = Source {
@@ -34,7 +34,7 @@ impl<const LANES: u32> Solver for ImplicitGemm<LANES> {
     }
 
     fn tilings(&self, target: &Target, problem: &Problem) -> Vec<Tiling> {
-        if problem.dtype == DType::F32 || problem.pass == Pass::WeightGradient {
+        if !matches!(problem.dtype, DType::F16 | DType::BF16) || problem.pass == Pass::WeightGradient {
             return Vec::new();
         }
         let (inputs, outputs) = (problem.channels.input, problem.channels.output);
@@ -63,7 +63,7 @@ impl<const LANES: u32> Solver for PairGemm<LANES> {
     }
 
     fn tilings(&self, _: &Target, problem: &Problem) -> Vec<Tiling> {
-        if problem.dtype == DType::F32 || problem.pass != Pass::WeightGradient {
+        if !matches!(problem.dtype, DType::F16 | DType::BF16) || problem.pass != Pass::WeightGradient {
             return Vec::new();
         }
         let (inputs, outputs) = (problem.channels.input, problem.channels.output);

@@ -1,0 +1,96 @@
+//! Chains of post-operations, applied to a run of values at a time.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use half::{bf16, f16};
+use sparsefold_core::{DType, PostOp, Result, Tensor, before_store, invalid};
+
+use crate::{
+    floats::{CHUNK, add_to, load, store, to_byte},
+    memory::{filled, view_mut},
+    threads::Team,
+};
+
+/// The steps before the store, each with its tensor as `f32` if that has a value for each channel.
+#[derive(Default)]
+pub struct Chain<'a>(Vec<(PostOp<'a>, Vec<f32>)>);
+
+impl<'a> Chain<'a> {
+    pub fn new(chain: &[PostOp<'a>]) -> Result<Self> {
+        let prepare = |&step: &PostOp<'a>| {
+            let (PostOp::Bias(tensor) | PostOp::Scale(tensor)) = step else { return Ok((step, Vec::new())) };
+            let mut values = filled(0.0, tensor.len())?;
+            load(tensor, 0, &mut values);
+            Ok((step, values))
+        };
+        before_store(chain).iter().map(prepare).collect::<Result<_>>().map(Self)
+    }
+
+    /// Changes the values of the elements from `start`, which is in `channel`. `scratch` is at least as long.
+    pub fn apply(&self, start: usize, channel: usize, values: &mut [f32], scratch: &mut [f32]) -> Result<()> {
+        for (step, per_channel) in &self.0 {
+            match *step {
+                PostOp::Bias(_) => add_to(values, &per_channel[channel..]),
+                PostOp::Scale(_) => {
+                    values.iter_mut().zip(&per_channel[channel..]).for_each(|(x, by)| *x *= by)
+                }
+                PostOp::Multiply(factor) => change(values, |x| x * factor),
+                PostOp::Residual(tensor) => add_residual(values, tensor, 1.0, start, scratch),
+                PostOp::ScaledResidual(tensor, factor) => {
+                    add_residual(values, tensor, factor, start, scratch)
+                }
+                PostOp::Relu => change(values, |x| if x < 0.0 { 0.0 } else { x }),
+                PostOp::LeakyRelu(slope) => change(values, |x| if x < 0.0 { x * slope } else { x }),
+                PostOp::Gelu => change(values, |x| 0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2))),
+                // `(1 + tanh(u)) / 2` is `sigmoid(2 u)`.
+                PostOp::GeluTanh => {
+                    let twice_root = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+                    change(values, |x| x * sigmoid(twice_root * x * (1.0 + 0.044715 * x * x)));
+                }
+                PostOp::Silu => change(values, |x| x * sigmoid(x)),
+                PostOp::Sigmoid => change(values, sigmoid),
+                PostOp::Clamp(low, high) => change(values, |x| x.clamp(low, high)),
+                PostOp::Cast(DType::F32) => {}
+                PostOp::Cast(DType::F16) => change(values, |x| f16::from_f32(x).into()),
+                PostOp::Cast(DType::BF16) => change(values, |x| bf16::from_f32(x).into()),
+                PostOp::Cast(DType::I8) => change(values, |x| to_byte(x).into()),
+                _ => return Err(invalid!("the CPU does not compute {step:?}")),
+            }
+        }
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn change(values: &mut [f32], function: impl Fn(f32) -> f32) {
+    values.iter_mut().for_each(|value| *value = function(*value));
+}
+
+fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+fn add_residual(values: &mut [f32], residual: &Tensor, factor: f32, start: usize, scratch: &mut [f32]) {
+    let terms = &mut scratch[..values.len()];
+    load(residual, start, terms);
+    values.iter_mut().zip(terms).for_each(|(value, term)| *value += factor * *term);
+}
+
+pub fn apply(team: &Team, input: &Tensor, chain: &[PostOp<'_>], output: &mut Tensor) -> Result<()> {
+    let (chain, dtype) = (Chain::new(chain)?, output.dtype());
+    // A run is a row if some step needs to know the channels.
+    let by_channel = chain.0.iter().any(|(_, per_channel)| !per_channel.is_empty());
+    let run = if by_channel { output.shape().last().copied().unwrap_or(1) } else { output.len().min(1024) };
+    let share = CHUNK.next_multiple_of(run);
+    let tasks = view_mut::<u8>(output).chunks_mut(share * dtype.size()).enumerate();
+    let scratch = || filled(0.0, 2 * run);
+    team.try_for_each(tasks, scratch, |scratch, (task, bytes)| {
+        for (start, bytes) in (task * share..).step_by(run).zip(bytes.chunks_mut(run * dtype.size())) {
+            let (values, scratch) = scratch.split_at_mut(bytes.len() / dtype.size());
+            load(input, start, values);
+            chain.apply(start, 0, values, scratch)?;
+            store(values, dtype, bytes);
+        }
+        Ok(())
+    })
+}
