@@ -8,21 +8,33 @@ KERNEL(THREADS) count_bits(GLOBAL const uint* bitmap, uint words, GLOBAL uint* c
     if (THREAD == 0) counts[GROUP] = scratch[THREADS - 1];
 }
 
-// `starts` is the scan of those counts.
-KERNEL(THREADS) decode_bits(GLOBAL const uint* bitmap, uint words, GLOBAL const uint* starts, GRID_PARAMETERS, GLOBAL int* coords) {
+// A decoding kernel writes the coords that there is room for. `starts` is the scan of its work-groups' counts.
+#define DECODE_PARAMETERS GLOBAL const uint* starts, GRID_PARAMETERS, EXTENTS_PARAMETERS(), GLOBAL int* coords
+
+DEVICE void record_total(GLOBAL const uint* starts, GLOBAL uint* extents, uint record) {
+    if (extents && GROUP == 0 && THREAD == 0) extents[record] = starts[GROUP_COUNT];
+}
+
+KERNEL(THREADS) decode_bits(GLOBAL const uint* bitmap, uint words, DECODE_PARAMETERS) {
     SHARED uint scratch[THREADS];
     GRID(grid);
     const uint word = GROUP * THREADS + THREAD;
     uint bits = word < words ? bitmap[word] : 0;
     uint row = starts[GROUP] + sum_below(popcount(bits), scratch);
-    for (; bits; bits &= bits - 1) store_site(coords, row++, site_of(word * 32 + lowest_bit(bits), grid));
+    for (; bits && row < most_rows; bits &= bits - 1) store_site(coords, row++, site_of(word * 32 + lowest_bit(bits), grid));
+    record_total(starts, extents, record);
 }
 
 KERNEL(THREADS) flag_new_cells(GLOBAL const u64* cells, uint count, GLOBAL uint* flags) {
     FOR_EACH(i, count) flags[i] = cells[i] != NO_CELL && (i == 0 || cells[i] != cells[i - 1]);
 }
 
-KERNEL(THREADS) decode_cells(GLOBAL const u64* cells, GLOBAL const uint* positions, uint rows, GRID_PARAMETERS, GLOBAL int* coords) {
+KERNEL(THREADS) decode_list(GLOBAL const u64* cells, GLOBAL const uint* flags, uint count, DECODE_PARAMETERS) {
+    SHARED uint scratch[THREADS];
     GRID(grid);
-    FOR_EACH(row, rows) store_site(coords, (uint)row, site_of(cells[positions[row]], grid));
+    const uint first = GROUP * BLOCK + THREAD * RUN;
+    uint row = starts[GROUP] + sum_below(count_run(flags, first, count), scratch);
+    for (uint i = first; i < min(first + RUN, count) && row < most_rows; i++)
+        if (flags[i]) store_site(coords, row++, site_of(cells[i], grid));
+    record_total(starts, extents, record);
 }

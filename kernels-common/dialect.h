@@ -24,6 +24,11 @@
 #define FOR_EACH(i, count) \
     _Pragma("unroll 1") for (u64 i = (u64)GROUP * THREADS + THREAD; i < (count); i += (u64)GROUP_COUNT * THREADS)
 
+// The size of some sites. On a tape `most_rows` is only a bound, and the device keeps a record from
+// extents[record] on: the true rows, which may exceed it; the batch size; each axis's extent.
+#define EXTENTS_PARAMETERS(qualifier) uint most_rows, GLOBAL qualifier uint* extents, uint record
+#define LIVE_ROWS (extents ? min(most_rows, extents[record]) : most_rows)
+
 #define UNROLL _Pragma("unroll")
 #define DIVIDE_UP(a, b) (((a) + (b) - 1) / (b))
 

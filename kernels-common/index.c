@@ -4,8 +4,9 @@
 #define CLAIMED 0x80000000u
 
 // Finds or claims a slot for each row's brick, and sets the row's bit there.
-KERNEL(THREADS) claim_slots(INDEX_PARAMETERS(), uint rows, GLOBAL uint* slot_of) {
+KERNEL(THREADS) claim_slots(INDEX_PARAMETERS(), EXTENTS_PARAMETERS(const), GLOBAL uint* slot_of) {
     INDEX(index);
+    const uint rows = LIVE_ROWS;
     FOR_EACH(row, rows) {
         const Site site = load_site(coords, (uint)row), brick = brick_of(site);
         const uint key = key_of(&index, brick), hash = hash_of(&index, brick, key), bit = bit_of(site);
@@ -22,9 +23,9 @@ KERNEL(THREADS) claim_slots(INDEX_PARAMETERS(), uint rows, GLOBAL uint* slot_of)
 }
 
 // The row that claimed each slot takes a run of ranks for its brick. There is one thread for each row.
-KERNEL(THREADS) give_ranks(GLOBAL uint* words, uint capacity, uint rows, GLOBAL const uint* RESTRICT slot_of) {
+KERNEL(THREADS) give_ranks(GLOBAL uint* words, uint capacity, EXTENTS_PARAMETERS(const), GLOBAL const uint* RESTRICT slot_of) {
     SHARED uint taken, start;
-    const uint row = GROUP * THREADS + THREAD, entry = row < rows ? slot_of[row] : 0;
+    const uint row = GROUP * THREADS + THREAD, entry = row < LIVE_ROWS ? slot_of[row] : 0;
     GLOBAL uint* slot = words + SLOT(capacity, entry % CLAIMED);
     if (THREAD == 0) taken = 0;
     BARRIER();
@@ -35,8 +36,9 @@ KERNEL(THREADS) give_ranks(GLOBAL uint* words, uint capacity, uint rows, GLOBAL 
     if (entry >= CLAIMED) slot[1] = start + first;
 }
 
-KERNEL(THREADS) record_rows(INDEX_PARAMETERS(), uint rows, GLOBAL const uint* RESTRICT slot_of) {
+KERNEL(THREADS) record_rows(INDEX_PARAMETERS(), EXTENTS_PARAMETERS(const), GLOBAL const uint* RESTRICT slot_of) {
     INDEX(index);
+    const uint rows = LIVE_ROWS;
     FOR_EACH(row, rows) {
         const Brick brick = brick_in(load_slot(&index, slot_of[row] % CLAIMED));
         atomic_max(&words[RANKS + rank_in(brick, bit_of(load_site(coords, (uint)row)))], ~(uint)row);

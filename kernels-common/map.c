@@ -9,14 +9,14 @@
 //
 // With no `order`, slots are rows and every entry is written. With one, an offset that no slot of a
 // work-group uses is left out, which spares most of the work.
-KERNEL(THREADS) write_sources(INDEX_PARAMETERS(const), GLOBAL const int* RESTRICT target_coords, uint rows,
-                              GLOBAL const int* RESTRICT order, uint pitch, GLOBAL int* RESTRICT sources,
-                              GLOBAL uint* RESTRICT masks) {
+KERNEL(THREADS) write_sources(INDEX_PARAMETERS(const), GLOBAL const int* RESTRICT target_coords,
+                              EXTENTS_PARAMETERS(const), GLOBAL const int* RESTRICT order, uint pitch,
+                              GLOBAL int* RESTRICT sources, GLOBAL uint* RESTRICT masks) {
     SHARED u64 bitmaps[KEPT];
     SHARED uint first_ranks[KEPT];
     SHARED uint used[THREADS / 32];
     INDEX(index);
-    const uint slot = GROUP * THREADS + THREAD;
+    const uint slot = GROUP * THREADS + THREAD, rows = LIVE_ROWS;
     const uint row = slot >= rows ? 0 : order ? (uint)order[slot] : slot;
     const Surroundings around = survey(&index, NEARBY, load_site(target_coords, row));
 
@@ -63,12 +63,13 @@ DEVICE int axes_off_centre(int offset) {
 //
 // A key is the rank of the row's mask in a Gray code. The corners, which are the rarest neighbours, take
 // the top bits. The bits left over are noise, which spreads equal masks over several buckets.
-KERNEL(THREADS) write_keys(INDEX_PARAMETERS(const), GLOBAL const int* RESTRICT target_coords, uint rows, GLOBAL uint* RESTRICT keys) {
+KERNEL(THREADS) write_keys(INDEX_PARAMETERS(const), GLOBAL const int* RESTRICT target_coords, EXTENTS_PARAMETERS(const),
+                           GLOBAL uint* RESTRICT keys) {
     SHARED u64 bitmaps[KEPT];
     SHARED uint first_ranks[KEPT];
     INDEX(index);
     const uint row = GROUP * THREADS + THREAD;
-    if (row >= rows) return;
+    if (row >= LIVE_ROWS) return;
     const Surroundings around = survey(&index, NEARBY, load_site(target_coords, row));
 
     uint key = 0;

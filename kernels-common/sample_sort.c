@@ -13,10 +13,11 @@
 #define RANKED 8  // the samples that one work-group ranks
 
 // Sorts the sample by counting each key's predecessors, and clears the buckets' sizes.
-KERNEL(THREADS) choose_splitters(GLOBAL const uint* RESTRICT keys, uint rows, uint samples, GLOBAL uint* RESTRICT splitters,
-                                 GLOBAL uint* RESTRICT sizes) {
+KERNEL(THREADS) choose_splitters(GLOBAL const uint* RESTRICT keys, EXTENTS_PARAMETERS(const), uint samples,
+                                 GLOBAL uint* RESTRICT splitters, GLOBAL uint* RESTRICT sizes) {
     SHARED uint sample[MAX_SAMPLES];
     SHARED uint ranks[RANKED];
+    const uint rows = LIVE_ROWS;
     UNROLL for (uint i = 0; i < MAX_SAMPLES; i += THREADS)
         sample[i + THREAD] = i < samples ? keys[(u64)(i + THREAD) * rows >> (31 - clz(samples))] : 0;
     if (THREAD < RANKED) ranks[THREAD] = 0;
@@ -36,10 +37,10 @@ KERNEL(THREADS) choose_splitters(GLOBAL const uint* RESTRICT keys, uint rows, ui
 #define SKEWED(i) ((i) + (i) / 32)
 
 // Replaces each key by its bucket, and gives its row a place in that bucket. There is one thread for each row.
-KERNEL(THREADS) fill_buckets(GLOBAL uint* RESTRICT keys, uint rows, uint samples, GLOBAL const uint* RESTRICT splitters,
-                             GLOBAL uint* RESTRICT sizes, GLOBAL uint* RESTRICT places) {
+KERNEL(THREADS) fill_buckets(GLOBAL uint* RESTRICT keys, EXTENTS_PARAMETERS(const), uint samples,
+                             GLOBAL const uint* RESTRICT splitters, GLOBAL uint* RESTRICT sizes, GLOBAL uint* RESTRICT places) {
     SHARED uint starts[SKEWED(MAX_SAMPLES)];
-    const uint row = GROUP * THREADS + THREAD, key = row < rows ? keys[row] : 0;
+    const uint rows = LIVE_ROWS, row = GROUP * THREADS + THREAD, key = row < rows ? keys[row] : 0;
     UNROLL for (uint i = 0; i < MAX_SAMPLES; i += THREADS)
         starts[SKEWED(i + THREAD)] = i < samples && i + THREAD ? splitters[i + THREAD] : 0;
     BARRIER();
@@ -61,10 +62,11 @@ KERNEL(THREADS) scan_buckets(GLOBAL uint* RESTRICT sizes, GLOBAL uint* RESTRICT 
 }
 
 // Lists the rows bucket by bucket, then -1 to the end of the last work-group. There is one thread for each row.
-KERNEL(THREADS) list_buckets(GLOBAL const uint* RESTRICT bucket_of, uint rows, uint blocks, GLOBAL const uint* RESTRICT starts,
-                             GLOBAL const uint* RESTRICT totals, GLOBAL const uint* RESTRICT places, GLOBAL int* RESTRICT order) {
+KERNEL(THREADS) list_buckets(GLOBAL const uint* RESTRICT bucket_of, EXTENTS_PARAMETERS(const), uint blocks,
+                             GLOBAL const uint* RESTRICT starts, GLOBAL const uint* RESTRICT totals,
+                             GLOBAL const uint* RESTRICT places, GLOBAL int* RESTRICT order) {
     SHARED uint sizes[MAX_BLOCKS], block_starts[MAX_BLOCKS];
-    const uint row = GROUP * THREADS + THREAD;
+    const uint rows = LIVE_ROWS, row = GROUP * THREADS + THREAD;
     const uint bucket = row < rows ? bucket_of[row] : 0, place = row < rows ? places[row] : 0;
     if (THREAD < blocks) sizes[THREAD] = totals[THREAD];
     const uint start = starts[bucket];

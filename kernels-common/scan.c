@@ -28,12 +28,6 @@ KERNEL(THREADS) scan_spans(GLOBAL uint* values, uint count, uint span, GLOBAL co
     if (THREAD == 0 && GROUP == GROUP_COUNT - 1) values[count] = carry;
 }
 
-DEVICE uint count_run(GLOBAL const uint* flags, uint first, uint count) {
-    uint set = 0;
-    UNROLL for (int i = 0; i < RUN; i++) set += first + i < count && flags[first + i];
-    return set;
-}
-
 // counts[group] = the flags in that BLOCK that are not zero.
 KERNEL(THREADS) count_flags(GLOBAL const uint* flags, uint count, GLOBAL uint* counts) {
     SHARED uint scratch[THREADS];

@@ -34,3 +34,10 @@ DEVICE uint scan_block(GLOBAL uint* values, uint start, uint end, uint carry, LO
     }
     return carry + scratch[THREADS - 1];
 }
+
+// How many of the RUN flags from `first` are not zero.
+DEVICE uint count_run(GLOBAL const uint* flags, uint first, uint count) {
+    uint set = 0;
+    UNROLL for (int i = 0; i < RUN; i++) set += first + i < count && flags[first + i];
+    return set;
+}

@@ -27,16 +27,20 @@ DEVICE void store_site(GLOBAL int* coords, uint row, Site site) {
 
 #define NO_CELL (~(u64)0)
 
-// The row-major number of a site's cell, or NO_CELL outside the grid.
-DEVICE u64 cell_of(Site site, const uint* grid) {
-    u64 cell = 0;
+DEVICE bool is_inside(Site site, const uint* grid) {
     bool inside = true;
-    UNROLL for (int i = 0; i <= AXES; i++) {
-        inside = inside && (uint)site.at[i] < grid[i];
-        cell = cell * grid[i] + (uint)site.at[i];
-    }
-    return inside ? cell : NO_CELL;
+    UNROLL for (int i = 0; i <= AXES; i++) inside = inside && (uint)site.at[i] < grid[i];
+    return inside;
 }
+
+// The row-major number of the cell of a site inside the grid.
+DEVICE u64 number_of(Site site, const uint* grid) {
+    u64 cell = 0;
+    UNROLL for (int i = 0; i <= AXES; i++) cell = cell * grid[i] + (uint)site.at[i];
+    return cell;
+}
+
+DEVICE u64 cell_of(Site site, const uint* grid) { return is_inside(site, grid) ? number_of(site, grid) : NO_CELL; }
 
 DEVICE Site site_of(u64 cell, const uint* grid) {
     Site site;

@@ -74,3 +74,6 @@ static void run_lane(const Machine* current, void** arguments) {
     machine = current;
     unpack(KERNEL, arguments);
 }
+
+template <class Kernel> constexpr unsigned char ARGUMENT_SIZES[] = {0};
+template <class... Arguments> constexpr unsigned char ARGUMENT_SIZES<void(Arguments...)>[] = {sizeof(Arguments)..., 0};

@@ -21,6 +21,7 @@ struct Machine {
 // A built program exports one of these for each kernel, named `NAME_entry`.
 struct Entry {
     void (*run)(const Machine*, void** arguments);
+    const unsigned char* argument_sizes;  // ended by 0
     unsigned most_threads;
     char *lds, *lds_end;
 };

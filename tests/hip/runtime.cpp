@@ -12,11 +12,6 @@
 
 #include "stand_in.h"
 
-struct ihipModuleSymbol_t {
-    const Entry* entry;
-    int device;
-};
-
 struct ihipModule_t {
     void* library;
     int device;

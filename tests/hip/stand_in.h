@@ -24,6 +24,12 @@ inline constexpr Card CARDS[] = {
     {"gfx1030", 32, Family::none},
 };
 
+// What a hipFunction_t points to.
+struct ihipModuleSymbol_t {
+    const Entry* entry;
+    int device;
+};
+
 inline constexpr unsigned LDS_BYTES = 64 << 10, MOST_THREADS = 1024;
 
 // Ends the process on what a real runtime or card would punish with a crash or a wrong result.

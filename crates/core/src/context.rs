@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Allocator, DType, Policy, Request, Result, Role, Selector, Tensor, tensor::size_in_bytes};
+use crate::{Allocator, DType, Policy, Request, Result, Role, Selector, Tape, Tensor, tensor::size_in_bytes};
 
 /// An in-order queue of device work: a `CUstream`, a `hipStream_t` or a `cl_command_queue`.
 ///
@@ -18,6 +18,7 @@ pub struct ExecutionContext {
     capturing: bool,
     allocator: Arc<dyn Allocator>,
     policy: Policy,
+    tape: Option<Arc<dyn Tape>>,
 }
 
 impl ExecutionContext {
@@ -28,7 +29,24 @@ impl ExecutionContext {
     /// The allocator must serve memory of `device`.
     #[doc(hidden)]
     pub unsafe fn new(device: Selector, allocator: Arc<dyn Allocator>) -> Self {
-        Self { device, stream: Stream::default(), capturing: false, allocator, policy: Policy::default() }
+        let (stream, policy) = Default::default();
+        Self { device, stream, capturing: false, allocator, policy, tape: None }
+    }
+
+    /// A copy whose work goes onto a tape.
+    ///
+    /// # Safety
+    ///
+    /// The tape must be this device's, and its placeholders may be used in no other context.
+    #[doc(hidden)]
+    pub unsafe fn taping(&self, tape: Arc<dyn Tape>) -> Self {
+        Self { capturing: true, allocator: tape.clone(), tape: Some(tape), ..self.clone() }
+    }
+
+    /// The tape that takes the launches down, if they are not run. Nothing else may then touch the device.
+    #[doc(hidden)]
+    pub fn tape(&self) -> Option<&dyn Tape> {
+        self.tape.as_deref()
     }
 
     /// The device that runs the work.

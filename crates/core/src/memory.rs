@@ -1,6 +1,6 @@
 //! Device memory, and where it comes from.
 
-use std::{any::Any, fmt};
+use std::{any::Any, fmt, sync::Arc};
 
 use crate::{DType, Result, Stream};
 
@@ -47,10 +47,11 @@ pub unsafe trait Allocator: Send + Sync {
     fn allocate(&self, request: &Request<'_>) -> Result<Buffer>;
 }
 
-/// A span of device memory, and whatever keeps it alive.
+/// A span of device memory, and whatever keeps it alive. Clones share the memory.
+#[derive(Clone)]
 pub struct Buffer {
     address: u64,
-    owner: Box<dyn Any + Send + Sync>,
+    owner: Arc<dyn Any + Send + Sync>,
 }
 
 impl Buffer {
@@ -58,12 +59,18 @@ impl Buffer {
     ///
     /// The address is a pointer on the CPU, CUDA and HIP, and a `cl_mem` under OpenCL.
     pub fn new(address: u64, owner: impl Any + Send + Sync) -> Self {
-        Self { address, owner: Box::new(owner) }
+        Self { address, owner: Arc::new(owner) }
     }
 
     /// The pointer or `cl_mem`. It may be null if the buffer is empty.
     pub fn address(&self) -> u64 {
         self.address
+    }
+
+    /// The same memory from `bytes` on. Under OpenCL that must be zero.
+    #[doc(hidden)]
+    pub fn offset(&self, bytes: usize) -> Self {
+        Self { address: self.address + bytes as u64, owner: self.owner.clone() }
     }
 
     /// The owner, if it is a `T`. An allocator recognises its own objects in results this way.

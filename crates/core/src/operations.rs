@@ -1,10 +1,10 @@
 //! The boundary between the frontend and a device.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     Compile, ExecutionContext, Footprint, Forward, Grid, InputGradient, Map, Plan, Policy, PostOp, Problem,
-    Result, Rule, Rulebook, Sites, Tensor, Voxelizer, Voxels, WeightGradient, Window,
+    Result, Rule, Rulebook, Sites, Tape, Tensor, Voxelizer, Voxels, WeightGradient, Window, invalid,
 };
 
 /// How the rows that a pooling layer finds are combined. Where it finds none, the result is zero.
@@ -115,6 +115,24 @@ pub trait Operations: Send + Sync {
         rule: Rule,
         grid: &Grid,
     ) -> Result<Tensor>;
+
+    /// An empty tape, if the device queues its work.
+    fn tape(&self) -> Option<Arc<dyn Tape>> {
+        None
+    }
+
+    /// Like [`reach`](Self::reach), on a tape: fills the coords of bounded sites as far as they go, and writes
+    /// the true number of rows in their record, which already holds their grid.
+    unsafe fn reach_onto(
+        &self,
+        context: &ExecutionContext,
+        _sources: &Sites,
+        _window: &Window,
+        _rule: Rule,
+        _output: &Sites,
+    ) -> Result<()> {
+        Err(invalid!("{} has no tapes", context.device()))
+    }
 
     /// Writes the map as `i32` of shape `[offsets, targets]`, with -1 where there is no source.
     unsafe fn table(&self, context: &ExecutionContext, map: &Map, output: &mut Tensor) -> Result<()>;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{DType, Derived, Grid, Result, Selector, Tensor, require};
+use crate::{DType, Derived, Extents, Grid, Result, Selector, Tensor, require};
 
 /// The most rows that a sparse tensor may have.
 pub const MAX_ROWS: usize = 1_000_000_000;
@@ -19,13 +19,14 @@ struct Inner {
     coords: Tensor,
     grid: Grid,
     is_ordered: bool,
+    extents: Option<Extents>,
     derived: Derived,
 }
 
 impl Sites {
     /// Sites from `i32` coords of shape `[rows, 1 + axes]`: the batch index, then a cell on each axis.
     pub fn new(coords: Tensor, grid: Grid) -> Result<Self> {
-        Self::build(coords, grid, false)
+        Self::build(coords, grid, false, None)
     }
 
     /// Sites whose rows are known to lie inside the grid, in strictly ascending order.
@@ -35,10 +36,20 @@ impl Sites {
     /// That must be true: backends leave out checks for such sites.
     #[doc(hidden)]
     pub unsafe fn ordered(coords: Tensor, grid: Grid) -> Result<Self> {
-        Self::build(coords, grid, true)
+        Self::build(coords, grid, true, None)
     }
 
-    fn build(coords: Tensor, grid: Grid, is_ordered: bool) -> Result<Self> {
+    /// Sites on a tape, of which only the device knows how many rows are in use, and how much of the grid.
+    ///
+    /// # Safety
+    ///
+    /// The record must exist, and if they are [`ordered`](Self::ordered), that must be true of the rows in use.
+    #[doc(hidden)]
+    pub unsafe fn bounded(coords: Tensor, grid: Grid, is_ordered: bool, extents: Extents) -> Result<Self> {
+        Self::build(coords, grid, is_ordered, Some(extents))
+    }
+
+    fn build(coords: Tensor, grid: Grid, is_ordered: bool, extents: Option<Extents>) -> Result<Self> {
         let (dtype, shape, width) = (coords.dtype(), coords.shape(), 1 + grid.axes());
         require!(dtype == DType::I32, "the coords are {dtype}; they must be i32");
         require!(
@@ -47,7 +58,7 @@ impl Sites {
             grid.shape()
         );
         require!(shape[0] <= MAX_ROWS, "there are {} rows of coords; the limit is {MAX_ROWS}", shape[0]);
-        Ok(Self(Arc::new(Inner { coords, grid, is_ordered, derived: Derived::default() })))
+        Ok(Self(Arc::new(Inner { coords, grid, is_ordered, extents, derived: Derived::default() })))
     }
 
     /// The coords, of shape `[rows, 1 + axes]`.
@@ -74,6 +85,18 @@ impl Sites {
     #[doc(hidden)]
     pub fn is_ordered(&self) -> bool {
         self.0.is_ordered
+    }
+
+    /// The true size, if the coords and the grid are only bounds.
+    #[doc(hidden)]
+    pub fn extents(&self) -> Option<&Extents> {
+        self.0.extents.as_ref()
+    }
+
+    /// The rows for which plans are chosen.
+    #[doc(hidden)]
+    pub fn usual_rows(&self) -> usize {
+        self.extents().map_or(self.rows(), |extents| extents.usual_rows)
     }
 
     /// The backend's indexes of these sites.

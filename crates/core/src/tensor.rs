@@ -48,6 +48,14 @@ impl Tensor {
         Ok(Self { shape: shape.into(), ..self })
     }
 
+    /// A view of at most the first `rows` rows, which shares this tensor's memory.
+    #[doc(hidden)]
+    pub fn first_rows(&self, rows: usize) -> Self {
+        let mut shape = self.shape.clone();
+        shape.iter_mut().take(1).for_each(|all| *all = rows.min(*all));
+        Self { buffer: self.buffer.clone(), shape, ..*self }
+    }
+
     /// The memory that holds the elements.
     pub fn buffer(&self) -> &Buffer {
         &self.buffer

@@ -4,11 +4,12 @@ use std::{ffi::CString, ptr, time::Duration};
 
 use cudarc::driver::sys::{self, CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES};
 use sparsefold_core::{DeviceInfo, Result, Stream, invalid};
-use sparsefold_gpu::{Argument, Backend, Compiler, Launch};
+use sparsefold_gpu::{Argument, Backend, Compiler, Graph, Launch, Node};
 
 use crate::{
     Cuda,
     device::{self, Context},
+    graph::Executable,
     library::{driver, output},
 };
 
@@ -16,7 +17,7 @@ use crate::{
 pub struct Module(sys::CUmodule, Context);
 
 /// An entry point of a [`Module`].
-pub struct Kernel(sys::CUfunction);
+pub struct Kernel(pub(crate) sys::CUfunction);
 
 // SAFETY: the driver's handles may be used from any thread.
 unsafe impl Send for Module {}
@@ -57,7 +58,7 @@ impl Drop for Event {
     }
 }
 
-fn raw(stream: Stream) -> sys::CUstream {
+pub(crate) fn raw(stream: Stream) -> sys::CUstream {
     ptr::with_exposed_provenance_mut(stream.0 as usize)
 }
 
@@ -126,6 +127,11 @@ impl Backend for Cuda {
                 none
             ))
         })
+    }
+
+    unsafe fn graph(&self, nodes: &[Node<Self>]) -> Result<Option<Box<dyn Graph>>> {
+        // SAFETY: the caller vouches for the nodes.
+        Ok(Some(Box::new(unsafe { Executable::new(self.context, nodes)? })))
     }
 
     unsafe fn upload(&self, stream: Stream, bytes: &[u8], buffer: u64) -> Result<()> {

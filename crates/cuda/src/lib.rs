@@ -5,6 +5,7 @@
 
 mod compile;
 mod device;
+mod graph;
 mod launch;
 mod library;
 mod memory;

@@ -1,11 +1,15 @@
 //! From host values to kernel arguments.
 
 use smallvec::SmallVec;
-use sparsefold_core::{Grid, MAX_AXES, Result, Tensor, invalid};
+use sparsefold_core::{Buffer, Extents, Grid, MAX_AXES, Result, Sites, Tensor, invalid};
 
 use crate::Argument;
 
-pub(crate) type Arguments = SmallVec<[Argument; 36]>;
+pub(crate) struct Arguments {
+    pub(crate) values: SmallVec<[Argument; 36]>,
+    /// The buffers among them, if a tape wants to know.
+    pub(crate) buffers: Option<Vec<Buffer>>,
+}
 
 /// A value that stands for one kernel parameter, or for all those of a `..._PARAMETERS` macro.
 pub(crate) trait Parameter {
@@ -23,7 +27,7 @@ macro_rules! single {
         impl Parameter for $type {
             fn push(&self, arguments: &mut Arguments) -> Result<()> {
                 let $value = self;
-                arguments.push($argument);
+                arguments.values.push($argument);
                 Ok(())
             }
         }
@@ -36,8 +40,36 @@ single! {
     number: u64 => Argument::Long(*number),
     number: f32 => Argument::Word(number.to_bits()),
     flag: bool => Argument::Word((*flag).into()),
-    tensor: Tensor => Argument::Buffer(tensor.buffer().address()),
-    tensor: Option<&Tensor> => Argument::Buffer(tensor.map_or(0, |tensor| tensor.buffer().address())),
+}
+
+impl Parameter for Tensor {
+    fn push(&self, arguments: &mut Arguments) -> Result<()> {
+        arguments.values.push(Argument::Buffer(self.buffer().address()));
+        arguments.buffers.iter_mut().for_each(|buffers| buffers.push(self.buffer().clone()));
+        Ok(())
+    }
+}
+
+impl Parameter for Option<&Tensor> {
+    fn push(&self, arguments: &mut Arguments) -> Result<()> {
+        let Some(tensor) = self else {
+            arguments.values.push(Argument::Buffer(0));
+            return Ok(());
+        };
+        tensor.push(arguments)
+    }
+}
+
+/// The `EXTENTS_PARAMETERS` of some sites.
+pub(crate) struct Rows<'a>(pub(crate) &'a Sites);
+
+impl Parameter for Rows<'_> {
+    fn push(&self, arguments: &mut Arguments) -> Result<()> {
+        let extents = self.0.extents();
+        self.0.rows().push(arguments)?;
+        extents.map(|extents| &*extents.records).push(arguments)?;
+        extents.map_or(0, |extents| extents.record * Extents::WORDS).push(arguments)
+    }
 }
 
 /// One value for each possible axis, with `filler` for those that do not exist.

@@ -1,6 +1,6 @@
 //! What a vendor supplies.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use sparsefold_core::{ALIGNMENT, DeviceInfo, Heap, Result, Stream};
 
@@ -15,6 +15,9 @@ pub trait Backend: Heap + Sized {
     type Module: Send + Sync;
     /// An entry point of a module. It is dropped before its module.
     type Kernel: Send + Sync;
+
+    /// Whether a buffer's address is a pointer, and not an opaque handle.
+    const HAS_POINTERS: bool = true;
 
     /// Loads the vendor's libraries and describes each device, without creating a context on any.
     ///
@@ -48,6 +51,15 @@ pub trait Backend: Heap + Sized {
         arguments: &[Argument],
     ) -> Result<()>;
 
+    /// Joins launches into one, if the vendor has a way. Otherwise they are replayed one by one.
+    ///
+    /// # Safety
+    ///
+    /// Each node must be fit for [`launch`](Self::launch), and wait only for earlier ones.
+    unsafe fn graph(&self, _nodes: &[Node<Self>]) -> Result<Option<Box<dyn Graph>>> {
+        Ok(None)
+    }
+
     /// Queues a copy from host memory, which is free again when this returns.
     ///
     /// # Safety
@@ -76,10 +88,30 @@ pub trait Backend: Heap + Sized {
     /// The stream must be this device's.
     unsafe fn time(&self, stream: Stream, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration>;
 
-    /// Whether kernels may read a buffer in 16-byte pieces. A backend with opaque handles says yes.
+    /// Whether kernels may read a buffer in 16-byte pieces.
     fn is_aligned(buffer: u64) -> bool {
-        buffer.is_multiple_of(ALIGNMENT as u64)
+        !Self::HAS_POINTERS || buffer.is_multiple_of(ALIGNMENT as u64)
     }
+}
+
+/// A launch in a graph.
+#[expect(missing_docs, reason = "the first three fields are the arguments of `Backend::launch`")]
+pub struct Node<B: Backend> {
+    pub kernel: Arc<B::Kernel>,
+    pub launch: Launch,
+    pub arguments: Vec<Argument>,
+    /// The nodes that must finish first.
+    pub after: Vec<usize>,
+}
+
+/// Launches that a driver queues with one call, and runs side by side where it may.
+pub trait Graph: Send {
+    /// Queues them all.
+    ///
+    /// # Safety
+    ///
+    /// The stream must be the device's, and the nodes' kernels and buffers must be alive.
+    unsafe fn launch(&self, stream: Stream) -> Result<()>;
 }
 
 /// The shape of a launch. Grids and work-groups have one dimension.

@@ -8,11 +8,11 @@ use std::{
 use sparsefold_core::{
     Allocator, Compile, DeviceInfo, DeviceKind, ExecutionContext, Footprint, Forward, Grid, InputGradient,
     Layout, Map, Operations, Pass, Plan, Policy, Pool, Pooling, PostOp, Problem, Result, Role, Rule,
-    Rulebook, Sites, Tensor, Voxelizer, Voxels, WeightGradient, Window,
+    Rulebook, Sites, Tape, Tensor, Voxelizer, Voxels, WeightGradient, Window,
 };
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::{Backend, kernels::Kernels, queue::Queue, solvers, workspace};
+use crate::{Backend, kernels::Kernels, queue::Queue, solvers, tape::Recorder, workspace};
 
 /// The operations on one GPU of any vendor.
 pub struct Gpu<B: Backend> {
@@ -70,6 +70,10 @@ impl<B: Backend> Operations for Gpu<B> {
         unsafe { self.backend.time(context.stream(), work) }
     }
 
+    fn tape(&self) -> Option<Arc<dyn Tape>> {
+        Some(Arc::new(Recorder::new(self.backend.clone())))
+    }
+
     fn plans(&self, problem: &Problem) -> Vec<Plan> {
         let DeviceInfo { selector, name, architecture, kind, matrix_units, .. } = &self.info;
         if *kind == DeviceKind::Gpu && matrix_units.is_empty() {
@@ -124,6 +128,7 @@ impl<B: Backend> Operations for Gpu<B> {
         fn nonzero(flags: &Tensor) -> Tensor = (Role::Output, flags);
         fn voxelize(voxelizer: &Voxelizer, points: &Tensor) -> Voxels = (voxelizer, points);
         fn reach(sources: &Sites, window: &Window, rule: Rule, grid: &Grid) -> Tensor = (sources, window, rule, grid);
+        fn reach_onto(sources: &Sites, window: &Window, rule: Rule, output: &Sites) -> () = (sources, window, rule, output);
         fn table(map: &Map, output: &mut Tensor) -> () = (map, output);
 
         fn forward(pass: &Forward<'_>, output: &mut Tensor) -> () = (pass, output);

@@ -9,7 +9,7 @@ use sparsefold_core::{Grid, Result, Role, Sites, Tensor};
 
 use crate::{
     Backend, Program,
-    argument::{Arguments, Parameter},
+    argument::{Arguments, Parameter, Rows},
     queue::{Operand, Queue, THREADS},
     sources,
 };
@@ -86,11 +86,12 @@ impl Parameter for Links {
 impl<B: Backend> Queue<'_, B> {
     pub(crate) fn index<'s>(&self, sites: &'s Sites) -> Result<Index<'s>> {
         let coords = self.aligned(sites.coords())?;
-        let table = sites.derived().get_or_build(|| self.build_table(&coords, sites.grid()))?;
+        let table = sites.derived().get_or_build(|| self.aside(|| self.build_table(&coords, sites)))?;
         Ok(Index { coords, table })
     }
 
-    fn build_table(&self, coords: &Tensor, grid: &Grid) -> Result<Table> {
+    fn build_table(&self, coords: &Tensor, sites: &Sites) -> Result<Table> {
+        let (grid, live) = (sites.grid(), Rows(sites));
         let (program, rows) = (Program::spatial(&sources::INDEX, grid.axes()), coords.rows());
         // At worst each row has a brick to itself. Real scans fill a thirtieth to a quarter of the slots.
         let policy = self.context.policy();
@@ -103,14 +104,14 @@ impl<B: Backend> Queue<'_, B> {
             bricks: numbered_bricks(grid)?,
         };
         let slot_of = self.words(Role::Workspace, rows)?;
-        self.for_each(&program, "claim_slots", rows, &[coords, &table, &rows, &slot_of])?;
+        self.for_each(&program, "claim_slots", rows, &[coords, &table, &live, &slot_of])?;
         self.launch(
             &program,
             "give_ranks",
             rows.div_ceil(THREADS),
-            &[&table.words, &capacity, &rows, &slot_of],
+            &[&table.words, &capacity, &live, &slot_of],
         )?;
-        self.for_each(&program, "record_rows", rows, &[coords, &table, &rows, &slot_of])?;
+        self.for_each(&program, "record_rows", rows, &[coords, &table, &live, &slot_of])?;
         Ok(table)
     }
 

@@ -5,7 +5,8 @@
 //!
 //! Sites keep a hash index of their rows, and a map keeps the layouts that have been asked of it: tiles for
 //! convolution, and pair lists for weight gradients. Each is built on the device at first use. The host
-//! reads nothing back but the number of rows that a strided layer, a pruning or the voxeliser makes.
+//! reads nothing back but the number of rows that a strided layer, a pruning or the voxeliser makes, and on
+//! a tape not even that.
 
 mod argument;
 mod backend;
@@ -24,15 +25,17 @@ mod program;
 mod queue;
 mod reach;
 mod scan;
+mod schedule;
 mod solver;
 mod solvers;
 mod sources;
+mod tape;
 mod tensors;
 mod voxelize;
 mod weight_gradient;
 mod workspace;
 
-pub use backend::{Argument, Backend, Launch};
+pub use backend::{Argument, Backend, Graph, Launch, Node};
 pub use catalog::{Entry, catalog};
 pub use compiler::{Binary, Compiler, Target, Usage};
 pub use gpu::Gpu;

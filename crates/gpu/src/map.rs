@@ -6,7 +6,7 @@ use sparsefold_core::{Map, Plan, Problem, Result, Role, Rule, Tensor, Window};
 
 use crate::{
     Backend, Program,
-    argument::word,
+    argument::{Rows, word},
     index::brick_extent,
     queue::{Queue, THREADS},
     reach::fanout,
@@ -66,7 +66,7 @@ impl<B: Backend> Queue<'_, B> {
 
     /// The tiles whose slots are rows.
     pub(crate) fn tiles_in_row_order(&self, map: &Map) -> Result<Arc<Tiles>> {
-        map.derived.get_or_build(|| self.build_tiles(Role::Rulebook, map, None))
+        map.derived.get_or_build(|| self.aside(|| self.build_tiles(Role::Rulebook, map, None)))
     }
 
     /// The tiles that the policy or the plan asks for, or else those that suit the convolution best.
@@ -74,15 +74,13 @@ impl<B: Backend> Queue<'_, B> {
         // No plan gains by building a second layout of rows that are sorted already.
         let wanted = || {
             map.derived.get::<Sorted>().is_some()
-                || plan.sort_rows.unwrap_or_else(|| sorting_pays(problem, map.targets.rows()))
+                || plan.sort_rows.unwrap_or_else(|| sorting_pays(problem, map.targets.usual_rows()))
         };
         if !(is_sortable(problem) && self.context.policy().sort_rows.unwrap_or_else(wanted)) {
             return self.tiles_in_row_order(map);
         }
-        let sorted = map.derived.get_or_build(|| {
-            let order = self.sort_targets(map)?;
-            Ok(Sorted(Arc::new(self.build_tiles(Role::Rulebook, map, Some(order))?)))
-        })?;
+        let build = || self.build_tiles(Role::Rulebook, map, Some(self.sort_targets(map)?));
+        let sorted = map.derived.get_or_build(|| Ok(Sorted(Arc::new(self.aside(build)?))))?;
         Ok(sorted.0.clone())
     }
 
@@ -112,9 +110,9 @@ impl<B: Backend> Queue<'_, B> {
             &program_of(map),
             "write_keys",
             rows.div_ceil(THREADS),
-            &[&index, &*targets, &rows, &keys],
+            &[&index, &*targets, &Rows(&map.targets), &keys],
         )?;
-        self.sample_sort(keys)
+        self.sample_sort(keys, &Rows(&map.targets))
     }
 
     fn build_tiles(&self, role: Role, map: &Map, order: Option<Tensor>) -> Result<Tiles> {
@@ -139,7 +137,7 @@ impl<B: Backend> Queue<'_, B> {
             &program,
             "write_sources",
             groups,
-            &[&index, &*targets, &targets.rows(), &order, &pitch, sources, &masks],
+            &[&index, &*targets, &Rows(&map.targets), &order, &pitch, sources, &masks],
         )
     }
 }

@@ -1,12 +1,13 @@
 //! Allocating and launching within one operation.
 
-use std::ops::Deref;
+use std::{any::Any, ops::Deref};
 
-use sparsefold_core::{Compile, DType, ExecutionContext, Result, Role, Tensor};
+use sparsefold_core::{Compile, DType, ExecutionContext, Result, Role, Tensor, require};
 
 use crate::{
-    Backend, Gpu, Launch, Program, Target, TiledKernel,
+    Backend, Gpu, Launch, Node, Program, Target, TiledKernel,
     argument::{Arguments, Parameter, word},
+    tape::Recorder,
 };
 
 /// The work-group size of every kernel that is not a solver's.
@@ -50,6 +51,19 @@ impl<'a, B: Backend> Queue<'a, B> {
         self.gpu.backend.compiler().target()
     }
 
+    fn recorder(&self) -> Option<&Recorder<B>> {
+        (self.context.tape()? as &dyn Any).downcast_ref()
+    }
+
+    /// Runs work that depends only on coords, and writes only buffers that it is the first to use. In a graph
+    /// it runs beside the work on features.
+    pub(crate) fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
+        match self.recorder() {
+            Some(recorder) => recorder.aside(work),
+            None => work(),
+        }
+    }
+
     /// An array of 32-bit words with any contents.
     pub(crate) fn words(&self, role: Role, count: usize) -> Result<Tensor> {
         self.context.allocate(role, DType::I32, &[count])
@@ -57,6 +71,7 @@ impl<'a, B: Backend> Queue<'a, B> {
 
     /// Waits for the stream, and reads one word of an array.
     pub(crate) fn read_word(&self, words: &Tensor, at: usize) -> Result<usize> {
+        require!(self.context.tape().is_none(), "a count cannot be read back while work is being recorded");
         let mut value = 0u32;
         // SAFETY: the stream is the device's, and callers read within arrays that they allocated.
         unsafe {
@@ -97,7 +112,7 @@ impl<'a, B: Backend> Queue<'a, B> {
         self.launch(program, name, self.groups_for(items, 32), parameters)
     }
 
-    /// Like `for_each`, in few work-groups: for a kernel that mostly returns at once, or has a long prologue.
+    /// Like `for_each`, in few work-groups: for a kernel that mostly returns at once.
     pub(crate) fn for_each_sparingly(
         &self,
         program: &Program,
@@ -135,12 +150,20 @@ impl<'a, B: Backend> Queue<'a, B> {
         if launch.groups == 0 {
             return Ok(());
         }
-        let mut arguments = Arguments::new();
+        let recorder = self.recorder();
+        let mut arguments = Arguments { values: Default::default(), buffers: recorder.map(|_| Vec::new()) };
         parameters.iter().try_for_each(|parameter| parameter.push(&mut arguments))?;
         let may_compile = self.context.policy().compile != Compile::Nothing;
         let kernel =
             self.gpu.kernels.get(&self.gpu.backend, program, name, launch.shared_bytes, may_compile)?;
+        if let Some((recorder, buffers)) = recorder.zip(arguments.buffers) {
+            recorder.note(
+                Node { kernel, launch, arguments: arguments.values.to_vec(), after: Vec::new() },
+                buffers,
+            );
+            return Ok(());
+        }
         // SAFETY: see the type's documentation. Conformance checks each kernel against guarded buffers.
-        unsafe { self.gpu.backend.launch(self.context.stream(), &kernel, launch, &arguments) }
+        unsafe { self.gpu.backend.launch(self.context.stream(), &kernel, launch, &arguments.values) }
     }
 }

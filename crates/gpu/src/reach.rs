@@ -4,6 +4,7 @@ use sparsefold_core::{DType, Grid, Result, Role, Rule, Sites, Tensor, Window};
 
 use crate::{
     Backend, Program,
+    argument::Rows,
     queue::{Queue, THREADS},
     sources,
 };
@@ -20,64 +21,88 @@ pub(crate) fn fanout(window: &Window, rule: Rule) -> usize {
     taps.product::<u32>() as usize
 }
 
+/// The cells that were reached, in ascending order, and counted for the work-groups that will decode them.
+struct Cells {
+    /// A bitmap of the grid, or else a sorted list with repeats.
+    found: Tensor,
+    /// For a list, a flag on the first of each cell.
+    firsts: Option<Tensor>,
+    starts: Tensor,
+}
+
 impl<B: Backend> Queue<'_, B> {
+    pub(crate) fn reach(&self, sites: &Sites, window: &Window, rule: Rule, grid: &Grid) -> Result<Tensor> {
+        let new_coords = |rows| self.context.allocate(Role::Rulebook, DType::I32, &[rows, 1 + grid.axes()]);
+        let none = Sites::new(new_coords(0)?, *grid)?;
+        if sites.rows() == 0 {
+            return new_coords(0);
+        }
+        let cells = self.find_cells(sites, window, rule, &none)?;
+        let output = Sites::new(new_coords(self.read_word(&cells.starts, cells.starts.len() - 1)?)?, *grid)?;
+        self.decode(&cells, &output)?;
+        Ok(output.coords().first_rows(output.rows()))
+    }
+
+    pub(crate) fn reach_onto(
+        &self,
+        sites: &Sites,
+        window: &Window,
+        rule: Rule,
+        output: &Sites,
+    ) -> Result<()> {
+        self.aside(|| self.decode(&self.find_cells(sites, window, rule, output)?, output))
+    }
+
     /// A bitmap of the grid yields the cells in order with no sort. A sort takes over where the bitmap would
     /// be out of proportion to the rows.
-    pub(crate) fn reach(&self, sites: &Sites, window: &Window, rule: Rule, grid: &Grid) -> Result<Tensor> {
+    fn find_cells(&self, sites: &Sites, window: &Window, rule: Rule, output: &Sites) -> Result<Cells> {
         const ALWAYS_SMALL: u64 = 1 << 26;
         const MAX_CELLS: u64 = 1 << 32;
         const CELLS_PER_CANDIDATE: u64 = 1024;
-        let program = Program::windowed(&sources::REACH, window, rule.reversed());
-        let (coords, fanout) = (self.aligned(sites.coords())?, fanout(window, rule.reversed()));
-        let candidates = (sites.rows() * fanout) as u64;
+        let (grid, rows, fanout) = (output.grid(), sites.rows(), fanout(window, rule.reversed()));
+        let reach = Program::windowed(&sources::REACH, window, rule.reversed());
+        let program = Program::spatial(&sources::CELLS, grid.axes());
+        let (coords, live, limits) = (&*self.aligned(sites.coords())?, &Rows(sites), &Rows(output));
+        let candidates = rows * fanout;
         let most_cells = match self.context.policy().direct_table {
-            None => (candidates * CELLS_PER_CANDIDATE).clamp(ALWAYS_SMALL, MAX_CELLS),
+            None => (candidates as u64 * CELLS_PER_CANDIDATE).clamp(ALWAYS_SMALL, MAX_CELLS),
             Some(true) => MAX_CELLS,
             Some(false) => 0,
         };
-        if candidates == 0 {
-            self.new_coords(0, grid)
-        } else if grid.cells() <= most_cells {
-            self.reach_by_bitmap(&program, &coords, grid)
-        } else {
-            self.reach_by_sort(&program, &coords, fanout, grid)
+        if grid.cells() <= most_cells {
+            let words = grid.cells().div_ceil(32) as usize;
+            let (bitmap, groups) = (self.zeros(Role::Workspace, words)?, words.div_ceil(THREADS));
+            self.for_each(&reach, "mark_cells", rows, &[coords, live, grid, limits, &bitmap])?;
+            let starts = self.scan_counts(Role::Workspace, groups, |counts| {
+                self.launch(&program, "count_bits", groups, &[&bitmap, &words, counts])
+            })?;
+            return Ok(Cells { found: bitmap, firsts: None, starts });
         }
-    }
-
-    fn reach_by_bitmap(&self, reach: &Program, sources: &Tensor, grid: &Grid) -> Result<Tensor> {
-        let (program, rows) = (Program::spatial(&sources::CELLS, grid.axes()), sources.rows());
-        let words = grid.cells().div_ceil(32) as usize;
-        let (bitmap, groups) = (self.zeros(Role::Workspace, words)?, words.div_ceil(THREADS));
-        self.for_each(reach, "mark_cells", rows, &[sources, &rows, grid, &bitmap])?;
-        let starts = self.scan_counts(Role::Workspace, groups, |counts| {
-            self.launch(&program, "count_bits", groups, &[&bitmap, &words, counts])
-        })?;
-        let coords = self.new_coords(self.read_word(&starts, groups)?, grid)?;
-        self.launch(&program, "decode_bits", groups, &[&bitmap, &words, &starts, grid, &coords])?;
-        Ok(coords)
-    }
-
-    fn reach_by_sort(&self, reach: &Program, sources: &Tensor, fanout: usize, grid: &Grid) -> Result<Tensor> {
-        let (program, rows) = (Program::spatial(&sources::CELLS, grid.axes()), sources.rows());
-        let count = rows * fanout;
-        let cells = self.words(Role::Workspace, 2 * count)?;
-        self.for_each(reach, "list_candidates", rows, &[sources, &rows, grid, &fanout, &cells])?;
+        let list = self.words(Role::Workspace, 2 * candidates)?;
+        self.for_each(&reach, "list_candidates", rows, &[coords, live, grid, limits, &fanout, &list])?;
         // No cell has all of these bits set, so the fillers come last.
-        let cells = self.radix_sort(cells, 0..grid.cells().ilog2() + 1)?;
-        let flags = self.words(Role::Workspace, count)?;
-        self.for_each(&program, "flag_new_cells", count, &[&cells, &count, &flags])?;
-        let positions = self.nonzero(Role::Workspace, &flags)?;
-        let coords = self.new_coords(positions.len(), grid)?;
-        self.for_each(
-            &program,
-            "decode_cells",
-            coords.rows(),
-            &[&cells, &positions, &coords.rows(), grid, &coords],
-        )?;
-        Ok(coords)
+        let list = self.radix_sort(list, 0..grid.cells().ilog2() + 1)?;
+        let firsts = self.words(Role::Workspace, candidates)?;
+        self.for_each(&program, "flag_new_cells", candidates, &[&list, &candidates, &firsts])?;
+        Ok(Cells { found: list, starts: self.count_flags(&firsts)?, firsts: Some(firsts) })
     }
 
-    fn new_coords(&self, rows: usize, grid: &Grid) -> Result<Tensor> {
-        self.context.allocate(Role::Rulebook, DType::I32, &[rows, 1 + grid.axes()])
+    fn decode(&self, Cells { found, firsts, starts }: &Cells, output: &Sites) -> Result<()> {
+        let (grid, room, coords) = (output.grid(), &Rows(output), output.coords());
+        let (program, groups) = (Program::spatial(&sources::CELLS, grid.axes()), starts.len() - 1);
+        match firsts {
+            None => self.launch(
+                &program,
+                "decode_bits",
+                groups,
+                &[found, &found.len(), starts, grid, room, coords],
+            ),
+            Some(firsts) => self.launch(
+                &program,
+                "decode_list",
+                groups,
+                &[found, firsts, &firsts.len(), starts, grid, room, coords],
+            ),
+        }
     }
 }

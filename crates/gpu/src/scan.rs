@@ -4,6 +4,7 @@ use sparsefold_core::{Result, Role, Tensor};
 
 use crate::{
     Backend, Program,
+    argument::Rows,
     queue::{Queue, THREADS},
     sources,
 };
@@ -49,14 +50,19 @@ impl<B: Backend> Queue<'_, B> {
 
     /// The positions of the words that are not zero. It waits for their number.
     pub(crate) fn nonzero(&self, role: Role, flags: &Tensor) -> Result<Tensor> {
-        let (program, count) = (Program::new(&sources::SCAN), flags.len());
-        let groups = count.div_ceil(BLOCK);
-        let starts = self.scan_counts(Role::Workspace, groups, |counts| {
-            self.launch(&program, "count_flags", groups, &[flags, &count, counts])
-        })?;
+        let starts = self.count_flags(flags)?;
+        let (program, groups) = (Program::new(&sources::SCAN), starts.len() - 1);
         let positions = self.words(role, self.read_word(&starts, groups)?)?;
-        self.launch(&program, "list_flags", groups, &[flags, &count, &starts, &positions])?;
+        self.launch(&program, "list_flags", groups, &[flags, &flags.len(), &starts, &positions])?;
         Ok(positions)
+    }
+
+    /// For each `BLOCK` of words, how many before it are not zero; then how many are in all.
+    pub(crate) fn count_flags(&self, flags: &Tensor) -> Result<Tensor> {
+        let (program, groups) = (Program::new(&sources::SCAN), flags.len().div_ceil(BLOCK));
+        self.scan_counts(Role::Workspace, groups, |counts| {
+            self.launch(&program, "count_flags", groups, &[flags, &flags.len(), counts])
+        })
     }
 
     /// Sorts 64-bit keys stably by a range of their bits, which may grow to the next multiple of four.
@@ -76,7 +82,7 @@ impl<B: Backend> Queue<'_, B> {
     }
 
     /// The rows in the order of their 32-bit keys, to within a few places, then -1 up to a whole work-group.
-    pub(crate) fn sample_sort(&self, keys: Tensor) -> Result<Tensor> {
+    pub(crate) fn sample_sort(&self, keys: Tensor, live: &Rows<'_>) -> Result<Tensor> {
         const ROWS_PER_SAMPLE: usize = 256;
         const MAX_SAMPLES: usize = 2048;
         const FINE: usize = 64;
@@ -92,21 +98,16 @@ impl<B: Backend> Queue<'_, B> {
             &program,
             "choose_splitters",
             samples / RANKED,
-            &[&keys, &rows, &samples, &splitters, &sizes],
+            &[&keys, live, &samples, &splitters, &sizes],
         )?;
-        self.launch(
-            &program,
-            "fill_buckets",
-            groups,
-            &[&keys, &rows, &samples, &splitters, &sizes, &places],
-        )?;
+        self.launch(&program, "fill_buckets", groups, &[&keys, live, &samples, &splitters, &sizes, &places])?;
         let totals = splitters;
         self.launch(&program, "scan_buckets", blocks, &[&sizes, &totals])?;
         self.launch(
             &program,
             "list_buckets",
             groups,
-            &[&keys, &rows, &blocks, &sizes, &totals, &places, &order],
+            &[&keys, live, &blocks, &sizes, &totals, &places, &order],
         )?;
         Ok(order)
     }

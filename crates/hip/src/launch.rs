@@ -7,11 +7,12 @@ use std::{
 };
 
 use sparsefold_core::{DeviceInfo, Result, Stream, invalid, require};
-use sparsefold_gpu::{Argument, Backend, Compiler, Launch};
+use sparsefold_gpu::{Argument, Backend, Compiler, Graph, Launch, Node};
 
 use crate::{
     Hip,
     device::{self, Card},
+    graph::Executable,
     library::{DEVICE_TO_HOST, HOST_TO_DEVICE, Handle, call, output},
     memory::pointer,
 };
@@ -25,7 +26,7 @@ pub struct Module {
 }
 
 /// An entry point of a [`Module`].
-pub struct Kernel(Handle);
+pub struct Kernel(pub(crate) Handle);
 
 // SAFETY: the runtime's handles may be used from any thread.
 unsafe impl Send for Module {}
@@ -63,6 +64,14 @@ impl Drop for Event {
         // SAFETY: the event was created by `record`.
         _ = self.1.run(|rocm| unsafe { call!(rocm, hipEventDestroy(self.0)) });
     }
+}
+
+pub(crate) fn check_size(Launch { groups, threads, .. }: Launch) -> Result<()> {
+    require!(
+        groups.checked_mul(threads).is_some(),
+        "a launch of {groups} work-groups of {threads} is past HIP's limit of 2^32 threads; split the batch"
+    );
+    Ok(())
 }
 
 impl Hip {
@@ -130,10 +139,7 @@ impl Backend for Hip {
         arguments: &[Argument],
     ) -> Result<()> {
         let Launch { groups, threads, shared_bytes: lds } = launch;
-        require!(
-            groups.checked_mul(threads).is_some(),
-            "a launch of {groups} work-groups of {threads} is past HIP's limit of 2^32 threads; split the batch"
-        );
+        check_size(launch)?;
         let mut pointers: Vec<_> = arguments.iter().map(Argument::as_ptr).collect();
         let (stream, pointers, none) = (pointer(stream.0), pointers.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the caller vouches for the stream and the arguments, which the runtime copies at once.
@@ -143,6 +149,11 @@ impl Backend for Hip {
                 hipModuleLaunchKernel(kernel.0, groups, 1, 1, threads, 1, 1, lds, stream, pointers, none)
             )
         })
+    }
+
+    unsafe fn graph(&self, nodes: &[Node<Self>]) -> Result<Option<Box<dyn Graph>>> {
+        // SAFETY: the caller vouches for the nodes.
+        Ok(Some(Box::new(unsafe { Executable::new(self.card, nodes)? })))
     }
 
     unsafe fn upload(&self, stream: Stream, bytes: &[u8], buffer: u64) -> Result<()> {

@@ -6,6 +6,7 @@
 mod code_object;
 mod compile;
 mod device;
+mod graph;
 mod launch;
 mod library;
 mod memory;

@@ -57,6 +57,8 @@ impl Backend for OpenCl {
     /// A kernel object holds its arguments, so it serves one launch at a time.
     type Kernel = Mutex<Kernel>;
 
+    const HAS_POINTERS: bool = false;
+
     fn enumerate() -> Result<Vec<DeviceInfo>> {
         (0..).zip(library::devices()?).map(|(index, device)| device::describe(index, device)).collect()
     }
@@ -113,9 +115,5 @@ impl Backend for OpenCl {
     unsafe fn time(&self, stream: Stream, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
         // SAFETY: the caller's promise is the same.
         unsafe { launch::time(self.queue(stream), work) }
-    }
-
-    fn is_aligned(_: u64) -> bool {
-        true
     }
 }

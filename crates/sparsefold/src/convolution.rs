@@ -228,7 +228,7 @@ impl Device {
             two_of_four: false,
             channels,
             offsets: rulebook.offsets(),
-            rows: targets.rows().next_power_of_two(),
+            rows: targets.usual_rows().next_power_of_two(),
         }
     }
 

@@ -11,6 +11,7 @@ use sparsefold_tune::Tuner;
 use crate::{
     engine::{self, Dispatch, Engine},
     inventory,
+    recording::Levels,
 };
 
 /// A CPU or GPU, with the [`ExecutionContext`] in which its operations run.
@@ -21,6 +22,8 @@ use crate::{
 pub struct Device {
     opened: Arc<Opened>,
     context: ExecutionContext,
+    /// Within a [`Replayer`](crate::Replayer), the sites that have been made.
+    pub(crate) levels: Option<Arc<Levels>>,
 }
 
 /// What all the handles of one device share.
@@ -58,7 +61,8 @@ impl Device {
         // SAFETY: the backend made this allocator for this device.
         let mut context = unsafe { ExecutionContext::new(selector, allocator) };
         context.policy_mut().clone_from(&config.policy);
-        let device = Self { opened: Arc::new(Opened { info, engine, tuner: Tuner::new(info)? }), context };
+        let opened = Arc::new(Opened { info, engine, tuner: Tuner::new(info)? });
+        let device = Self { opened, context, levels: None };
         devices.push(device.clone());
         Ok(device)
     }
@@ -94,7 +98,7 @@ impl Device {
     /// Another handle to this device, which works in a changed copy of its [`context`](Self::context).
     pub fn with_context(&self, context: ExecutionContext) -> Result<Self> {
         self.check_device("the context", context.device())?;
-        Ok(Self { opened: self.opened.clone(), context })
+        Ok(Self { opened: self.opened.clone(), context, levels: self.levels.clone() })
     }
 
     /// Waits until the work on this handle's stream has finished.

@@ -45,6 +45,8 @@ mod device;
 mod engine;
 mod inventory;
 mod pooling;
+mod recording;
+mod replayer;
 mod scope;
 mod sites;
 mod tensors;
@@ -56,6 +58,8 @@ pub use convolution::Convolution;
 pub use device::Device;
 pub use half::{bf16, f16};
 pub use inventory::{Inventory, Unavailable, devices};
+#[doc(hidden)]
+pub use replayer::{Replayer, Sparse};
 pub use scope::PolicyScope;
 pub use sparsefold_core::{
     Allocator, BackendKind, Buffer, Compile, Constraints, DType, DeviceClass, DeviceId, DeviceInfo,

@@ -4,7 +4,7 @@ use sparsefold_core::{
     DType, Grid, MAX_ROWS, Result, Rule, Rulebook, Sites, Tensor, Voxelizer, Voxels, Window, invalid, require,
 };
 
-use crate::{Device, validate::check_channels};
+use crate::{Device, recording::Levels, validate::check_channels};
 
 /// The window that joins equal coords.
 fn point_window(grid: &Grid) -> Result<Window> {
@@ -50,10 +50,20 @@ impl Device {
         self.check_device("the tensor of coords", sources.device())?;
         window.check_axes(sources.grid())?;
         window.check_axes(&grid)?;
-        // SAFETY: the arguments were checked, and `reach` returns distinct cells of the grid in order.
-        unsafe {
-            Sites::ordered(self.operations().reach(self.context(), sources, window, rule, &grid)?, grid)
+        if let Some(Levels::Taped(levels)) = self.levels.as_deref() {
+            let output = levels.next(self, sources, window, rule, grid)?;
+            // SAFETY: the arguments were checked, the context holds a tape, and the output is bounded and new.
+            unsafe { self.operations().reach_onto(self.context(), sources, window, rule, &output)? };
+            return Ok(output);
         }
+        // SAFETY: the arguments were checked, and `reach` returns distinct cells of the grid in order.
+        let output = unsafe {
+            Sites::ordered(self.operations().reach(self.context(), sources, window, rule, &grid)?, grid)?
+        };
+        if let Some(Levels::Counted(counts)) = self.levels.as_deref() {
+            counts.note(output.rows())?;
+        }
+        Ok(output)
     }
 
     /// A rulebook written out: for each offset and output row, the input row that it reads, or -1.

@@ -9,6 +9,7 @@ impl Device {
     pub fn upload<T: Element>(&self, values: &[T], shape: &[usize]) -> Result<Tensor> {
         let elements = shape.iter().try_fold(1usize, |elements, &extent| elements.checked_mul(extent));
         require!(elements == Some(values.len()), "{} values do not fill the shape {shape:?}", values.len());
+        self.check_not_recording("upload")?;
         // SAFETY: the output has the size of the values.
         self.produce(T::DTYPE, shape, |operations, context, output| unsafe {
             operations.upload(context, bytemuck::cast_slice(values), output)
@@ -18,6 +19,7 @@ impl Device {
     /// Waits for the stream, and copies a tensor of `T` to the host.
     pub fn download<T: Element>(&self, tensor: &Tensor) -> Result<Vec<T>> {
         self.check_exactly("the tensor to download", tensor, T::DTYPE, tensor.shape())?;
+        self.check_not_recording("download")?;
         let mut values = Vec::new();
         values
             .try_reserve_exact(tensor.len())
@@ -30,6 +32,11 @@ impl Device {
             };
         }
         Ok(values)
+    }
+
+    fn check_not_recording(&self, transfer: &str) -> Result<()> {
+        require!(self.context().tape().is_none(), "work that is being recorded cannot {transfer} a tensor");
+        Ok(())
     }
 
     /// Copies a tensor as `dtype`, which is its own type or, for floats, any other float type.

@@ -9,6 +9,7 @@ mod memory;
 mod pitfalls;
 mod pooling;
 mod repeatability;
+mod replay;
 mod rulebooks;
 mod tensors;
 mod voxels;
@@ -27,6 +28,7 @@ pub fn all() -> Vec<Case> {
         dense::cases,
         pitfalls::cases,
         repeatability::cases,
+        replay::cases,
         memory::cases,
         huge::cases,
     ];

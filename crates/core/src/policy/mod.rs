@@ -8,7 +8,7 @@ pub use self::sets::{Solvers, Splits};
 use crate::{Constraints, Error, Plan, Result, invalid, require};
 
 /// How operations are computed. A device starts with the default, as the environment changes it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Policy {
     /// Lets matrix units round `f32` operands to TF32's ten bits of mantissa. Off by default.

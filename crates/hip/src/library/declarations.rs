@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use libloading::Library;
 
-/// A module, function, stream, event or program.
+/// A module, function, stream, event, graph or program.
 pub(crate) type Handle = *mut c_void;
 type Text = *const c_char;
 
@@ -31,6 +31,17 @@ pub(crate) struct Properties {
     _before_target_id: [u8; 564],
     pub(crate) target_id: [u8; 256],
     _rest: [u8; 56],
+}
+
+/// `hipKernelNodeParams`. The function may be a module's.
+#[repr(C)]
+pub(crate) struct KernelNode {
+    pub(crate) threads: [c_uint; 3],
+    pub(crate) extra: *mut *mut c_void,
+    pub(crate) function: Handle,
+    pub(crate) groups: [c_uint; 3],
+    pub(crate) arguments: *mut *mut c_void,
+    pub(crate) shared_bytes: c_uint,
 }
 
 /// Declares a table of a library's functions.
@@ -81,6 +92,12 @@ functions! {
         fn hipModuleLaunchKernel(
             Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void
         ) -> c_int;
+        fn hipGraphCreate(*mut Handle, c_uint) -> c_int;
+        fn hipGraphAddKernelNode(*mut Handle, Handle, *const Handle, usize, *const KernelNode) -> c_int;
+        fn hipGraphInstantiate(*mut Handle, Handle, *mut Handle, *mut c_char, usize) -> c_int;
+        fn hipGraphLaunch(Handle, Handle) -> c_int;
+        fn hipGraphExecDestroy(Handle) -> c_int;
+        fn hipGraphDestroy(Handle) -> c_int;
         fn hipEventCreate(*mut Handle) -> c_int;
         fn hipEventRecord(Handle, Handle) -> c_int;
         fn hipEventSynchronize(Handle) -> c_int;

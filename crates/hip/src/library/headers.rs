@@ -24,7 +24,7 @@ macro_rules! shapes {
 shapes! {
     () => "_", c_void => "_", f32 => "f",
     i8 => 1, u8 => 1, i32 => 4, u32 => 4, u64 => 8, usize => size_of::<usize>(),
-    Properties => size_of::<Properties>(),
+    Properties => size_of::<Properties>(), KernelNode => size_of::<KernelNode>(),
 }
 
 impl<T: Shape> Shape for *mut T {
@@ -81,23 +81,28 @@ fn expectations() -> Vec<(String, String)> {
     let mut expected = Vec::from_iter(functions.into_iter().map(|(name, shapes)| {
         (format!("Shape<decltype({name})>::text()"), format!("[{}]", shapes.join(" ")))
     }));
-    fn size<T>(_: fn(Properties) -> T) -> usize {
+    fn size<S, T>(_: fn(S) -> T) -> usize {
         size_of::<T>()
     }
     macro_rules! fields {
-        ($($ours:ident = $theirs:literal),+) => {
-            [$(($theirs, offset_of!(Properties, $ours), size(|properties| properties.$ours))),+]
+        ($type:ty = $struct:literal: $($ours:ident = $theirs:literal),+) => {
+            [$(($struct, $theirs, offset_of!($type, $ours), size(|value: $type| value.$ours))),+]
         };
     }
     #[rustfmt::skip]
-    let fields = fields!(
+    let properties = fields!(Properties = "hipDeviceProp_tR0600":
         name = "name", uuid = "uuid", memory = "totalGlobalMem", shared_bytes = "sharedMemPerBlock",
         compute_units = "multiProcessorCount", pci_bus = "pciBusID", pci_device = "pciDeviceID",
         pci_domain = "pciDomainID", target_id = "gcnArchName"
     );
-    for (field, offset, size) in fields {
-        expected.push((format!("offsetof(hipDeviceProp_tR0600, {field})"), offset.to_string()));
-        expected.push((format!("sizeof(hipDeviceProp_tR0600::{field})"), size.to_string()));
+    #[rustfmt::skip]
+    let node = fields!(KernelNode = "hipKernelNodeParams":
+        threads = "blockDim", extra = "extra", function = "func", groups = "gridDim", arguments = "kernelParams",
+        shared_bytes = "sharedMemBytes"
+    );
+    for (whole, field, offset, size) in properties.into_iter().chain(node) {
+        expected.push((format!("offsetof({whole}, {field})"), offset.to_string()));
+        expected.push((format!("sizeof({whole}::{field})"), size.to_string()));
     }
     let constants = [
         ("hipSuccess", SUCCESS),

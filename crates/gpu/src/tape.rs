@@ -1,0 +1,157 @@
+//! Taking launches down, and replaying them as a vendor's graph or one by one.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use sparsefold_core::{
+    Allocator, Buffer, DType, ExecutionContext, Replay, Request, Result, Role, Stream, Tape, Tensor,
+};
+
+use crate::{
+    Argument, Backend, Graph, Node,
+    schedule::{Demand, Schedule, Step},
+};
+
+/// No device has memory from here on. A placeholder's address counts on from it.
+const FIRST_PLACEHOLDER: u64 = 0xF0 << 56;
+const PLACEHOLDER_STRIDE: u64 = 256;
+
+fn placeholder_at(address: u64) -> Option<usize> {
+    address.checked_sub(FIRST_PLACEHOLDER).map(|distance| (distance / PLACEHOLDER_STRIDE) as usize)
+}
+
+pub(crate) struct Recorder<B: Backend> {
+    backend: Arc<B>,
+    notes: Mutex<Notes<B>>,
+}
+
+struct Notes<B: Backend> {
+    nodes: Vec<Node<B>>,
+    steps: Vec<Step>,
+    demands: Vec<Demand>,
+    /// The real memory that launches name, such as weights.
+    kept: Vec<Buffer>,
+    lane: usize,
+    last_lane: usize,
+}
+
+impl<B: Backend> Default for Notes<B> {
+    fn default() -> Self {
+        Self { nodes: vec![], steps: vec![], demands: vec![], kept: vec![], lane: 0, last_lane: 0 }
+    }
+}
+
+impl<B: Backend> Recorder<B> {
+    pub(crate) fn new(backend: Arc<B>) -> Self {
+        Self { backend, notes: Mutex::default() }
+    }
+
+    /// Takes down a launch, and the buffers among its arguments.
+    pub(crate) fn note(&self, node: Node<B>, buffers: Vec<Buffer>) {
+        let mut notes = self.notes.lock();
+        let mut step = Step { lane: notes.lane, buffers: Vec::new() };
+        for buffer in buffers {
+            match placeholder_at(buffer.address()) {
+                Some(placeholder) if step.buffers.contains(&placeholder) => {}
+                Some(placeholder) => step.buffers.push(placeholder),
+                None => notes.kept.push(buffer),
+            }
+        }
+        notes.nodes.push(node);
+        notes.steps.push(step);
+    }
+
+    /// Puts the launches of `work` in a lane of their own.
+    pub(crate) fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
+        let outer = {
+            let notes = &mut *self.notes.lock();
+            notes.last_lane += 1;
+            std::mem::replace(&mut notes.lane, notes.last_lane)
+        };
+        let result = work();
+        self.notes.lock().lane = outer;
+        result
+    }
+}
+
+// SAFETY: no launch runs on a placeholder. `finish` first gives it memory of its size, which it shares only
+// with buffers whose use is over or has not begun.
+unsafe impl<B: Backend> Allocator for Recorder<B> {
+    fn allocate(&self, request: &Request<'_>) -> Result<Buffer> {
+        let demands = &mut self.notes.lock().demands;
+        let address = FIRST_PLACEHOLDER + demands.len() as u64 * PLACEHOLDER_STRIDE;
+        demands.push(Demand { bytes: request.bytes, ..Demand::default() });
+        Ok(Buffer::new(address, ()))
+    }
+}
+
+impl<B: Backend> Tape for Recorder<B> {
+    unsafe fn finish(
+        &self,
+        context: &ExecutionContext,
+        inputs: &[&Tensor],
+        outputs: &[&Tensor],
+    ) -> Result<(Box<dyn Replay>, Vec<Tensor>)> {
+        let Notes { mut nodes, steps, mut demands, mut kept, .. } = std::mem::take(&mut *self.notes.lock());
+        let placeholder = |tensor: &&Tensor| placeholder_at(tensor.buffer().address());
+        inputs.iter().filter_map(placeholder).for_each(|input| demands[input].is_input = true);
+        outputs.iter().filter_map(placeholder).for_each(|output| demands[output].is_output = true);
+        let schedule = Schedule::new(&steps, demands);
+
+        let (sizes, places) = schedule.place(B::HAS_POINTERS);
+        let allocate =
+            |&bytes| Ok(context.allocate(Role::Workspace, DType::I32, &[bytes / 4])?.buffer().clone());
+        let blocks = sizes.iter().map(allocate).collect::<Result<Vec<_>>>()?;
+        let real = |placeholder: usize| blocks[places[placeholder].block].offset(places[placeholder].offset);
+        for (node, after) in nodes.iter_mut().zip(schedule.after) {
+            node.after = after;
+            for argument in &mut node.arguments {
+                if let Argument::Buffer(address) = argument
+                    && let Some(placeholder) = placeholder_at(*address)
+                {
+                    *address = real(placeholder).address();
+                }
+            }
+        }
+        let tensors = inputs.iter().chain(outputs).map(|tensor| {
+            let buffer = placeholder(tensor).map_or_else(|| tensor.buffer().clone(), real);
+            // SAFETY: the place is on the device and has the placeholder's size. The contract of `finish` leaves
+            // it to the caller to take turns with the replay.
+            unsafe { Tensor::from_buffer(buffer, tensor.device(), tensor.dtype(), tensor.shape()) }
+        });
+        let tensors = tensors.collect::<Result<_>>()?;
+
+        kept.extend(blocks);
+        // SAFETY: the nodes are launches that a queue checked, on memory that the recording keeps alive.
+        let graph = unsafe { self.backend.graph(&nodes)? };
+        let (backend, stream, bytes) = (self.backend.clone(), context.stream(), sizes.iter().sum());
+        Ok((Box::new(Recording { graph, nodes, backend, stream, bytes, _kept: kept }), tensors))
+    }
+}
+
+struct Recording<B: Backend> {
+    graph: Option<Box<dyn Graph>>,
+    nodes: Vec<Node<B>>,
+    backend: Arc<B>,
+    stream: Stream,
+    bytes: usize,
+    _kept: Vec<Buffer>,
+}
+
+impl<B: Backend> Replay for Recording<B> {
+    fn run(&self) -> Result<()> {
+        // SAFETY: the stream is the device's, and the launches are as `finish` describes them.
+        unsafe {
+            if let Some(graph) = &self.graph {
+                return graph.launch(self.stream);
+            }
+            let launch =
+                |node: &Node<B>| self.backend.launch(self.stream, &node.kernel, node.launch, &node.arguments);
+            self.nodes.iter().try_for_each(launch)
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes
+    }
+}

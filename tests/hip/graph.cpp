@@ -1,0 +1,70 @@
+// The stand-in's graphs. A launch runs the latest node that is ready, so that a missing edge shows.
+
+#include <hip/hip_runtime_api.h>
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "stand_in.h"
+
+namespace {
+
+struct Node {
+    hipKernelNodeParams parameters;
+    std::vector<uint64_t> arguments;
+    std::vector<size_t> after;
+};
+
+}  // namespace
+
+struct ihipGraph {
+    std::vector<Node> nodes;
+};
+
+struct hipGraphExec {
+    std::vector<Node> nodes;
+};
+
+hipError_t hipGraphCreate(hipGraph_t* graph, unsigned) { return *graph = new ihipGraph, hipSuccess; }
+hipError_t hipGraphDestroy(hipGraph_t graph) { return delete graph, hipSuccess; }
+hipError_t hipGraphExecDestroy(hipGraphExec_t executable) { return delete executable, hipSuccess; }
+
+// A node's handle is 1 + its number.
+hipError_t hipGraphAddKernelNode(hipGraphNode_t* handle, hipGraph_t graph, const hipGraphNode_t* after, size_t count,
+                                 const hipKernelNodeParams* parameters) {
+    Node node{*parameters, {}, {}};
+    const Entry& entry = *((hipFunction_t)parameters->func)->entry;
+    for (const unsigned char* size = entry.argument_sizes; *size; size++) {
+        const void* argument = parameters->kernelParams[node.arguments.size()];
+        std::memcpy(&node.arguments.emplace_back(), argument, *size);
+    }
+    for (size_t i = 0; i < count; i++) node.after.push_back((size_t)after[i] - 1);
+    graph->nodes.push_back(node);
+    *handle = (hipGraphNode_t)graph->nodes.size();
+    return hipSuccess;
+}
+
+hipError_t hipGraphInstantiate(hipGraphExec_t* executable, hipGraph_t graph, hipGraphNode_t*, char*, size_t) {
+    return *executable = new hipGraphExec{graph->nodes}, hipSuccess;
+}
+
+hipError_t hipGraphLaunch(hipGraphExec_t executable, hipStream_t stream) {
+    std::vector<Node>& nodes = executable->nodes;
+    std::vector<bool> done(nodes.size());
+    const auto is_ready = [&](size_t number) {
+        return !done[number] && std::all_of(nodes[number].after.begin(), nodes[number].after.end(), [&](size_t i) { return done[i]; });
+    };
+    for (size_t left = nodes.size(); left; left--) {
+        size_t next = nodes.size() - 1;
+        while (!is_ready(next)) next--;
+        std::vector<void*> arguments;
+        for (uint64_t& argument : nodes[next].arguments) arguments.push_back(&argument);
+        const auto& [block, extra, function, grid, _, lds] = nodes[next].parameters;
+        const hipError_t status = hipModuleLaunchKernel((hipFunction_t)function, grid.x, grid.y, grid.z, block.x, block.y, block.z, lds,
+                                                        stream, arguments.data(), extra);
+        if (status != hipSuccess) return status;
+        done[next] = true;
+    }
+    return hipSuccess;
+}
