@@ -21,8 +21,6 @@ struct Lists {
 
 DEVICE Lists& lists() { return *(Lists*)(shared_memory + LISTS_START); }
 
-DEVICE uint swizzled(uint row, uint piece) { return row * 128 + ((piece ^ row % 8) << 4); }
-
 // Fills the lists for the offsets in one mask word.
 DEVICE void list_offsets(const int* sources, uint pitch, uint first_slot, int word, uint mask) {
     const auto rank = [&](uint bit) { return popcount(mask & ((1u << bit) - 1)); };

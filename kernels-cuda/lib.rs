@@ -14,3 +14,7 @@ pub const WGMMA: &str = include_str!("wgmma.cuh");
 pub const IMPLICIT_GEMM_WGMMA: &str = include_str!("implicit_gemm_wgmma.cu");
 /// The weight gradient with `mma.sync`.
 pub const PAIR_GEMM_MMA: &str = include_str!("pair_gemm_mma.cu");
+/// The store that both weight gradients use.
+pub const PAIR_GEMM: &str = include_str!("pair_gemm.cuh");
+/// The weight gradient with `wgmma`.
+pub const PAIR_GEMM_WGMMA: &str = include_str!("pair_gemm_wgmma.cu");

@@ -79,11 +79,5 @@ KERNEL(THREADS) weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
         }
     }
 
-    UNROLL for (int i = 0; i < 2 * BANDS; i++)
-        UNROLL for (int j = 0; j < REGISTER_COLUMNS / 8; j++) {
-            const uint output = tile.first_output + first_row + 8 * i + THREAD % 32 / 4;
-            const uint channel = tile.first_input + first_column + 8 * j + THREAD % 4 * 2;
-            const float* pair = &sums[i / 2][4 * j + i % 2 * 2];
-            if (output < OUTPUTS && channel < INPUTS) *(float2*)partial_at(partials, tile, output, channel) = float2{pair[0], pair[1]};
-        }
+    store_partials<BANDS>(sums, partials, tile, first_row, 16, first_column);
 }

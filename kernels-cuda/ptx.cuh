@@ -33,6 +33,9 @@ extern __shared__ __align__(1024) unsigned char shared_memory[];
 
 DEVICE uint shared_address(const void* pointer) { return (uint)__cvta_generic_to_shared(pointer); }
 
+// Where a piece lies among rows of 128 bytes, so that a column of pieces falls in different banks.
+DEVICE uint swizzled(uint row, uint piece) { return row * 128 + ((piece ^ row % 8) << 4); }
+
 // `base + index * BYTES` in one instruction, which the compiler would otherwise spread over several.
 template <int BYTES>
 DEVICE const char* advanced(const void* base, int index) {

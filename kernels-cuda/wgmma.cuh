@@ -19,9 +19,11 @@
 #define NAMES_256 NAMES_192 ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113" \
                             ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
 
-// The product is added to the sums, and floats are neither negated nor transposed.
+// The product is added to the sums, and floats are not negated.
 #if TYPE == I8
 #define WGMMA_OPTIONS "1"
+#elif defined(TRANSPOSED_OPERANDS)
+#define WGMMA_OPTIONS "1, 1, 1, 1, 1"
 #else
 #define WGMMA_OPTIONS "1, 1, 1, 0, 0"
 #endif
@@ -30,8 +32,9 @@
                                  " {" NAMES_##n "}, %0, %1, " WGMMA_OPTIONS ";" : "+l"(a), "+l"(b), SUMS_##n)
 #define WGMMA(n) WGMMA_OF(n)
 
-// The low word of an operand's descriptor. Adding 1 moves it on by a piece.
-DEVICE uint describe(uint address) { return (address >> 4 & 0x3FFF) | 1 << 16; }
+// The low word of an operand's descriptor. Adding 1 moves it on by a piece. A transposed operand has its rows
+// across the reduction, in panels of 64 elements that lie `panel_bytes` apart.
+DEVICE uint describe(uint address, uint panel_bytes = 16) { return (address >> 4 & 0x3FFF) | panel_bytes << 12; }
 
 // Operands are rows of 128 swizzled bytes along the reduction, with 1024 bytes from eight rows to the next
 // eight. Each warp of the warpgroup gets one band of 16 rows of sums, laid out as mma.sync's.

@@ -4,6 +4,7 @@ mod implicit_gemm;
 mod implicit_gemm_mma;
 mod implicit_gemm_wgmma;
 mod pair_gemm_mma;
+mod pair_gemm_wgmma;
 
 use sparsefold_core::{DType, Problem};
 use sparsefold_gpu::{Solver, Target};
@@ -34,7 +35,11 @@ pub(crate) fn for_capability(capability: i32, hopper: bool) -> Vec<&'static dyn 
         75..80 => &[&ImplicitGemmMma(Mma::Turing), &PairGemmMma(Mma::Turing)],
         80.. => &[&ImplicitGemmMma(Mma::Ampere), &PairGemmMma(Mma::Ampere)],
     };
-    let wgmma: &[&dyn Solver] = if hopper { &[&implicit_gemm_wgmma::ImplicitGemmWgmma] } else { &[] };
+    let wgmma: &[&dyn Solver] = if hopper {
+        &[&implicit_gemm_wgmma::ImplicitGemmWgmma, &pair_gemm_wgmma::PairGemmWgmma]
+    } else {
+        &[]
+    };
     [wgmma, mma].concat()
 }
 

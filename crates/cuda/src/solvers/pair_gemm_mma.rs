@@ -8,7 +8,14 @@ use super::{Mma, tile_width};
 
 static SOURCE: Source = Source {
     name: "pair_gemm_mma",
-    parts: &[common::ELEMENT_H, common::WORKERS_H, common::WEIGHT_GRADIENT_H, text::PTX, text::PAIR_GEMM_MMA],
+    parts: &[
+        common::ELEMENT_H,
+        common::WORKERS_H,
+        common::WEIGHT_GRADIENT_H,
+        text::PTX,
+        text::PAIR_GEMM,
+        text::PAIR_GEMM_MMA,
+    ],
 };
 
 #[derive(Debug)]
@@ -42,15 +49,24 @@ impl Solver for PairGemmMma {
     }
 
     fn kernel(&self, target: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        let (threads, shared_bytes) = (32 * tiling.register_tiles(), shared_bytes(problem, &tiling));
-        let registers = tiling.register[0] * tiling.register[1] / 32 + 80;
-        let resident_groups =
-            (target.shared_bytes / (shared_bytes + 1024)).min(65536 / (threads * registers)).max(1);
-        let piece = 16 / problem.dtype.size();
-        TiledKernel {
-            shared_bytes,
-            resident_groups,
-            ..TiledKernel::new(&SOURCE, problem, tiling, piece, threads)
-        }
+        kernel(&SOURCE, target, problem, tiling, 32, shared_bytes(problem, &tiling))
     }
+}
+
+/// `own_threads` hold one register tile.
+pub(super) fn kernel(
+    source: &'static Source,
+    target: &Target,
+    problem: &Problem,
+    tiling: Tiling,
+    own_threads: u32,
+    shared_bytes: u32,
+) -> TiledKernel {
+    let threads = own_threads * tiling.register_tiles();
+    let registers =
+        tiling.register[0] * tiling.register[1] / own_threads + if own_threads == 32 { 80 } else { 48 };
+    let resident_groups =
+        (target.shared_bytes / (shared_bytes + 1024)).min(65536 / (threads * registers)).max(1);
+    let piece = 16 / problem.dtype.size();
+    TiledKernel { shared_bytes, resident_groups, ..TiledKernel::new(source, problem, tiling, piece, threads) }
 }
