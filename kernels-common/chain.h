@@ -44,20 +44,37 @@ DEVICE float after_step(int operation, int type, bool has_tensor, float term, fl
     }
 }
 
-DEVICE void take_step(int code, GLOBAL const Byte* tensor, float a, float b, u64 at, uint channel, int count, float* values) {
+// A chain's work on `count` values, one or four, from element `at`, which is in `channel`. A kernel may take the
+// stages apart: to fetch a channel's terms once for many rows, or to have several rows' loads in flight at once.
+enum Stage { FETCH_CHANNELS = 1, FETCH_ELEMENTS = 2, COMPUTE = 4, ALL_STAGES = 7 };
+
+// What each step has fetched.
+typedef struct {
+    float of[STEPS][4];
+} Terms;
+
+DEVICE void take_step(int code, GLOBAL const Byte* tensor, float a, float b, int stages, bool exists, u64 at, uint channel,
+                      int count, float* terms, float* values) {
     const int operation = code & 15, type = code >> 4;
-    float terms[4] = {0.0f};
-    if (operation == BIAS || operation == SCALE) fetch_as(type, count, tensor != 0, tensor + (u64)channel * size_of(type), terms);
-    if (operation == RESIDUAL) fetch_as(type, count, tensor != 0, tensor + at * size_of(type), terms);
+    const bool by_channel = operation == BIAS || operation == SCALE, by_element = operation == RESIDUAL;
+    if (stages & (by_channel ? FETCH_CHANNELS : by_element ? FETCH_ELEMENTS : 0))
+        fetch_as(type, count, exists && tensor != 0, tensor + (by_channel ? channel : at) * size_of(type), terms);
     UNROLL for (int i = 0; i < 4; i++)
-        if (i < count) values[i] = after_step(operation, type, tensor != 0, terms[i], a, b, values[i]);
+        if (stages & COMPUTE && i < count)
+            values[i] = after_step(operation, type, tensor != 0, by_channel || by_element ? terms[i] : 0.0f, a, b, values[i]);
 }
 
 #define STEP_CODE(word, i) (int)((u64)CODES##word >> 8 * i & 255)
-#define TAKE_STEP(word, i) if (STEP_CODE(word, i)) take_step(STEP_CODE(word, i), STEP_ARGUMENTS(word, i) at, channel, count, values);
+#define TAKE_STEP(word, i) \
+    if (STEP_CODE(word, i)) take_step(STEP_CODE(word, i), STEP_ARGUMENTS(word, i) stages, exists, at, channel, count, terms->of[8 * word + i], values);
 
-// Applies the chain to `count` values, one or four, and stores them from element `at`, which is in `channel`.
-DEVICE void finish_chain(CHAIN_PARAMETERS, u64 at, uint channel, int count, float* values) {
+// Computing ends in the store. Unless the elements exist, no memory is touched.
+DEVICE void run_chain(CHAIN_PARAMETERS, int stages, bool exists, u64 at, uint channel, int count, Terms* terms, float* values) {
     EACH_STEP(TAKE_STEP)
-    store_as(OUTPUT_TYPE, count, values, output + at * size_of(OUTPUT_TYPE));
+    if (stages & COMPUTE && exists) store_as(OUTPUT_TYPE, count, values, output + at * size_of(OUTPUT_TYPE));
+}
+
+DEVICE void finish_chain(CHAIN_PARAMETERS, u64 at, uint channel, int count, float* values) {
+    Terms terms;
+    run_chain(CHAIN, ALL_STAGES, true, at, channel, count, &terms, values);
 }

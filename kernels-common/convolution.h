@@ -52,6 +52,9 @@ DEVICE int target_of(GLOBAL const int* order, uint rows, uint slot) {
     return row < rows ? (int)row : -1;
 }
 
+// Adding zero turns -0 into +0, as the offsets that only other rows of the tile use would have done by chance.
+DEVICE float chain_input(Sum sum) { return (float)(sum + 0); }
+
 // Finishes `count` sums of a row, one or four. `channel` counts across all groups.
 DEVICE void store_results(CHAIN_PARAMETERS, int target, uint channel, int count, const Sum* sums) {
     const u64 at = target * OUTPUT_WIDTH + channel;
@@ -60,8 +63,7 @@ DEVICE void store_results(CHAIN_PARAMETERS, int target, uint channel, int count,
 #if OUTPUT_TYPE == I32
         if (i < count) ((GLOBAL int*)output)[at + i] = sums[i];
 #else
-        // Adding zero turns -0 into +0, as the offsets that only other rows of the tile use would have done by chance.
-        if (i < count) values[i] = (float)(sums[i] + 0);
+        if (i < count) values[i] = chain_input(sums[i]);
 #endif
     }
     if (OUTPUT_TYPE != I32) finish_chain(CHAIN, at, channel, count, values);

@@ -50,7 +50,8 @@ DEVICE uint floats_to_bytes(float a, float b, float c, float d) {
 DEVICE float widen_as(int type, uint bits) {
     if (type == F16) return half_to_float((ushort)bits);
     if (type == BF16) return bfloat_to_float((ushort)bits);
-    if (type == I8) return (float)(signed char)bits;
+    // A byte goes into the mantissa of 2^23, raised by 128, because GPUs convert bytes slowly.
+    if (type == I8) return as_float(0x4B000080 ^ (bits & 0xFF)) - 8388736.0f;
     return type == I32 ? (float)(int)bits : as_float(bits);
 }
 

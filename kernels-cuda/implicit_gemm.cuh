@@ -4,11 +4,15 @@
 // layers pack several offsets into a step. INPUTS is a whole number of matrix instructions.
 //
 // Shared memory holds STAGES stages, then the lists below. A stage is BLOCK_ROWS rows of features and
-// BLOCK_COLUMNS rows of weights, 128 bytes each, with piece p of row r at place p ^ r % 8. The results later
+// WEIGHT_ROWS rows of weights, 128 bytes each, with piece p of row r at place p ^ r % 8. The results later
 // pass through the same space.
 
-constexpr int FEATURE_BYTES = BLOCK_ROWS * 128, STAGE_BYTES = FEATURE_BYTES + BLOCK_COLUMNS * 128;
-constexpr int RESULT_PITCH = BLOCK_COLUMNS + 8, RESULT_BYTES = BLOCK_ROWS * RESULT_PITCH * 4;
+// The rows that hold so many output channels of the weight.
+constexpr uint weight_rows(uint columns) { return TWO_OF_FOUR ? columns / 16 * 10 : columns; }
+
+constexpr int WEIGHT_ROWS = weight_rows(BLOCK_COLUMNS);
+constexpr int FEATURE_BYTES = BLOCK_ROWS * 128, STAGE_BYTES = FEATURE_BYTES + WEIGHT_ROWS * 128;
+constexpr int RESULT_PITCH = BLOCK_COLUMNS + (TWO_OF_FOUR ? 4 : 8), RESULT_BYTES = BLOCK_ROWS * RESULT_PITCH * 4;
 constexpr int LISTS_START = STAGES * STAGE_BYTES > RESULT_BYTES ? STAGES * STAGE_BYTES : RESULT_BYTES;
 constexpr int LISTED = OFFSETS < 32 ? OFFSETS : 32;
 static_assert(DEPTH == 8 * PIECE && INPUTS % (2 * PIECE) == 0 && 2 * BLOCK_ROWS % THREADS == 0 && THREADS % 64 == 0, "the host's tiling");
@@ -57,9 +61,9 @@ DEVICE void gather_step(uint to, const Element* input, const Element* weight, ui
             copy_piece(to + (first + i * SWEEP) * 128, advanced<INPUT_WIDTH * sizeof(Element)>(features, rows[i]), live && rows[i] >= 0);
     }
     const Element* taps = (const Element*)advanced<INPUTS * sizeof(Element)>(advanced<sizeof(Element)>(weight, channel), offset);
-    UNROLL for (int first = 0; first < BLOCK_COLUMNS; first += SWEEP) {
+    UNROLL for (int first = 0; first < WEIGHT_ROWS; first += SWEEP) {
         // Columns past the last are never stored, so their rows may hold anything.
-        if ((BLOCK_COLUMNS % SWEEP == 0 && OUTPUTS % BLOCK_COLUMNS == 0) || first + THREAD / 8 < columns)
+        if ((first + SWEEP <= WEIGHT_ROWS && OUTPUTS % BLOCK_COLUMNS == 0) || first + THREAD / 8 < columns)
             copy_piece(to + FEATURE_BYTES + first * 128, taps + (u64)first * OFFSETS * INPUTS, live);
     }
 }
@@ -74,9 +78,9 @@ DEVICE uint next_stage(uint stage) { return stage == (STAGES - 1) * STAGE_BYTES 
 template <int AHEAD, class Unit>
 DEVICE bool reduce(Unit& unit, Tile tile, const Element* input, const Element* weight, const int* sources,
                    const int* order, const uint* masks, uint rows, uint pitch) {
-    const uint columns = min((uint)BLOCK_COLUMNS, OUTPUTS - tile.first_column);
+    const uint columns = TWO_OF_FOUR ? WEIGHT_ROWS : min((uint)BLOCK_COLUMNS, OUTPUTS - tile.first_column);
     input += tile.group * INPUTS;
-    weight += ((u64)tile.group * OUTPUTS + tile.first_column + THREAD / 8) * OFFSETS * INPUTS;
+    weight += ((u64)tile.group * OUTPUTS + weight_rows(tile.first_column) + THREAD / 8) * OFFSETS * INPUTS;
     const uint base = shared_address(shared_memory), own_piece = base + swizzled(THREAD / 8, THREAD % 8);
     uint mask = tile_mask(masks, pitch, tile.first_slot, 0);
     _Pragma("unroll 1") for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS) lists().targets[row] = target_of(order, rows, tile.first_slot + slot_in(row));
@@ -118,21 +122,50 @@ struct alignas(4 * COUNT) Run {
     Sum sums[COUNT];
 };
 
-// Applies the chain and stores a tile, through shared memory so that each row leaves in wide stores.
-//
-// The warp's first band starts at `first_row` and `first_column`, and its others follow `band_step` rows apart.
+// Applies the chain to a tile whose sums the threads have written to shared memory, so that each row leaves in
+// wide stores. A thread keeps to four columns, and takes a batch of rows at a time to overlap their loads.
+DEVICE void store_staged(Tile tile, CHAIN_PARAMETERS) {
+    constexpr int ACROSS = BLOCK_COLUMNS / 4, DOWN = THREADS / ACROSS;
+    constexpr int PASSES = DIVIDE_UP(BLOCK_ROWS, DOWN), BATCH = STEPS > 8 ? 1 : PASSES < 4 ? PASSES : 4;
+    const uint column = THREAD % ACROSS * 4, channel = tile.group * OUTPUTS + tile.first_column + column;
+    const auto sums_of = [&](uint row) { return *(const Run<4>*)((const Sum*)shared_memory + row * RESULT_PITCH + column); };
+    const bool has_work = THREAD < DOWN * ACROSS && (OUTPUTS % BLOCK_COLUMNS == 0 || tile.first_column + column < OUTPUTS);
+
+#if OUTPUTS % 4 != 0 || OUTPUT_TYPE == I32
+    BARRIER();
+    _Pragma("unroll 1") for (uint row = THREAD / ACROSS; has_work && row < BLOCK_ROWS; row += DOWN)
+        store_four_results(CHAIN, lists().targets[row], tile, column, sums_of(row).sums);
+#else
+    Terms of_channels;
+    run_chain(CHAIN, FETCH_CHANNELS, has_work, 0, channel, 4, &of_channels, nullptr);
+    BARRIER();
+    if (!has_work) return;
+    _Pragma("unroll 1") for (uint pass = 0; pass < PASSES; pass += BATCH) {
+        Terms terms[BATCH];
+        int targets[BATCH] = {};
+        float values[BATCH][4];
+        const auto run = [&](int stage, int i) {
+            run_chain(CHAIN, stage, targets[i] >= 0, targets[i] * OUTPUT_WIDTH + channel, channel, 4, terms + i, values[i]);
+        };
+        UNROLL for (int i = 0; i < BATCH; i++) {
+            const uint row = (pass + i) * DOWN + THREAD / ACROSS;
+            const bool is_inside = BLOCK_ROWS % (BATCH * DOWN) == 0 || row < BLOCK_ROWS;
+            const Run<4> four = sums_of(is_inside ? row : 0);
+            UNROLL for (int j = 0; j < 4; j++) values[i][j] = chain_input(four.sums[j]);
+            terms[i] = of_channels, targets[i] = is_inside ? lists().targets[row] : -1;
+            run(FETCH_ELEMENTS, i);
+        }
+        UNROLL for (int i = 0; i < BATCH; i++) run(COMPUTE, i);
+    }
+#endif
+}
+
+// Stores a tile. The warp's first band starts at `first_row` and `first_column`, and its others follow `band_step` rows apart.
 template <int BANDS>
 DEVICE void store_tile(const Sums<BANDS>& sums, uint first_row, uint band_step, uint first_column, Tile tile, CHAIN_PARAMETERS) {
-    Sum* results = (Sum*)shared_memory;
-    Sum* own = results + (first_row + THREAD % 32 / 4) * RESULT_PITCH + first_column + THREAD % 4 * 2;
+    Sum* own = (Sum*)shared_memory + (first_row + THREAD % 32 / 4) * RESULT_PITCH + first_column + THREAD % 4 * 2;
     UNROLL for (int band = 0; band < BANDS; band++)
         UNROLL for (int i = 0; i < REGISTER_COLUMNS / 4; i++)
             *(Run<2>*)(own + (band * band_step + i % 2 * 8) * RESULT_PITCH + i / 2 * 8) = {sums[band][2 * i], sums[band][2 * i + 1]};
-    BARRIER();
-    static_assert(BLOCK_ROWS * BLOCK_COLUMNS % (8 * THREADS) == 0, "the host's tiling");
-    _Pragma("unroll 2") for (uint pass = 0; pass < BLOCK_ROWS * BLOCK_COLUMNS / 4 / THREADS; pass++) {
-        const uint i = pass * THREADS + THREAD, row = i / (BLOCK_COLUMNS / 4), column = i % (BLOCK_COLUMNS / 4) * 4;
-        const Run<4> four = *(const Run<4>*)(results + row * RESULT_PITCH + column);
-        store_four_results(CHAIN, lists().targets[row], tile, column, four.sums);
-    }
+    store_staged(tile, CHAIN);
 }

@@ -12,6 +12,12 @@ pub const IMPLICIT_GEMM_MMA: &str = include_str!("implicit_gemm_mma.cu");
 pub const WGMMA: &str = include_str!("wgmma.cuh");
 /// Convolution with `wgmma`.
 pub const IMPLICIT_GEMM_WGMMA: &str = include_str!("implicit_gemm_wgmma.cu");
+/// The fragments and the store that both kernels for 2:4 weights use.
+pub const TWO_OF_FOUR: &str = include_str!("two_of_four.cuh");
+/// Convolution of 2:4 weights with `mma.sp`.
+pub const TWO_OF_FOUR_MMA: &str = include_str!("two_of_four_mma.cu");
+/// Convolution of 2:4 weights with `wgmma.sp`.
+pub const TWO_OF_FOUR_WGMMA: &str = include_str!("two_of_four_wgmma.cu");
 /// The weight gradient with `mma.sync`.
 pub const PAIR_GEMM_MMA: &str = include_str!("pair_gemm_mma.cu");
 /// The store that both weight gradients use.

@@ -103,9 +103,14 @@ DEVICE void mma(Sum* sums, const uint (&a)[4], uint b0, uint b1) {
 #endif
 }
 
+// The host sets this for the kernels of two_of_four.cuh, whose products are transposed.
+#ifndef TWO_OF_FOUR
+#define TWO_OF_FOUR 0
+#endif
+
 // A warp's sums: for each band of 16 rows, four for every 8 columns.
 template <int BANDS>
-using Sums = Sum[BANDS][REGISTER_COLUMNS / 2];
+using Sums = Sum[BANDS][(TWO_OF_FOUR ? REGISTER_ROWS : REGISTER_COLUMNS) / 2];
 
 // Adds the product of one slice of the reduction. `load_a` fetches a band, and `load_b` 16 columns.
 template <int BANDS, class LoadA, class LoadB>

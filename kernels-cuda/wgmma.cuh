@@ -36,11 +36,13 @@
 // across the reduction, in panels of 64 elements that lie `panel_bytes` apart.
 DEVICE uint describe(uint address, uint panel_bytes = 16) { return (address >> 4 & 0x3FFF) | panel_bytes << 12; }
 
-// Operands are rows of 128 swizzled bytes along the reduction, with 1024 bytes from eight rows to the next
-// eight. Each warp of the warpgroup gets one band of 16 rows of sums, laid out as mma.sync's.
+// A descriptor's high word. Operands are rows of 128 swizzled bytes along the reduction, with 1024 bytes from
+// eight rows to the next eight.
+constexpr u64 SWIZZLED_ROWS = 64ull << 32 | 1ull << 62;
+
+// Each warp of the warpgroup gets one band of 16 rows of sums, laid out as mma.sync's.
 DEVICE void wgmma(Sum (&sums)[REGISTER_COLUMNS / 2], uint features, uint weights) {
-    constexpr u64 LAYOUT = 64ull << 32 | 1ull << 62;
-    u64 a = LAYOUT | features, b = LAYOUT | weights;
+    u64 a = SWIZZLED_ROWS | features, b = SWIZZLED_ROWS | weights;
     WGMMA(REGISTER_COLUMNS);
 }
 

@@ -1,11 +1,11 @@
 //! Compares two results element by element.
 
 use anyhow::Result;
-use sparsefold::{DType, Device, Tensor};
+use sparsefold::{DType, Device, PostOp, Tensor};
 
 /// A tensor's values on the host.
 pub fn download(device: &Device, tensor: &Tensor) -> Result<Vec<f32>> {
-    Ok(device.download(&device.cast(tensor, DType::F32)?)?)
+    Ok(device.download(&device.apply(tensor, &[PostOp::Cast(DType::F32)])?)?)
 }
 
 pub fn norm(values: &[f32]) -> f64 {

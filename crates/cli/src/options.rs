@@ -32,7 +32,7 @@ impl DeviceOptions {
 
 #[derive(Args)]
 pub struct TypeOption {
-    /// f32, f16 or bf16 [default: f16 on a GPU with matrix units, or else f32]
+    /// f32, f16 or bf16, or for `bench` i8 [default: f16 on a GPU with matrix units, or else f32]
     #[arg(long)]
     dtype: Option<DType>,
 }

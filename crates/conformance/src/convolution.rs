@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use sparsefold::{Convolution, DType, Device, Pass, Plan, Result, Rulebook, Tensor};
+use sparsefold::{Convolution, DType, Device, PackedWeight, Pass, Plan, Result, Rulebook, Tensor};
 
 use crate::{
     array::{Accuracy, Array, Expected, Sum},
@@ -34,6 +34,33 @@ pub fn one_per_solver(mut plans: Vec<Plan>) -> Vec<Plan> {
     plans
 }
 
+/// How the weight is made and passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packing {
+    /// As a plain tensor.
+    None,
+    /// Packed, with up to two non-zeros at random places of each run of four.
+    Pruned,
+    /// The same but for its last run, which has three.
+    Nearly,
+}
+
+impl Packing {
+    fn prune(self, trial: &Trial, weight: &mut Array) {
+        let (inputs, mut random) = (weight.shape[weight.shape.len() - 1], trial.random());
+        for run in weight.values.chunks_mut(inputs).flat_map(|row| row.chunks_mut(4)) {
+            let kept = [random.usize(..4), random.usize(..4)];
+            run.iter_mut()
+                .enumerate()
+                .filter(|(place, _)| !kept.contains(place))
+                .for_each(|(_, value)| *value = 0.0);
+        }
+        if self == Self::Nearly {
+            weight.values.iter_mut().rev().take(3).for_each(|value| *value = 1.0);
+        }
+    }
+}
+
 /// A convolution to check.
 #[derive(Clone, Copy, Debug)]
 pub struct Spec {
@@ -46,6 +73,7 @@ pub struct Spec {
     /// The input and output channels of all groups.
     pub channels: [usize; 2],
     pub coverage: Coverage,
+    pub packing: Packing,
     pub tf32: bool,
     pub sort_rows: Option<bool>,
 }
@@ -62,6 +90,7 @@ impl Spec {
         groups: 1,
         channels: [16, 32],
         coverage: Coverage::Solvers,
+        packing: Packing::None,
         tf32: false,
         sort_rows: None,
     };
@@ -76,12 +105,17 @@ impl Spec {
         device.with_policy(|policy| (policy.tf32, policy.sort_rows) = (self.tf32, self.sort_rows))
     }
 
-    /// Checks each pass that the type has, on each kind of data.
+    /// `i8` has no gradients, and packing changes none.
+    fn passes(&self) -> &'static [Pass] {
+        if self.dtype == DType::I8 || self.packing != Packing::None { &PASSES[..1] } else { &PASSES }
+    }
+
+    /// Checks each pass, on each kind of data.
     pub fn check(&self, trial: &Trial, data: &[Data]) -> Check {
         let (layer, device) = (self.layer(trial)?, self.configure(trial.device()));
         for &data in data {
             let operands = Operands::new(trial, self, &layer, data)?;
-            for &pass in if self.dtype == DType::I8 { &PASSES[..1] } else { &PASSES } {
+            for &pass in self.passes() {
                 let expected = operands.expected(pass, &operands.sums(pass));
                 let what = format!("the {:?} {pass:?} of {data:?}", self.kind);
                 for plan in operands.plans(&device, pass)? {
@@ -163,6 +197,7 @@ pub struct Operands<'a> {
     accuracy: Accuracy,
     input: Operand,
     weight: Operand,
+    packed: Option<PackedWeight>,
     upstream: Operand,
 }
 
@@ -170,6 +205,13 @@ impl<'a> Operands<'a> {
     pub fn new(trial: &Trial, spec: &'a Spec, layer: &'a Layer, data: Data) -> Check<Self> {
         let [inputs, outputs] = spec.channels;
         let seeded = |shape: &[usize]| Operand::new(trial, trial.array(data, spec.dtype, shape));
+        let mut weight = trial.array(data, spec.dtype, &layer.weight_shape(outputs, inputs / spec.groups));
+        let mut packed = None;
+        if spec.packing != Packing::None {
+            spec.packing.prune(trial, &mut weight);
+            let is_two_of_four = packed.insert(trial.device().pack(trial.upload(&weight)?)?).is_two_of_four();
+            assert_eq!(is_two_of_four, spec.packing == Packing::Pruned, "whether the weight is 2:4");
+        }
         Ok(Self {
             spec,
             layer,
@@ -180,13 +222,17 @@ impl<'a> Operands<'a> {
                 _ => Accuracy::Single,
             },
             input: seeded(&[layer.table.inputs, inputs])?,
-            weight: seeded(&layer.weight_shape(outputs, inputs / spec.groups))?,
+            weight: Operand::new(trial, weight)?,
+            packed,
             upstream: seeded(&[layer.table.outputs, outputs])?,
         })
     }
 
     fn convolution(&self) -> Convolution<'_> {
-        Convolution::new(&self.weight.1).with_groups(self.spec.groups)
+        self.packed
+            .as_ref()
+            .map_or(Convolution::new(&self.weight.1), Convolution::packed)
+            .with_groups(self.spec.groups)
     }
 
     pub fn plans(&self, device: &Device, pass: Pass) -> Result<Vec<Plan>> {

@@ -36,6 +36,8 @@ pub struct Forward<'a> {
     pub input: &'a Tensor,
     /// The weight.
     pub weight: &'a Tensor,
+    /// Its [packed form](crate::two_of_four), which is there if the problem says `two_of_four`.
+    pub compressed: Option<&'a Tensor>,
     /// What follows the sum. The output's type is its last cast's, if it has one; an `i32` output takes the
     /// sums of `i8` operands as they are.
     pub chain: &'a [PostOp<'a>],

@@ -34,6 +34,7 @@ mod rulebook;
 mod sites;
 mod tape;
 mod tensor;
+pub mod two_of_four;
 mod voxelizer;
 mod warning;
 mod window;

@@ -123,7 +123,7 @@ impl Compiler for CudaCompiler {
             return Err(Error::Compile { program: program.to_string(), architecture, log });
         };
         for entry in String::from_utf8_lossy(&ptx).split(".entry ").skip(1) {
-            if entry.contains("mma.sync") || entry.contains("wgmma.mma_async") {
+            if ["mma.sync", "mma.sp", "wgmma.mma_async"].iter().any(|name| entry.contains(name)) {
                 log += &matrix_note(entry.split('(').next().unwrap_or_default());
             }
         }

@@ -14,6 +14,8 @@ fn build(architecture: &str) -> Result<(), Failed> {
     let uses = |solver| entries.iter().any(|entry| entry.plan.is_some_and(|plan| plan.solver == solver));
     assert!(uses("implicit_gemm_mma") && uses("pair_gemm_mma") && uses("implicit_gemm_fma"));
     assert_eq!(uses("implicit_gemm_wgmma"), architecture == "sm_90");
+    assert_eq!(uses("two_of_four_wgmma"), architecture == "sm_90");
+    assert_eq!(uses("two_of_four_mma"), architecture != "sm_75");
     for Entry { program, plan } in &entries {
         let binary = compiler.compile(program, &program.text(compiler.prelude()))?;
         // ptxas reports a serialised wgmma as a loss of performance.

@@ -75,7 +75,7 @@ fn problems() -> impl Iterator<Item = Problem> {
             pass,
             dtype,
             tf32,
-            two_of_four: false,
+            two_of_four: pass == Pass::Forward,
             channels,
             offsets: 27,
             rows: 1 << 18,

@@ -27,12 +27,15 @@ impl<'a> Features<'a> {
 
 impl<B: Backend> Queue<'_, B> {
     pub(crate) fn forward(&self, pass: &Forward<'_>, output: &Tensor) -> Result<()> {
-        let Forward { problem, plan, rulebook, input, weight, chain } = pass;
+        let Forward { problem, plan, rulebook, input, weight, compressed, chain } = pass;
         let mut kernel = self.kernel_for(problem, plan)?;
         let tiles = self.tiles_for(rulebook.forward(), problem, plan)?;
         let (channels, padded) = (problem.channels.input, kernel.channels.input);
         let input = Features::new(self.padded(input, channels, padded)?);
-        let weight = self.padded(weight, channels, padded)?;
+        let weight = match compressed {
+            Some(compressed) if kernel.reads_compressed => Operand::Given(compressed),
+            _ => self.padded(weight, channels, padded)?,
+        };
         let chain = self.epilogue(chain, problem.dtype, output.dtype())?;
         kernel.program = chain.define(kernel.program);
         self.multiply(&kernel, plan, &tiles, &input, &weight, &chain, output)

@@ -36,6 +36,8 @@ pub struct TiledKernel {
     pub shared_bytes: u32,
     /// About how many work-groups a compute unit runs at once.
     pub resident_groups: u32,
+    /// Whether it reads the weight in the form of [`sparsefold_core::two_of_four`], which is padded already.
+    pub reads_compressed: bool,
 }
 
 impl TiledKernel {
@@ -82,6 +84,7 @@ impl TiledKernel {
             threads,
             shared_bytes: 0,
             resident_groups: 2,
+            reads_compressed: false,
         }
     }
 }

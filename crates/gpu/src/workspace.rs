@@ -21,7 +21,7 @@ pub(crate) fn bytes(
     let (inputs, outputs) = (rulebook.input().rows(), rulebook.output().rows());
     let matrix = |rows: usize, width: usize| rows * channels.groups * width * dtype.size();
     let padded_copy = |rows, width, padded| if width == padded { 0 } else { matrix(rows, padded) };
-    let weight_rows = channels.output * offsets;
+    let weight_rows = if kernel.reads_compressed { 0 } else { channels.output * offsets };
     Ok(match problem.pass {
         Pass::WeightGradient => {
             let filling =

@@ -7,7 +7,7 @@ use sparsefold_core::{
 };
 use sparsefold_tune::Choice;
 
-use crate::{Device, validate::check_channels};
+use crate::{Device, PackedWeight, validate::check_channels};
 
 /// The most products of two `i8` that an `i32` is sure to hold the sum of.
 const MAX_INTEGER_TERMS: usize = (i32::MAX / (128 * 128)) as usize;
@@ -19,6 +19,7 @@ const MAX_INTEGER_TERMS: usize = (i32::MAX / (128 * 128)) as usize;
 #[derive(Clone, Copy, Debug)]
 pub struct Convolution<'a> {
     weight: &'a Tensor,
+    compressed: Option<&'a Tensor>,
     groups: usize,
     bias: Option<&'a Tensor>,
     residual: Option<&'a Tensor>,
@@ -30,7 +31,12 @@ impl<'a> Convolution<'a> {
     /// A plain convolution. The weight's shape is `[output channels, ..kernel, input channels of a group]`,
     /// and its kernel axes may be flattened into one.
     pub fn new(weight: &'a Tensor) -> Self {
-        Self { weight, groups: 1, bias: None, residual: None, relu: false, post_ops: &[] }
+        Self { weight, compressed: None, groups: 1, bias: None, residual: None, relu: false, post_ops: &[] }
+    }
+
+    /// A plain convolution by a weight that [`Device::pack`] has examined.
+    pub fn packed(weight: &'a PackedWeight) -> Self {
+        Self { compressed: weight.compressed.as_ref(), ..Self::new(weight.dense()) }
     }
 
     /// Divides the channels into groups that do not mix. As many groups as channels make it depthwise.
@@ -105,7 +111,8 @@ impl Device {
             self.convolve(rulebook, input, &layer.with_post_ops(&[]))?;
         }
         self.solve(&problem, rulebook, dtype, &shape, &|rulebook, plan, output| {
-            let pass = Forward { problem, plan, rulebook, input, weight, chain };
+            let pass =
+                Forward { problem, plan, rulebook, input, weight, compressed: layer.compressed, chain };
             // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
             unsafe { self.operations().forward(self.context(), &pass, output) }
         })
@@ -212,7 +219,8 @@ impl Device {
             weight.dtype() != DType::I8 || terms <= MAX_INTEGER_TERMS,
             "an i8 layer's sums of {terms} terms could overflow; keep a layer of more than {MAX_INTEGER_TERMS} in floats"
         );
-        Ok(self.problem(pass, rulebook, weight.dtype(), channels))
+        let two_of_four = layer.compressed.is_some() && pass == Pass::Forward && groups == 1;
+        Ok(Problem { two_of_four, ..self.problem(pass, rulebook, weight.dtype(), channels) })
     }
 
     fn problem(&self, pass: Pass, rulebook: &Rulebook, dtype: DType, channels: Channels) -> Problem {

@@ -44,6 +44,7 @@ mod dense;
 mod device;
 mod engine;
 mod inventory;
+mod packed;
 mod pooling;
 mod recording;
 mod replayer;
@@ -58,6 +59,7 @@ pub use convolution::Convolution;
 pub use device::Device;
 pub use half::{bf16, f16};
 pub use inventory::{Inventory, Unavailable, devices};
+pub use packed::PackedWeight;
 #[doc(hidden)]
 pub use replayer::{Replayer, Sparse};
 pub use scope::PolicyScope;

@@ -55,17 +55,21 @@ impl Table {
 
     /// The plans for the device's architecture and the problem, or the problem with half or twice the rows.
     /// The nearest number of compute units comes first, and among equals the nearest number of rows.
+    /// A problem with 2:4 weights falls back on the lines for dense ones.
     pub(crate) fn plans(&self, device: &DeviceInfo, problem: &Problem) -> impl Iterator<Item = &str> {
         let architecture = word(&device.architecture);
         let doublings = |line: &Line| line.problem.rows.ilog2().abs_diff(problem.rows.ilog2());
         let applies = |line: &&Line| {
-            Problem { rows: problem.rows, ..line.problem } == *problem
+            let two_of_four = line.problem.two_of_four || problem.two_of_four;
+            Problem { rows: problem.rows, two_of_four, ..line.problem } == *problem
                 && doublings(line) <= 1
                 && line.architecture == architecture
                 && line.backend == device.selector.backend.name()
         };
         let mut lines: Vec<_> = self.0.iter().filter(applies).collect();
-        lines.sort_by_key(|line| (line.compute_units.abs_diff(device.compute_units), doublings(line)));
+        lines.sort_by_key(|line| {
+            (!line.problem.two_of_four, line.compute_units.abs_diff(device.compute_units), doublings(line))
+        });
         lines.into_iter().map(|line| line.plan.as_str())
     }
 }

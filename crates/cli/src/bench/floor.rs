@@ -73,7 +73,7 @@ fn flops_per_second(device: &Device, dtype: DType) -> Result<f64> {
     let rows = rows_per_unit * device.info().compute_units as usize;
     let coords: Vec<_> = (0..rows as i32).flat_map(|cell| [0, cell]).collect();
     let sites = Sites::new(device.upload(&coords, &[rows, 2])?, Grid::new(1, &[rows as u32])?)?;
-    let layer = Layer::new(device, &sites, Window::new(&[TAPS])?, 256, dtype)?;
+    let layer = Layer::new(device, &sites, Window::new(&[TAPS])?, 256, dtype, false)?;
     let time = layer.time(Pass::Forward, layer.plans(Pass::Forward)?[0])?;
     Ok(layer.flops(rows * TAPS as usize) / time.as_secs_f64())
 }

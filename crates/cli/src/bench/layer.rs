@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use sparsefold::{Convolution, DType, Device, Pass, Plan, Result, Rulebook, Search, Sites, Tensor, Window};
+use sparsefold::{
+    Convolution, DType, Device, PackedWeight, Pass, Plan, PostOp, Result, Rulebook, Search, Sites, Tensor,
+    Window,
+};
 use sparsefold_net::Random;
 
 use crate::{output::median, scan::copy_coords};
@@ -29,14 +32,30 @@ pub fn measure<I, O>(
     Ok(median((0..samples).map(|_| sample(calls)).collect::<Result<_>>()?))
 }
 
-/// A submanifold layer that reads as many channels as it writes.
+/// The standard deviation of values that are spread evenly over `i8`.
+const BYTE_DEVIATION: f32 = 73.0;
+
+/// Keeps the two largest of each four input channels.
+fn prune(device: &Device, weight: &Tensor) -> Result<Tensor> {
+    let mut values = device.download::<f32>(weight)?;
+    for run in values.chunks_mut(weight.shape()[2]).flat_map(|row| row.chunks_mut(4)) {
+        let mut by_size: Vec<_> = run.iter_mut().collect();
+        by_size.sort_by(|a, b| b.abs().total_cmp(&a.abs()));
+        by_size.into_iter().skip(2).for_each(|value| *value = 0.0);
+    }
+    device.upload(&values, weight.shape())
+}
+
+/// A submanifold layer that reads as many channels as it writes. In `i8` it ends in a scale, a bias and a ReLU.
 pub struct Layer {
     device: Device,
     window: Window,
     rulebook: Rulebook,
     input: Tensor,
     upstream: Tensor,
-    weight: Tensor,
+    weight: PackedWeight,
+    /// For `i8`, each channel's scale and bias.
+    requantization: Option<[Tensor; 2]>,
 }
 
 impl Layer {
@@ -46,18 +65,37 @@ impl Layer {
         window: Window,
         channels: usize,
         dtype: DType,
+        two_of_four: bool,
     ) -> Result<Self> {
         let (mut random, rows, offsets) = (Random::new(0), sites.rows(), window.offsets());
         // These keep the results of every pass well within the range of `f16`, whatever the sizes.
         let (weight_deviation, upstream_deviation) =
             ((offsets as f32 * channels as f32).powf(-0.5), (rows as f32).powf(-0.25));
+        let mut seeded = |shape: &[usize], deviation| random.tensor(device, DType::F32, shape, deviation);
+        let rounded = |values: Tensor, deviation: f32| match dtype {
+            DType::I8 => {
+                device.apply(&values, &[PostOp::Multiply(BYTE_DEVIATION / deviation), PostOp::Cast(dtype)])
+            }
+            _ => device.cast(&values, dtype),
+        };
+        let mut weight = seeded(&[channels, offsets, channels], weight_deviation)?;
+        if two_of_four {
+            weight = prune(device, &weight)?;
+        }
+        let (input, upstream) =
+            (seeded(&[rows, channels], 1.0)?, seeded(&[rows, channels], upstream_deviation)?);
+        let scale = weight_deviation / BYTE_DEVIATION;
         Ok(Self {
             device: device.clone(),
             window,
             rulebook: Rulebook::submanifold(sites, &window)?,
-            weight: random.tensor(device, dtype, &[channels, offsets, channels], weight_deviation)?,
-            input: random.tensor(device, dtype, &[rows, channels], 1.0)?,
-            upstream: random.tensor(device, dtype, &[rows, channels], upstream_deviation)?,
+            weight: device.pack(rounded(weight, weight_deviation)?)?,
+            input: rounded(input, 1.0)?,
+            upstream: rounded(upstream, upstream_deviation)?,
+            requantization: match dtype {
+                DType::I8 => Some([seeded(&[channels], scale)?, seeded(&[channels], 1.0)?]),
+                _ => None,
+            },
         })
     }
 
@@ -67,17 +105,20 @@ impl Layer {
 
     /// Every plan, after the one that a call would use.
     pub fn plans(&self, pass: Pass) -> Result<Vec<Plan>> {
-        let layer = Convolution::new(&self.weight);
+        let layer = Convolution::packed(&self.weight);
         let chosen = self.device.choice(pass, &self.rulebook, &layer)?.plan;
         let mut plans = self.device.plans(pass, &self.rulebook, &layer)?;
         plans.sort_by_key(|&plan| plan != chosen);
         Ok(plans)
     }
 
-    pub fn search(&self, pass: Pass) -> Result<()> {
+    /// Searches, and gives the plans that were timed, the winner first.
+    pub fn search(&self, pass: Pass) -> Result<Vec<(Plan, Duration)>> {
         let searching =
             self.device.with_policy(|policy| (policy.search, policy.deterministic) = (Search::Always, false));
-        self.call(&searching, pass, &self.rulebook).map(drop)
+        self.call(&searching, pass, &self.rulebook)?;
+        let problem = searching.choice(pass, &self.rulebook, &Convolution::packed(&self.weight))?.problem;
+        Ok(searching.standings(&problem).iter().map(|standing| (standing.plan, standing.call)).collect())
     }
 
     /// The multiplications and additions that any pass needs.
@@ -87,7 +128,7 @@ impl Layer {
 
     /// The bytes of any pass that touches each tensor, and one row number for each pair, only once.
     pub fn least_traffic(&self, pairs: usize) -> f64 {
-        (2 * self.input.bytes() + self.weight.bytes() + pairs * size_of::<i32>()) as f64
+        (2 * self.input.bytes() + self.weight.dense().bytes() + pairs * size_of::<i32>()) as f64
     }
 
     pub fn compute(&self, pass: Pass, plan: Plan) -> Result<Tensor> {
@@ -115,7 +156,11 @@ impl Layer {
     }
 
     fn call(&self, device: &Device, pass: Pass, rulebook: &Rulebook) -> Result<Tensor> {
-        let convolution = Convolution::new(&self.weight);
+        let chain = self.requantization.as_ref().map(|[scale, bias]| {
+            [PostOp::Scale(scale), PostOp::Bias(bias), PostOp::Relu, PostOp::Cast(DType::I8)]
+        });
+        let convolution =
+            Convolution::packed(&self.weight).with_post_ops(chain.as_ref().map_or(&[], |chain| chain));
         match pass {
             Pass::InputGradient => device.input_gradient(rulebook, &self.upstream, &convolution),
             Pass::WeightGradient => device.weight_gradient(rulebook, &self.input, &self.upstream, 1),

@@ -45,6 +45,9 @@ pub struct Arguments {
     dtype: TypeOption,
     #[command(flatten)]
     voxels: VoxelOptions,
+    /// Prune the weight to two non-zeros in four, so that sparse tensor cores can take it
+    #[arg(long)]
+    two_of_four: bool,
     /// Use this plan, named SOLVER/TILING
     #[arg(long, value_name = "NAME", conflicts_with_all = ["solver", "all_plans"])]
     plan: Option<String>,
@@ -72,7 +75,8 @@ const EXAMPLES: &str = "\
 Examples:
   sparsefold bench
   sparsefold bench 000000.bin --channels 32,64,128 --pass all
-  sparsefold bench voxels.npy --device cuda:0 --dtype bf16 --all-plans --json";
+  sparsefold bench voxels.npy --device cuda:0 --dtype bf16 --all-plans --json
+  sparsefold bench --channels 256 --dtype i8 --two-of-four --tune";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Passes {
@@ -108,11 +112,9 @@ pub fn main(arguments: &Arguments) -> Result<()> {
 
     let mut results = Vec::new();
     for &channels in &arguments.channels {
-        let layer = Layer::new(&device, &sites, window, channels as usize, dtype)?;
+        let layer = Layer::new(&device, &sites, window, channels as usize, dtype, arguments.two_of_four)?;
         for (pass, name) in arguments.pass.each() {
-            if arguments.tune {
-                layer.search(pass)?;
-            }
+            let standings = if arguments.tune { layer.search(pass)? } else { Vec::new() };
             let all_plans = layer.plans(pass)?;
             let plans =
                 select(arguments, &all_plans).with_context(|| format!("{name} at {channels} channels"))?;
@@ -129,7 +131,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
                 plans: if arguments.all_plans {
                     race(&layer, pass, all_plans[0], &plans)?
                 } else {
-                    Vec::new()
+                    standings.into_iter().map(Trial::timed).collect()
                 },
             });
         }

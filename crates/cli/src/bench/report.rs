@@ -1,11 +1,12 @@
 //! What a benchmark found.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use serde::Serialize;
+use sparsefold::Plan;
 
 use super::floor::Rates;
-use crate::output::table;
+use crate::output::{milliseconds, table};
 
 /// How many of the fastest plans the text shows. JSON has them all.
 const BEST_FEW: usize = 5;
@@ -38,7 +39,7 @@ pub struct Measurement {
     pub plans: Vec<Trial>,
 }
 
-/// One of all the plans. It has either a time and an error, or a failure.
+/// One of all the plans. It has a time, with an error unless a search took it, or else a failure.
 #[derive(Serialize)]
 pub struct Trial {
     pub plan: String,
@@ -46,6 +47,18 @@ pub struct Trial {
     pub milliseconds: Option<f64>,
     pub error: Option<f64>,
     pub failure: Option<String>,
+}
+
+impl Trial {
+    pub fn timed((plan, time): (Plan, Duration)) -> Self {
+        Self {
+            plan: plan.to_string(),
+            default: false,
+            milliseconds: Some(milliseconds(time)),
+            error: None,
+            failure: None,
+        }
+    }
 }
 
 fn cell(milliseconds: Option<f64>) -> String {

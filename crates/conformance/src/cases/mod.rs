@@ -12,6 +12,7 @@ mod repeatability;
 mod replay;
 mod rulebooks;
 mod tensors;
+mod two_of_four;
 mod voxels;
 
 use crate::{Case, Tier};
@@ -24,6 +25,7 @@ pub fn all() -> Vec<Case> {
         convolution::cases,
         chains::cases,
         int8::cases,
+        two_of_four::cases,
         pooling::cases,
         dense::cases,
         pitfalls::cases,

@@ -32,7 +32,7 @@ pub fn forward(
     pass: &Forward<'_>,
     output: &mut Tensor,
 ) -> Result<()> {
-    let Forward { problem, plan, rulebook, input, weight, chain } = *pass;
+    let Forward { problem, plan, rulebook, input, weight, chain, .. } = *pass;
     let chain = &Chain::new(chain)?;
     let pairs = &*Pairs::of(team, rulebook.forward())?;
     Gather { problem, plan, pairs, mirrored: false, input, weight, chain }.run(context, team, output)

@@ -1,6 +1,6 @@
-//! What the two implicit GEMMs share on the host, as `implicit_gemm.cuh` does on the device.
+//! What the implicit GEMMs share on the host, as `implicit_gemm.cuh` does on the device.
 
-use sparsefold_core::{Problem, Tiling};
+use sparsefold_core::{Problem, Tiling, two_of_four};
 use sparsefold_gpu::{Source, Target, TiledKernel};
 
 /// A step takes this much of each row.
@@ -10,42 +10,60 @@ pub(super) fn tiling(problem: &Problem, block: [u32; 2], register: [u32; 2], sta
     Tiling::new(block, register, STEP_BYTES / problem.dtype.size() as u32, stages)
 }
 
-fn shared_bytes(problem: &Problem, tiling: &Tiling) -> u32 {
-    let [rows, columns] = tiling.block;
-    let (stages, results) = (tiling.stages * (rows + columns) * STEP_BYTES, 4 * rows * (columns + 8));
-    stages.max(results) + 4 * (rows + 32 + problem.offsets.min(32) as u32 * rows)
-}
-
-/// Keeps the first sight of each tiling that fits the target.
-pub(super) fn fitting(
-    target: &Target,
-    problem: &Problem,
-    tilings: impl Iterator<Item = Tiling>,
-) -> Vec<Tiling> {
-    let mut kept = Vec::new();
-    for tiling in tilings.filter(|tiling| shared_bytes(problem, tiling) <= target.shared_bytes) {
-        if !kept.contains(&tiling) {
-            kept.push(tiling);
-        }
-    }
-    kept
-}
-
 /// How many work-groups of a tiling each compute unit would get.
 pub(super) fn waves(target: &Target, problem: &Problem, [rows, columns]: [u32; 2]) -> f32 {
     let column_tiles = problem.channels.groups * problem.channels.output.div_ceil(columns as usize);
     (problem.rows.div_ceil(rows as usize) * column_tiles) as f32 / target.compute_units as f32
 }
 
-/// `threads` hold one register tile.
-pub(super) fn kernel(
-    source: &'static Source,
-    problem: &Problem,
-    tiling: Tiling,
-    threads: u32,
-) -> TiledKernel {
-    let instruction_depth = 32 / problem.dtype.size();
-    let kernel =
-        TiledKernel::new(source, problem, tiling, instruction_depth, threads * tiling.register_tiles());
-    TiledKernel { shared_bytes: shared_bytes(problem, &tiling), ..kernel }
+/// The form in which a kernel reads the weight.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Weights {
+    Dense,
+    TwoOfFour,
+}
+
+impl Weights {
+    fn shared_bytes(self, problem: &Problem, tiling: &Tiling) -> u32 {
+        let [rows, columns] = tiling.block;
+        let (weight_rows, padding) = match self {
+            Self::Dense => (columns, 8),
+            Self::TwoOfFour => (two_of_four::lines(columns as usize) as u32, 4),
+        };
+        let (stages, results) =
+            (tiling.stages * (rows + weight_rows) * STEP_BYTES, 4 * rows * (columns + padding));
+        stages.max(results) + 4 * (rows + 32 + problem.offsets.min(32) as u32 * rows)
+    }
+
+    /// Keeps the first sight of each tiling that fits the target.
+    pub(super) fn fitting(
+        self,
+        target: &Target,
+        problem: &Problem,
+        tilings: impl Iterator<Item = Tiling>,
+    ) -> Vec<Tiling> {
+        let mut kept = Vec::new();
+        for tiling in tilings.filter(|tiling| self.shared_bytes(problem, tiling) <= target.shared_bytes) {
+            if !kept.contains(&tiling) {
+                kept.push(tiling);
+            }
+        }
+        kept
+    }
+
+    /// `threads` hold one register tile.
+    pub(super) fn kernel(
+        self,
+        source: &'static Source,
+        problem: &Problem,
+        tiling: Tiling,
+        threads: u32,
+    ) -> TiledKernel {
+        let reads_compressed = self == Self::TwoOfFour;
+        let slice_bytes = if reads_compressed { two_of_four::SLICE_BYTES } else { 32 };
+        let (multiple, threads) = (slice_bytes / problem.dtype.size(), threads * tiling.register_tiles());
+        let kernel = TiledKernel::new(source, problem, tiling, multiple, threads);
+        let program = kernel.program.define("TWO_OF_FOUR", reads_compressed);
+        TiledKernel { program, shared_bytes: self.shared_bytes(problem, &tiling), reads_compressed, ..kernel }
+    }
 }

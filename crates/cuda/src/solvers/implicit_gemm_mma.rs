@@ -6,7 +6,7 @@ use sparsefold_kernels_cuda as text;
 
 use super::{
     Mma,
-    implicit_gemm::{fitting, kernel, tiling, waves},
+    implicit_gemm::{Weights, tiling, waves},
     tile_width,
 };
 
@@ -47,10 +47,10 @@ impl Solver for ImplicitGemmMma {
         }
         let shaped =
             |(rows, register)| [2, 3].map(|stages| tiling(problem, [rows, columns], register, stages));
-        fitting(target, problem, shapes.into_iter().flat_map(shaped))
+        Weights::Dense.fitting(target, problem, shapes.into_iter().flat_map(shaped))
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        kernel(&SOURCE, problem, tiling, 32)
+        Weights::Dense.kernel(&SOURCE, problem, tiling, 32)
     }
 }

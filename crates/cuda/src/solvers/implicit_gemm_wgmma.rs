@@ -5,7 +5,7 @@ use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
 use sparsefold_kernels_cuda as text;
 
 use super::{
-    implicit_gemm::{fitting, kernel, tiling, waves},
+    implicit_gemm::{Weights, tiling, waves},
     tile_width,
 };
 
@@ -61,10 +61,10 @@ impl Solver for ImplicitGemmWgmma {
                 (2..=5).map(move |stages| shape(rows, own_rows, columns, stages))
             })
         });
-        fitting(target, problem, [default].into_iter().chain(others))
+        Weights::Dense.fitting(target, problem, [default].into_iter().chain(others))
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        kernel(&SOURCE, problem, tiling, 128)
+        Weights::Dense.kernel(&SOURCE, problem, tiling, 128)
     }
 }

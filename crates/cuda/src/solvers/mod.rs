@@ -5,6 +5,7 @@ mod implicit_gemm_mma;
 mod implicit_gemm_wgmma;
 mod pair_gemm_mma;
 mod pair_gemm_wgmma;
+mod two_of_four;
 
 use sparsefold_core::{DType, Problem};
 use sparsefold_gpu::{Solver, Target};
@@ -40,14 +41,22 @@ pub(crate) fn for_capability(capability: i32, hopper: bool) -> Vec<&'static dyn 
     } else {
         &[]
     };
-    [wgmma, mma].concat()
+    let sparse: &[&dyn Solver] = match capability {
+        _ if hopper => &[&two_of_four::WITH_WGMMA, &two_of_four::WITH_MMA],
+        80.. => &[&two_of_four::WITH_MMA],
+        _ => &[],
+    };
+    [wgmma, mma, sparse].concat()
 }
 
 /// The instruction families that a target's solvers use, which their names end in.
 pub(crate) fn matrix_units(target: &Target) -> Vec<&'static str> {
-    let mut families: Vec<_> =
-        target.solvers.iter().filter_map(|solver| solver.name().rsplit('_').next()).collect();
-    families.dedup();
+    let mut families = Vec::new();
+    for family in target.solvers.iter().filter_map(|solver| solver.name().rsplit('_').next()) {
+        if !families.contains(&family) {
+            families.push(family);
+        }
+    }
     families
 }
 
