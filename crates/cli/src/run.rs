@@ -102,7 +102,8 @@ pub fn main(arguments: &Arguments) -> Result<()> {
 
     // The first pass compiles kernels and fills the memory pool.
     let (sites, features) = scan.voxelize(&device, dtype)?;
-    let output = network.run(&sites, &features).map_err(|error| explain(error, &scan, arguments.network))?;
+    let outputs = network.run(&sites, &features);
+    let output = outputs.map_err(|error| explain(error, &scan, arguments.network))?.swap_remove(0);
     let values = download(&device, &output.features)?;
     let norm = norm(&values);
     ensure!(
@@ -177,7 +178,7 @@ fn verify(
     let cpu = arguments.device.open_cpu()?;
     let network = Network::seeded(&cpu, arguments.network, scan.cloud.columns(), DType::F32)?;
     let (sites, features) = scan.voxelize(&cpu, DType::F32)?;
-    let expected = network.run(&sites, &features).context("could not verify")?;
+    let expected = network.run(&sites, &features).context("could not verify")?.swap_remove(0);
 
     let (rows, expected_rows) = (output.sites.rows(), expected.sites.rows());
     ensure!(rows == expected_rows, "the output has {rows} rows, and the CPU's has {expected_rows}");

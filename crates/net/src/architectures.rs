@@ -2,9 +2,12 @@
 
 use std::{fmt, str::FromStr};
 
-use sparsefold::{Error, Result, Window};
+use sparsefold::{Error, Result};
 
-use crate::seeded::{Builder, Ending, Node};
+use crate::{
+    model::description::Window,
+    seeded::{Builder, Ending, Node},
+};
 
 /// A built-in network for three-dimensional sites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +35,7 @@ impl Architecture {
         }
     }
 
-    pub(crate) fn build(self, builder: &mut Builder<'_>) -> Result<Node> {
+    pub(crate) fn build(self, builder: &mut Builder) -> Result<Node> {
         match self {
             Self::Second => detector(builder, [16, 32, 64, 64], 1, plain),
             Self::CenterPoint => detector(builder, [16, 32, 64, 128], 2, residual),
@@ -56,14 +59,18 @@ impl FromStr for Architecture {
     }
 }
 
-/// Appends a named block that keeps its input's sites and writes the given channels.
-type Block = fn(&mut Builder<'_>, String, Node, usize) -> Result<Node>;
+fn window(kernel: [u32; 3], stride: [u32; 3], padding: [u32; 3]) -> Window {
+    Window { kernel: kernel.into(), stride: stride.into(), padding: padding.into(), dilation: vec![1; 3] }
+}
 
-fn plain(builder: &mut Builder<'_>, name: String, x: Node, channels: usize) -> Result<Node> {
+/// Appends a named block that keeps its input's sites and writes the given channels.
+type Block = fn(&mut Builder, String, Node, usize) -> Result<Node>;
+
+fn plain(builder: &mut Builder, name: String, x: Node, channels: usize) -> Result<Node> {
     builder.submanifold(name, x, 3, channels, Ending::Relu)
 }
 
-fn residual(builder: &mut Builder<'_>, name: String, x: Node, channels: usize) -> Result<Node> {
+fn residual(builder: &mut Builder, name: String, x: Node, channels: usize) -> Result<Node> {
     let branch = plain(builder, format!("{name}.first"), x, channels)?;
     let mut shortcut = x;
     if x.channels != channels {
@@ -72,36 +79,35 @@ fn residual(builder: &mut Builder<'_>, name: String, x: Node, channels: usize) -
     builder.submanifold(format!("{name}.second"), branch, 3, channels, Ending::AddThenRelu(shortcut))
 }
 
-fn detector(builder: &mut Builder<'_>, widths: [usize; 4], first_depth: usize, block: Block) -> Result<Node> {
+fn detector(builder: &mut Builder, widths: [usize; 4], first_depth: usize, block: Block) -> Result<Node> {
     let mut x = plain(builder, "stem".into(), builder.input(), widths[0])?;
     for (level, width) in widths.into_iter().enumerate() {
         if level > 0 {
-            let padding = [u32::from(level < 3), 1, 1];
-            let window = Window::new(&[3; 3])?.with_stride(&[2])?.with_padding(&padding)?;
+            let window = window([3; 3], [2; 3], [u32::from(level < 3), 1, 1]);
             x = builder.strided(format!("down{level}"), x, window, width)?;
         }
         for number in 0..if level == 0 { first_depth } else { 2 } {
             x = block(builder, format!("level{level}.{number}"), x, width)?;
         }
     }
-    builder.strided("out".into(), x, Window::new(&[3, 1, 1])?.with_stride(&[2, 1, 1])?, 128)
+    builder.strided("out".into(), x, window([3, 1, 1], [2, 1, 1], [0; 3]), 128)
 }
 
-fn unet(builder: &mut Builder<'_>) -> Result<Node> {
+fn unet(builder: &mut Builder) -> Result<Node> {
     /// For each step down: the width below it, the blocks there, and the width on the way back up.
     const STEPS: [(usize, usize, usize); 4] = [(32, 2, 96), (64, 3, 96), (128, 4, 128), (256, 6, 256)];
-    let window = Window::new(&[2; 3])?.with_stride(&[2])?;
+    let halving = || window([2; 3], [2; 3], [0; 3]);
     let mut x = builder.submanifold("stem".into(), builder.input(), 5, 32, Ending::Relu)?;
     let mut skips = Vec::new();
     for (level, (width, depth, up_width)) in STEPS.into_iter().enumerate() {
         skips.push((level, x, up_width));
-        x = builder.strided(format!("down{level}"), x, window, width)?;
+        x = builder.strided(format!("down{level}"), x, halving(), width)?;
         for number in 0..depth {
             x = residual(builder, format!("level{}.{number}", level + 1), x, width)?;
         }
     }
     for (level, skip, width) in skips.into_iter().rev() {
-        x = builder.inverse(format!("up{level}"), x, width)?;
+        x = builder.inverse(format!("up{level}"), x, &halving(), width)?;
         x = builder.concatenate(format!("skip{level}"), x, skip);
         for number in 0..2 {
             x = residual(builder, format!("merge{level}.{number}"), x, width)?;

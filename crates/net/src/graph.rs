@@ -1,9 +1,13 @@
-//! A network as a list of layers, each of which reads the results of earlier ones.
+//! A network as it runs: fused layers, each of which reads the results of earlier ones.
+//!
+//! A graph belongs to no device. It refers to its weights by their numbers.
 
-use sparsefold::{Convolution, Tensor, Window};
+use serde::{Deserialize, Serialize};
+use sparsefold::{DType, Grid, Layout, Pooling, PostOp, Result, Tensor, Window};
+use sparsefold_core::{MAX_AXES, invalid};
 
-/// A sparse tensor in a graph: 0 is the input, and `n + 1` is the result of layer `n`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A tensor in a graph: 0 is the input, and `n + 1` is the result of layer `n`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Value(pub usize);
 
 impl Value {
@@ -11,114 +15,200 @@ impl Value {
 }
 
 /// The number of a rulebook. The layers that share a key share its tables.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key(pub usize);
 
-/// Which rows a convolution joins.
+/// The number of a weight, or of a vector with a value for each channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Geometry {
-    Submanifold(Window),
-    Strided(Window),
-    /// The way back through the strided layer that has the same key.
-    Inverse,
+pub struct Constant(pub usize);
+
+/// One set of sites. Values of one level have the same rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Level {
+    Input,
+    /// The output sites of a strided or transposed rulebook.
+    Resampled(Key),
+    /// One cell for each sample, as after global pooling.
+    Samples,
 }
 
-impl Geometry {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Submanifold(_) => "submanifold",
-            Self::Strided(_) => "strided",
-            Self::Inverse => "inverse",
+/// What a rulebook is built from. It comes after the joint that makes its level.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Joint {
+    /// The sites that it reads.
+    pub level: Level,
+    pub window: Window,
+    pub sampling: Sampling,
+}
+
+/// Which sites a rulebook writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Sampling {
+    Submanifold,
+    Strided,
+    /// Within a grid that is larger by `growth` than a dense layer's.
+    Transposed {
+        growth: [i32; MAX_AXES],
+    },
+}
+
+impl Joint {
+    /// The grid that it writes, given the one that it reads.
+    pub fn output_grid(&self, input: &Grid) -> Result<Grid> {
+        match self.sampling {
+            Sampling::Submanifold => Ok(*input),
+            Sampling::Strided => self.window.strided_grid(input),
+            Sampling::Transposed { growth } => {
+                let dense = self.window.transposed_grid(input)?;
+                let grown =
+                    dense.shape().iter().zip(growth).map(|(extent, by)| extent.checked_add_signed(by));
+                let vanishes =
+                    || invalid!("a transposed layer leaves nothing of the grid {:?}", input.shape());
+                Grid::new(input.batch(), &grown.collect::<Option<Vec<_>>>().ok_or_else(vanishes)?)
+            }
         }
     }
 }
 
-/// `relu(convolution(input) + bias + residual)`.
-#[derive(Debug)]
-pub struct Convolve {
-    pub input: Value,
-    pub geometry: Geometry,
-    pub key: Key,
-    pub weight: Tensor,
-    pub bias: Tensor,
-    pub residual: Option<Value>,
-    pub relu: bool,
+/// One link of a chain of post-operations.
+#[derive(Clone, Copy, Debug)]
+pub enum Link {
+    Bias(Constant),
+    Scale(Constant),
+    /// Adds a value, times a factor.
+    Residual(Value, f32),
+    /// One that reads no tensor.
+    Plain(PostOp<'static>),
 }
 
-impl Convolve {
-    /// All of the layer but its residual.
-    pub fn parameters(&self) -> Convolution<'_> {
-        let convolution = Convolution::new(&self.weight).with_bias(&self.bias);
-        if self.relu { convolution.with_relu() } else { convolution }
+impl Link {
+    pub fn bind<'a>(self, constants: &'a [Tensor], features: impl FnOnce(Value) -> &'a Tensor) -> PostOp<'a> {
+        match self {
+            Self::Bias(bias) => PostOp::Bias(&constants[bias.0]),
+            Self::Scale(scale) => PostOp::Scale(&constants[scale.0]),
+            Self::Residual(value, 1.0) => PostOp::Residual(features(value)),
+            Self::Residual(value, factor) => PostOp::ScaledResidual(features(value), factor),
+            Self::Plain(operation) => operation,
+        }
     }
 }
 
-#[derive(Debug)]
-pub enum Operation {
-    Convolve(Box<Convolve>),
-    /// The channels of two values that have the same sites.
-    Concatenate([Value; 2]),
+#[derive(Clone, Copy, Debug)]
+pub struct Convolve {
+    pub key: Key,
+    /// Whether it goes back through the rulebook.
+    pub inverse: bool,
+    pub weight: Constant,
+    pub groups: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
+pub enum Operation {
+    Convolve(Convolve),
+    /// The chain alone.
+    Apply,
+    Pool(Pooling, Key),
+    GlobalPool(Pooling),
+    Densify(Layout),
+    Concatenate,
+}
+
+#[derive(Clone, Debug)]
 pub struct Layer {
     pub name: String,
     pub operation: Operation,
+    /// One value, or the parts to concatenate.
+    pub inputs: Vec<Value>,
+    /// What follows a convolution or makes up an `Apply`. Other operations have none.
+    pub chain: Vec<Link>,
+    pub channels: usize,
+    pub dtype: DType,
 }
 
 impl Layer {
+    /// Its inputs and its residuals.
     pub fn reads(&self) -> impl Iterator<Item = Value> {
-        let values = match &self.operation {
-            Operation::Convolve(layer) => [Some(layer.input), layer.residual],
-            Operation::Concatenate(parts) => parts.map(Some),
-        };
-        values.into_iter().flatten()
+        let residuals = self.chain.iter().filter_map(|link| match link {
+            Link::Residual(value, _) => Some(*value),
+            _ => None,
+        });
+        self.inputs.iter().copied().chain(residuals)
+    }
+
+    /// Changes each value that it reads.
+    pub fn renumber(&mut self, mut renumbered: impl FnMut(Value) -> Value) {
+        let residuals = self.chain.iter_mut().filter_map(|link| match link {
+            Link::Residual(value, _) => Some(value),
+            _ => None,
+        });
+        self.inputs.iter_mut().chain(residuals).for_each(|value| *value = renumbered(*value));
     }
 
     pub fn key(&self) -> Option<Key> {
-        match &self.operation {
-            Operation::Convolve(layer) => Some(layer.key),
-            Operation::Concatenate(_) => None,
+        match self.operation {
+            Operation::Convolve(Convolve { key, .. }) | Operation::Pool(_, key) => Some(key),
+            _ => None,
         }
     }
 }
 
-/// Layers in the order in which they run. The last one's result is the output.
-#[derive(Debug, Default)]
+/// Layers in the order in which they run.
+#[derive(Debug)]
 pub struct Graph {
+    joints: Vec<Joint>,
     layers: Vec<Layer>,
-    /// For each value and each key, the last layer that needs it.
-    last_readers: Vec<usize>,
-    last_users: Vec<usize>,
+    outputs: Vec<Value>,
+    /// For each value and each key, the last layer that needs it. Outputs have none.
+    last_readers: Vec<Option<usize>>,
+    last_users: Vec<Option<usize>>,
 }
 
 impl Graph {
-    /// Appends a layer, which reads only earlier values, and returns its result.
-    pub fn push(&mut self, layer: Layer) -> Value {
-        let number = self.layers.len();
-        self.last_readers.push(number);
-        layer.reads().for_each(|value| self.last_readers[value.0] = number);
-        if let Some(Key(key)) = layer.key() {
-            self.last_users.resize(self.keys().max(key + 1), number);
-            self.last_users[key] = number;
+    /// The outputs are distinct results of layers.
+    pub fn new(joints: Vec<Joint>, layers: Vec<Layer>, outputs: Vec<Value>) -> Self {
+        let (mut last_readers, mut last_users) = (vec![None; layers.len() + 1], vec![None; joints.len()]);
+        for (number, layer) in layers.iter().enumerate() {
+            layer.reads().for_each(|value| last_readers[value.0] = Some(number));
+            layer.key().into_iter().for_each(|key| last_users[key.0] = Some(number));
         }
-        self.layers.push(layer);
-        Value(number + 1)
+        outputs.iter().for_each(|value| last_readers[value.0] = None);
+        Self { joints, layers, outputs, last_readers, last_users }
+    }
+
+    /// One for each key. Some may serve no layer.
+    pub fn joints(&self) -> &[Joint] {
+        &self.joints
     }
 
     pub fn layers(&self) -> &[Layer] {
         &self.layers
     }
 
-    /// The number of rulebooks.
-    pub fn keys(&self) -> usize {
-        self.last_users.len()
+    pub fn outputs(&self) -> &[Value] {
+        &self.outputs
     }
 
     /// The values and the rulebook that nothing needs after layer `number`.
     pub fn spent_by(&self, number: usize) -> (impl Iterator<Item = Value>, Option<Key>) {
         let layer = &self.layers[number];
-        let values = layer.reads().filter(move |value| self.last_readers[value.0] == number);
-        (values, layer.key().filter(|key| self.last_users[key.0] == number))
+        let values = layer.reads().filter(move |value| self.last_readers[value.0] == Some(number));
+        (values, layer.key().filter(|key| self.last_users[key.0] == Some(number)))
+    }
+
+    /// What a profile calls a layer's operation.
+    pub fn kind(&self, layer: &Layer) -> &'static str {
+        match layer.operation {
+            Operation::Convolve(Convolve { inverse: true, .. }) => "inverse",
+            Operation::Convolve(Convolve { key, .. }) => match self.joints[key.0].sampling {
+                Sampling::Submanifold => "submanifold",
+                Sampling::Strided => "strided",
+                Sampling::Transposed { .. } => "transposed",
+            },
+            Operation::Apply => "elementwise",
+            Operation::Pool(..) => "pool",
+            Operation::GlobalPool(_) => "global pool",
+            Operation::Densify(_) => "dense",
+            Operation::Concatenate => "concatenate",
+        }
     }
 }

@@ -1,32 +1,50 @@
 //! Whole sparse networks, run on any of sparsefold's devices.
 //!
+//! A [`Model`] is a graph of layers with its weights. A [`Network`] is a model that has been fused and put on
+//! a device. This crate re-exports all of `sparsefold` and has the same features, so a program needs only it.
+//!
 //! ```
-//! use sparsefold::{DType, Device, Grid, Sites};
-//! use sparsefold_net::{Architecture, Network};
+//! use sparsefold_net::{Architecture, Device, Grid, Model, Network, Sites};
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("second.safetensors");
+//! // A trained model's file comes from `sparsefold.pytorch.export`.
+//! Model::seeded(Architecture::Second, 4)?.save(&path)?;
 //!
 //! let device = Device::best()?;
-//! let network = Network::seeded(&device, Architecture::Second, 4, DType::F32)?;
+//! let network = Network::load(&device, &path)?;
 //!
 //! let sites = Sites::new(device.upload(&[0, 16, 32, 32], &[1, 4])?, Grid::new(1, &[41, 64, 64])?)?;
-//! let output = network.run(&sites, &device.upload(&[1.6f32, 1.6, -1.4, 0.5], &[1, 4])?)?;
-//! assert_eq!(output.sites.grid().shape(), [2, 8, 8]);
-//! assert_eq!(output.features.columns(), 128);
-//! # Ok::<(), sparsefold::Error>(())
+//! let outputs = network.run(&sites, &device.upload(&[1.6f32, 1.6, -1.4, 0.5], &[1, 4])?)?;
+//! assert_eq!(outputs[0].sites.grid().shape(), [2, 8, 8]);
+//! assert_eq!(outputs[0].features.columns(), 128);
+//! # Ok::<(), sparsefold_net::Error>(())
 //! ```
 
 #![forbid(unsafe_code)]
 
 mod architectures;
+mod fuse;
 mod graph;
+mod host;
+mod model;
 mod network;
 mod random;
+mod run;
 mod seeded;
 mod sweep;
+mod voxelization;
 
 pub use architectures::Architecture;
+#[doc(hidden)]
+pub use host::HostTensor;
+pub use model::{Model, OutputInfo, OutputKind};
 #[doc(hidden)]
 pub use network::Step;
 pub use network::{LayerProfile, Network, Output};
 #[doc(hidden)]
 pub use random::Random;
+#[doc(no_inline)]
+pub use sparsefold::*;
 pub use sweep::simulated_sweep;
+pub use voxelization::{Voxelization, Voxelized};

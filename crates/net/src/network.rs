@@ -1,29 +1,40 @@
-//! Runs a graph on a device.
+//! A model on a device.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
-use sparsefold::{Choice, Convolution, DType, Device, Pass, Result, Rulebook, Sites, Tensor};
+use sparsefold::{
+    Choice, Convolution, DType, Device, ExecutionContext, Pass, Result, Rulebook, Sites, Tensor,
+};
+use sparsefold_core::require;
 
 use crate::{
-    Architecture,
-    graph::{Convolve, Geometry, Graph, Layer, Operation, Value},
-    seeded::Builder,
+    Architecture, Model, OutputInfo, Voxelization,
+    fuse::{Fused, fuse},
+    graph::{Graph, Layer, Operation},
+    run::Run,
 };
 
-/// A network whose weights are on a device. Several threads may run it at once.
+/// A fused [`Model`] whose weights are on a device. Several threads may run it at once.
 #[derive(Debug)]
 pub struct Network {
     device: Device,
     graph: Graph,
+    constants: Vec<Tensor>,
+    dtype: DType,
+    axes: usize,
+    channels: usize,
+    outputs: Vec<OutputInfo>,
+    classes: Vec<String>,
+    voxelization: Option<Voxelization>,
 }
 
-/// A network's result.
+/// One of a network's results.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Output {
     /// Where each row lies.
     pub sites: Sites,
-    /// One row of features for each row of the sites.
+    /// One row of features for each row of the sites, unless the output is [dense](crate::OutputKind::Dense).
     pub features: Tensor,
 }
 
@@ -31,9 +42,10 @@ pub struct Output {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LayerProfile {
-    /// Its name, which is unique in its network.
+    /// The name of the first of the model's layers that were fused into it.
     pub name: String,
-    /// `submanifold`, `strided`, `inverse` or `concatenate`.
+    /// `submanifold`, `strided`, `transposed` or `inverse` for a convolution, or else `elementwise`, `pool`,
+    /// `global pool`, `dense` or `concatenate`.
     pub kind: &'static str,
     /// The rows that it wrote.
     pub rows: usize,
@@ -55,37 +67,124 @@ pub struct Step<'a> {
 }
 
 impl Network {
-    /// A built-in network for input of `channels` channels, with random weights in place of trained ones.
+    /// Loads a model's file, to run in the type in which it was exported.
+    pub fn load(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
+        let model = Model::load(path)?;
+        Self::new(device, &model, model.dtype())
+    }
+
+    /// Fuses a model to run in `dtype`, copies its weights to the device, and waits for them.
     ///
-    /// The weights are the same on every device and platform, before they are rounded to `dtype`.
     /// The network runs with the stream, allocator and policy of `device`.
+    pub fn new(device: &Device, model: &Model, dtype: DType) -> Result<Self> {
+        let Fused { graph, constants } = fuse(model, dtype)?;
+        let constants =
+            constants.into_iter().map(|constant| constant.upload(device)).collect::<Result<_>>()?;
+        // After this, any stream may read the weights.
+        device.synchronize()?;
+        Ok(Self {
+            device: device.clone(),
+            graph,
+            constants,
+            dtype,
+            axes: model.axes(),
+            channels: model.channels(),
+            outputs: model.outputs().into(),
+            classes: model.classes().into(),
+            voxelization: model.voxelization().cloned(),
+        })
+    }
+
+    /// The network of [`Model::seeded`].
     pub fn seeded(
         device: &Device,
         architecture: Architecture,
         channels: usize,
         dtype: DType,
     ) -> Result<Self> {
-        let mut builder = Builder::new(device, channels, dtype);
-        architecture.build(&mut builder)?;
-        Ok(Self { device: device.clone(), graph: builder.finish() })
+        Self::new(device, &Model::seeded(architecture, channels)?, dtype)
     }
 
-    /// Runs the network on one sparse tensor. Each tensor and rulebook is released after its last use.
-    pub fn run(&self, sites: &Sites, features: &Tensor) -> Result<Output> {
-        self.walk(sites, features, |run, layer| run.compute(layer))
+    /// The device that holds its weights.
+    pub fn device(&self) -> &Device {
+        &self.device
     }
 
-    /// Runs the network and times each layer, which makes it wait for the device after each.
+    /// The type in which it computes. Input of another float type is cast first.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// See [`Model::axes`].
+    pub fn axes(&self) -> usize {
+        self.axes
+    }
+
+    /// See [`Model::channels`].
+    pub fn channels(&self) -> usize {
+        self.channels
+    }
+
+    /// See [`Model::outputs`].
+    pub fn outputs(&self) -> &[OutputInfo] {
+        &self.outputs
+    }
+
+    /// See [`Model::classes`].
+    pub fn classes(&self) -> &[String] {
+        &self.classes
+    }
+
+    /// See [`Model::voxelization`].
+    pub fn voxelization(&self) -> Option<&Voxelization> {
+        self.voxelization.as_ref()
+    }
+
+    /// Runs the network on one sparse tensor, of any grid and batch size, and returns its
+    /// [`outputs`](Self::outputs).
+    pub fn run(&self, sites: &Sites, features: &Tensor) -> Result<Vec<Output>> {
+        self.run_in(self.device.context(), sites, features)
+    }
+
+    /// Like [`run`](Self::run), with the stream, allocator and policy of another context of its device.
+    pub fn run_in(
+        &self,
+        context: &ExecutionContext,
+        sites: &Sites,
+        features: &Tensor,
+    ) -> Result<Vec<Output>> {
+        self.run_beside(context, sites, features, &mut || ())
+    }
+
+    /// Like [`run_in`](Self::run_in). A run that succeeds has called `meanwhile`, at a moment when the device
+    /// was busy and the host would otherwise have waited.
+    #[doc(hidden)]
+    pub fn run_beside(
+        &self,
+        context: &ExecutionContext,
+        sites: &Sites,
+        features: &Tensor,
+        meanwhile: &mut dyn FnMut(),
+    ) -> Result<Vec<Output>> {
+        let device = self.device.with_context(context.clone())?;
+        let outputs = self.walk(&device, sites, features, |run, layer| run.compute(layer))?;
+        meanwhile();
+        Ok(outputs)
+    }
+
+    /// Runs the network and times each fused layer, which makes it wait for the device after each.
     pub fn profile(&self, sites: &Sites, features: &Tensor) -> Result<Vec<LayerProfile>> {
         let mut profiles = Vec::new();
-        self.walk(sites, features, |run, layer| {
+        self.walk(&self.device, sites, features, |run, layer| {
             let (output, time) = self.device.time(|| run.compute(layer))?;
-            let (kind, choice) = match &layer.operation {
-                Operation::Convolve(layer) => (layer.geometry.name(), Some(run.choice(layer)?)),
-                Operation::Concatenate(_) => ("concatenate", None),
-            };
-            let (rows, channels) = (output.features.rows(), output.features.columns());
-            profiles.push(LayerProfile { name: layer.name.clone(), kind, rows, channels, choice, time });
+            let mut choice = None;
+            if let Operation::Convolve(convolve) = layer.operation {
+                choice = Some(run.with_convolution(layer, convolve, |rulebook, convolution| {
+                    run.device.choice(Pass::Forward, rulebook, convolution)
+                })?);
+            }
+            let (name, kind, rows) = (layer.name.clone(), self.graph.kind(layer), output.sites.rows());
+            profiles.push(LayerProfile { name, kind, rows, channels: layer.channels, choice, time });
             Ok(output)
         })?;
         Ok(profiles)
@@ -98,12 +197,14 @@ impl Network {
         sites: &Sites,
         features: &Tensor,
         mut visitor: impl FnMut(&Step<'_>) -> Result<()>,
-    ) -> Result<Output> {
-        self.walk(sites, features, |run, layer| {
+    ) -> Result<Vec<Output>> {
+        self.walk(&self.device, sites, features, |run, layer| {
             let result = run.compute(layer)?;
-            if let Operation::Convolve(layer) = &layer.operation {
-                let (rulebook, input) = (&run.rulebook(layer)?, run.get(layer.input).1);
-                visitor(&Step { rulebook, input, layer: layer.parameters(), output: &result.features })?;
+            if let Operation::Convolve(convolve) = layer.operation {
+                let (input, output) = (run.get(layer.inputs[0]).1, &result.features);
+                run.with_convolution(layer, convolve, |rulebook, &layer| {
+                    visitor(&Step { rulebook, input, layer, output })
+                })?;
             }
             Ok(result)
         })
@@ -111,72 +212,26 @@ impl Network {
 
     fn walk(
         &self,
+        device: &Device,
         sites: &Sites,
         features: &Tensor,
-        mut step: impl FnMut(&mut Run<'_>, &Layer) -> Result<Output>,
-    ) -> Result<Output> {
-        let (values, rulebooks) = (vec![None], vec![None; self.graph.keys()]);
-        let mut run = Run { device: &self.device, input: (sites, features), values, rulebooks };
-        for (number, layer) in self.graph.layers().iter().enumerate() {
-            let output = step(&mut run, layer)?;
-            run.values.push(Some(output));
-            let (values, key) = self.graph.spent_by(number);
-            values.for_each(|value| run.values[value.0] = None);
-            if let Some(key) = key {
-                run.rulebooks[key.0] = None;
-            }
-        }
-        Ok(run.values.pop().flatten().expect("a graph has a layer"))
-    }
-}
-
-/// What is alive at one moment of a run.
-struct Run<'a> {
-    device: &'a Device,
-    input: (&'a Sites, &'a Tensor),
-    values: Vec<Option<Output>>,
-    rulebooks: Vec<Option<Rulebook>>,
-}
-
-impl Run<'_> {
-    fn get(&self, value: Value) -> (&Sites, &Tensor) {
-        if value == Value::INPUT {
-            return self.input;
-        }
-        let Output { sites, features } = self.values[value.0].as_ref().expect("a value outlives its readers");
-        (sites, features)
+        step: impl FnMut(&mut Run<'_>, &Layer) -> Result<Output>,
+    ) -> Result<Vec<Output>> {
+        self.check_input(sites, features)?;
+        let cast = (features.dtype() != self.dtype).then(|| device.cast(features, self.dtype)).transpose()?;
+        Run::new(device, &self.graph, &self.constants, (sites, cast.as_ref().unwrap_or(features))).walk(step)
     }
 
-    fn rulebook(&mut self, layer: &Convolve) -> Result<Rulebook> {
-        let (sites, _) = self.get(layer.input);
-        let built = match (&self.rulebooks[layer.key.0], &layer.geometry) {
-            (Some(rulebook), Geometry::Inverse) => return Ok(rulebook.inverse()),
-            (Some(rulebook), _) => return Ok(rulebook.clone()),
-            (None, Geometry::Submanifold(window)) => Rulebook::submanifold(sites, window)?,
-            (None, Geometry::Strided(window)) => self.device.strided(sites, window)?,
-            (None, Geometry::Inverse) => unreachable!("an inverse layer follows its strided layer"),
-        };
-        Ok(self.rulebooks[layer.key.0].insert(built).clone())
-    }
-
-    fn compute(&mut self, layer: &Layer) -> Result<Output> {
-        match &layer.operation {
-            Operation::Convolve(layer) => {
-                let (rulebook, mut convolution) = (self.rulebook(layer)?, layer.parameters());
-                if let Some(residual) = layer.residual {
-                    convolution = convolution.with_residual(self.get(residual).1);
-                }
-                let features = self.device.convolve(&rulebook, self.get(layer.input).1, &convolution)?;
-                Ok(Output { sites: rulebook.output().clone(), features })
-            }
-            Operation::Concatenate(parts) => {
-                let [(sites, first), (_, second)] = parts.map(|part| self.get(part));
-                Ok(Output { sites: sites.clone(), features: self.device.concatenate(&[first, second])? })
-            }
-        }
-    }
-
-    fn choice(&mut self, layer: &Convolve) -> Result<Choice> {
-        self.device.choice(Pass::Forward, &self.rulebook(layer)?, &layer.parameters())
+    fn check_input(&self, sites: &Sites, features: &Tensor) -> Result<()> {
+        let (axes, needed) = (sites.grid().axes(), [sites.rows(), self.channels]);
+        require!(axes == self.axes, "the sites have {axes} axes; the network needs {}", self.axes);
+        require!(
+            features.shape() == needed,
+            "the features have shape {:?}; the sites and the network's channels need {needed:?}",
+            features.shape()
+        );
+        let (there, here) = (sites.device(), self.device.selector());
+        require!(there == here, "the sites are on {there}, but the network is on {here}; use one device");
+        Ok(())
     }
 }

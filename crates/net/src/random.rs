@@ -1,6 +1,8 @@
 //! Random numbers that are the same on every platform and in every version.
 
-use sparsefold::{DType, Device, Error, Result, Selector, Tensor};
+use sparsefold::{DType, Device, Result, Tensor};
+
+use crate::host::reserved;
 
 /// The SplitMix64 generator.
 pub struct Random(u64);
@@ -23,6 +25,14 @@ impl Random {
         low + (high - low) * ((self.bits() >> 40) as u32 as f32 / (1 << 24) as f32)
     }
 
+    /// The elements of a tensor, spread evenly about zero with this standard deviation.
+    pub(crate) fn values(&mut self, shape: &[usize], deviation: f32) -> Result<Vec<f32>> {
+        let len = shape.iter().fold(1usize, |len, &extent| len.saturating_mul(extent));
+        let (mut values, bound) = (reserved(len)?, deviation * 3f32.sqrt());
+        values.extend((0..len).map(|_| self.between(-bound, bound)));
+        Ok(values)
+    }
+
     /// A tensor of values spread evenly about zero, with this standard deviation.
     pub fn tensor(
         &mut self,
@@ -31,13 +41,7 @@ impl Random {
         shape: &[usize],
         deviation: f32,
     ) -> Result<Tensor> {
-        let len = shape.iter().fold(1usize, |len, &extent| len.saturating_mul(extent));
-        let (mut values, bound) = (Vec::new(), deviation * 3f32.sqrt());
-        let no_room =
-            Error::OutOfMemory { device: Selector::CPU, bytes: len.saturating_mul(size_of::<f32>()) };
-        values.try_reserve_exact(len).or(Err(no_room))?;
-        values.extend((0..len).map(|_| self.between(-bound, bound)));
-        let tensor = device.upload(&values, shape)?;
+        let tensor = device.upload(&self.values(shape, deviation)?, shape)?;
         if dtype == DType::F32 { Ok(tensor) } else { device.cast(&tensor, dtype) }
     }
 }

@@ -1,13 +1,20 @@
-//! Builds a graph with random weights.
+//! Builds a model with random weights.
 //!
 //! Each bias stands for a folded batch norm. Weights are scaled to keep activations near 1 on a typical
 //! scan, which leaves `f16` a wide margin on denser and sparser ones.
 
-use sparsefold::{DType, Device, Result, Window};
+use std::collections::BTreeMap;
+
+use sparsefold::Result;
 
 use crate::{
-    Random,
-    graph::{Convolve, Geometry, Graph, Key, Layer, Operation, Value},
+    Model, Random,
+    graph::Value,
+    host::HostTensor,
+    model::{
+        check::check_channels,
+        description::{Convolution, Description, Float, Geometry, Input, Layer, Operation, Output, Window},
+    },
 };
 
 /// The size of the input's features, which are positions in metres.
@@ -21,8 +28,6 @@ const BIAS_DEVIATION: f32 = 0.05;
 pub struct Node {
     value: Value,
     pub channels: usize,
-    /// The strided layer that made its sites, if they are not the input's.
-    level: Option<Key>,
 }
 
 /// What follows a convolution's bias.
@@ -33,41 +38,36 @@ pub enum Ending {
     AddThenRelu(Node),
 }
 
-/// A rulebook: a geometry on the sites of a level.
-#[derive(Clone, Copy, PartialEq)]
-struct Joint {
-    level: Option<Key>,
-    geometry: Geometry,
-    offsets: usize,
-}
-
-pub struct Builder<'a> {
-    device: &'a Device,
-    dtype: DType,
+pub struct Builder {
     input_channels: usize,
     random: Random,
-    graph: Graph,
-    joints: Vec<Joint>,
+    layers: Vec<Layer>,
+    tensors: BTreeMap<String, HostTensor>,
 }
 
-impl<'a> Builder<'a> {
-    pub fn new(device: &'a Device, input_channels: usize, dtype: DType) -> Self {
-        Self {
-            device,
-            dtype,
-            input_channels,
-            random: Random::new(0),
-            graph: Graph::default(),
-            joints: Vec::new(),
-        }
+fn offsets(kernel: &[u32]) -> usize {
+    kernel.iter().map(|&taps| taps as usize).product()
+}
+
+impl Builder {
+    pub fn new(input_channels: usize) -> Result<Self> {
+        check_channels(input_channels)?;
+        Ok(Self { input_channels, random: Random::new(0), layers: Vec::new(), tensors: BTreeMap::new() })
     }
 
     pub fn input(&self) -> Node {
-        Node { value: Value::INPUT, channels: self.input_channels, level: None }
+        Node { value: Value::INPUT, channels: self.input_channels }
     }
 
-    pub fn finish(self) -> Graph {
-        self.graph
+    pub fn finish(self, output: Node) -> Result<Model> {
+        let description = Description {
+            input: Input { axes: 3, channels: self.input_channels, dtype: Float::F32 },
+            layers: self.layers,
+            outputs: vec![Output { name: "output".into(), value: output.value }],
+            voxelization: None,
+            classes: Vec::new(),
+        };
+        Model::new(description, self.tensors)
     }
 
     pub fn submanifold(
@@ -78,47 +78,44 @@ impl<'a> Builder<'a> {
         channels: usize,
         ending: Ending,
     ) -> Result<Node> {
-        let window = Window::new(&[kernel; 3])?;
-        let key = self.key(input, Geometry::Submanifold(window), &window);
-        self.convolve(name, input, (Geometry::Submanifold(window), key), channels, ending)
+        let geometry = Geometry::Submanifold { kernel: vec![kernel; 3], dilation: vec![1; 3] };
+        self.convolve(name, input, (offsets(&[kernel; 3]), geometry), channels, ending)
     }
 
     pub fn strided(&mut self, name: String, input: Node, window: Window, channels: usize) -> Result<Node> {
-        let key = self.key(input, Geometry::Strided(window), &window);
-        let node = self.convolve(name, input, (Geometry::Strided(window), key), channels, Ending::Relu)?;
-        Ok(Node { level: Some(key), ..node })
+        let geometry = (offsets(&window.kernel), Geometry::Strided { window });
+        self.convolve(name, input, geometry, channels, Ending::Relu)
     }
 
-    /// Goes back through the strided layer that made the sites of `input`.
-    pub fn inverse(&mut self, name: String, input: Node, channels: usize) -> Result<Node> {
-        let key = input.level.expect("an inverse layer follows a strided layer");
-        let node = self.convolve(name, input, (Geometry::Inverse, key), channels, Ending::Relu)?;
-        Ok(Node { level: self.joints[key.0].level, ..node })
+    /// Goes back through the strided layer that made the sites of `input`, and had this window.
+    pub fn inverse(&mut self, name: String, input: Node, window: &Window, channels: usize) -> Result<Node> {
+        self.convolve(name, input, (offsets(&window.kernel), Geometry::Inverse), channels, Ending::Relu)
     }
 
     pub fn concatenate(&mut self, name: String, first: Node, second: Node) -> Node {
-        let value =
-            self.graph.push(Layer { name, operation: Operation::Concatenate([first.value, second.value]) });
-        Node { value, channels: first.channels + second.channels, ..first }
+        let value = self.push(name, &[first.value, second.value], Operation::Concatenate);
+        Node { value, channels: first.channels + second.channels }
     }
 
-    fn key(&mut self, input: Node, geometry: Geometry, window: &Window) -> Key {
-        let joint = Joint { level: input.level, geometry, offsets: window.offsets() };
-        Key(self.joints.iter().position(|known| *known == joint).unwrap_or_else(|| {
-            self.joints.push(joint);
-            self.joints.len() - 1
-        }))
+    fn push(&mut self, name: String, inputs: &[Value], operation: Operation) -> Value {
+        self.layers.push(Layer { name, inputs: inputs.into(), operation });
+        Value(self.layers.len())
+    }
+
+    fn parameter(&mut self, name: String, shape: &[usize], deviation: f32) -> Result<String> {
+        let tensor = HostTensor::from_values(shape, &self.random.values(shape, deviation)?)?;
+        self.tensors.insert(name.clone(), tensor);
+        Ok(name)
     }
 
     fn convolve(
         &mut self,
         name: String,
         input: Node,
-        (geometry, key): (Geometry, Key),
+        (offsets, geometry): (usize, Geometry),
         channels: usize,
         ending: Ending,
     ) -> Result<Node> {
-        let offsets = self.joints[key.0].offsets;
         let rows_read =
             if geometry == Geometry::Inverse { 1.0 } else { (offsets as f32 * OCCUPANCY).max(1.0) };
         // A ReLU halves the variance, and a residual branch should add only a little to its trunk.
@@ -130,10 +127,16 @@ impl<'a> Builder<'a> {
         let scale = if input.value == Value::INPUT { INPUT_SCALE } else { 1.0 };
         let deviation = (gain / (rows_read * input.channels as f32)).sqrt() / scale;
         let weight =
-            self.random.tensor(self.device, self.dtype, &[channels, offsets, input.channels], deviation)?;
-        let bias = self.random.tensor(self.device, self.dtype, &[channels], BIAS_DEVIATION)?;
-        let layer = Convolve { input: input.value, geometry, key, weight, bias, residual, relu };
-        let value = self.graph.push(Layer { name, operation: Operation::Convolve(Box::new(layer)) });
-        Ok(Node { value, channels, ..input })
+            self.parameter(format!("{name}.weight"), &[channels, offsets, input.channels], deviation)?;
+        let bias = Some(self.parameter(format!("{name}.bias"), &[channels], BIAS_DEVIATION)?);
+        let convolution = Operation::Convolution(Convolution { geometry, groups: 1, weight, bias });
+        let mut value = self.push(name.clone(), &[input.value], convolution);
+        if let Some(residual) = residual {
+            value = self.push(format!("{name}.add"), &[value, residual], Operation::Add { factor: 1.0 });
+        }
+        if relu {
+            value = self.push(format!("{name}.relu"), &[value], Operation::Relu);
+        }
+        Ok(Node { value, channels })
     }
 }

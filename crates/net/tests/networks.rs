@@ -36,7 +36,7 @@ fn any_number_of_threads_gives_the_same_bits() -> Result<()> {
         let device = Device::named("cpu")?.with_policy(|policy| policy.threads = NonZeroUsize::new(threads));
         let (sites, features) = slope(&device, 32, DType::F32)?;
         let output = Network::seeded(&device, architecture, 4, DType::F32)?.run(&sites, &features)?;
-        device.download::<f32>(&output.features)
+        device.download::<f32>(&output[0].features)
     };
     let alone = run(Architecture::CenterPoint, 1)?;
     assert!(alone.iter().any(|&value| value > 0.0));
@@ -49,7 +49,7 @@ fn no_rows_give_no_rows() -> Result<()> {
     let device = Device::named("cpu")?;
     let (sites, features) = slope(&device, 0, DType::F16)?;
     let output = Network::seeded(&device, Architecture::Second, 4, DType::F16)?.run(&sites, &features)?;
-    assert_eq!(output.features.shape(), [0, 128]);
+    assert_eq!(output[0].features.shape(), [0, 128]);
     Ok(())
 }
 

@@ -1,0 +1,87 @@
+//! Weights in host memory.
+
+use half::slice::HalfFloatSliceExt;
+use sparsefold::{DType, Device, Error, Result, Selector, Tensor, bf16, f16};
+use sparsefold_core::require;
+
+/// An empty vector with room for `len` elements, or an error if memory has run out.
+pub(crate) fn reserved<T>(len: usize) -> Result<Vec<T>> {
+    let (mut vector, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
+    vector.try_reserve_exact(len).or(Err(Error::OutOfMemory { device: Selector::CPU, bytes }))?;
+    Ok(vector)
+}
+
+/// Floats as a model's file holds them: row-major and little-endian.
+#[derive(Clone, PartialEq)]
+pub struct HostTensor {
+    dtype: DType,
+    shape: Vec<usize>,
+    bytes: Vec<u8>,
+}
+
+impl HostTensor {
+    /// The tensor whose elements are `bytes`.
+    pub fn new(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
+        require!(DType::FLOATS.contains(&dtype), "a weight is {dtype}; it must be f32, f16 or bf16");
+        let len = shape.iter().try_fold(dtype.size(), |len, &extent| len.checked_mul(extent));
+        require!(len == Some(bytes.len()), "{} bytes do not fill {shape:?} with {dtype}", bytes.len());
+        Ok(Self { dtype, shape: shape.into(), bytes })
+    }
+
+    pub(crate) fn from_values(shape: &[usize], values: &[f32]) -> Result<Self> {
+        let mut bytes = reserved(values.len())?;
+        bytes.extend(values.iter().map(|value| value.to_le_bytes()));
+        Self::new(DType::F32, shape, bytes.into_flattened())
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub(crate) fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(crate) fn values(&self) -> Result<Vec<f32>> {
+        let mut values = reserved(self.bytes.len() / self.dtype.size())?;
+        let (halves, singles) = (self.bytes.as_chunks().0.iter(), self.bytes.as_chunks().0.iter());
+        match self.dtype {
+            DType::F16 => values.extend(halves.map(|&bytes| f16::from_le_bytes(bytes).to_f32())),
+            DType::BF16 => values.extend(halves.map(|&bytes| bf16::from_le_bytes(bytes).to_f32())),
+            _ => values.extend(singles.map(|&bytes| f32::from_le_bytes(bytes))),
+        }
+        Ok(values)
+    }
+}
+
+/// A tensor that a fused graph reads, before it is rounded to its type.
+#[derive(Debug)]
+pub struct Unrounded {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub values: Vec<f32>,
+}
+
+impl Unrounded {
+    pub fn upload(&self, device: &Device) -> Result<Tensor> {
+        match self.dtype {
+            DType::F16 => device.upload(&self.rounded::<f16>()?, &self.shape),
+            DType::BF16 => device.upload(&self.rounded::<bf16>()?, &self.shape),
+            _ => device.upload(&self.values, &self.shape),
+        }
+    }
+
+    fn rounded<T: Copy + Default>(&self) -> Result<Vec<T>>
+    where
+        [T]: HalfFloatSliceExt,
+    {
+        let mut rounded = reserved(self.values.len())?;
+        rounded.resize(self.values.len(), T::default());
+        rounded.convert_from_f32_slice(&self.values);
+        Ok(rounded)
+    }
+}

@@ -1,0 +1,154 @@
+//! How a model's input is made from points.
+
+use serde::{Deserialize, Serialize};
+use sparsefold::{DType, Device, Error, Grid, Result, Sites, Tensor, Voxelizer, Voxels};
+use sparsefold_core::{invalid, require};
+
+/// The voxeliser that a model was trained with, and how each channel of its input is made of a voxel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Settings", into = "Settings")]
+pub struct Voxelization {
+    settings: Settings,
+    voxelizer: Voxelizer,
+    grid: Grid,
+}
+
+/// A model's input, and the way back to the points.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Voxelized {
+    /// The voxels' sites in the model's grid, all in sample 0.
+    pub sites: Sites,
+    /// Their features: `f32`, `[voxels, channels]`.
+    pub features: Tensor,
+    /// Each point's voxel, or -1 if it has none: `i32`, `[points]`.
+    pub ids: Tensor,
+}
+
+/// The part of the file format. `size`, `low` and `high` follow the points' columns, and `margin` the grid.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    size: Vec<f32>,
+    low: Vec<f32>,
+    high: Vec<f32>,
+    max_voxels: usize,
+    max_points: usize,
+    /// The cells by which the model's grid exceeds the voxeliser's.
+    margin: Vec<u32>,
+    features: Vec<Feature>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Feature {
+    /// The mean of one column of the kept points.
+    Mean(u16),
+    /// How far that mean lies from the voxel's centre, in voxels.
+    Offset(u16),
+    /// The number of kept points, as a share of the most that a voxel keeps.
+    Count,
+}
+
+/// Every voxel has room for this many points, so a small file could otherwise ask for any amount of memory.
+const MAX_POINTS: usize = 4096;
+
+impl TryFrom<Settings> for Voxelization {
+    type Error = Error;
+
+    fn try_from(settings: Settings) -> Result<Self> {
+        let Settings { size, low, high, max_voxels, max_points, margin, features } = &settings;
+        require!(*max_points <= MAX_POINTS, "a voxel keeps {max_points} points; the limit is {MAX_POINTS}");
+        let voxelizer = Voxelizer::new(size, low, high)?.with_max_voxels(*max_voxels);
+        let voxelizer = voxelizer.with_max_points(*max_points)?;
+        let axes = size.len();
+        require!(margin.len() == axes, "the margin {margin:?} needs {axes} values");
+        let beyond = features
+            .iter()
+            .find(|feature| matches!(feature, Feature::Offset(axis) if usize::from(*axis) >= axes));
+        if let Some(feature) = beyond {
+            return Err(invalid!("the feature {feature:?} needs more than the voxels' {axes} axes"));
+        }
+        let extents = voxelizer.grid().shape().iter().zip(margin);
+        let shape: Vec<_> = extents.map(|(extent, &margin)| extent.saturating_add(margin)).collect();
+        Ok(Self { grid: Grid::new(1, &shape)?, settings, voxelizer })
+    }
+}
+
+impl From<Voxelization> for Settings {
+    fn from(voxelization: Voxelization) -> Self {
+        voxelization.settings
+    }
+}
+
+impl Voxelization {
+    /// The voxels' size, range and caps.
+    pub fn voxelizer(&self) -> &Voxelizer {
+        &self.voxelizer
+    }
+
+    /// The same features and margin on other voxels, such as those of another range.
+    pub fn with_voxelizer(&self, voxelizer: Voxelizer) -> Result<Self> {
+        let (size, low) = (voxelizer.size().to_vec(), voxelizer.low().to_vec());
+        let cells = voxelizer.grid().shape().iter().rev();
+        let high = low.iter().zip(&size).zip(cells).map(|((low, size), &cells)| low + size * cells as f32);
+        let (max_voxels, max_points) = (voxelizer.max_voxels(), voxelizer.max_points());
+        Settings { high: high.collect(), size, low, max_voxels, max_points, ..self.settings.clone() }
+            .try_into()
+    }
+
+    /// The model's grid, which may be a little larger than the voxeliser's.
+    pub fn grid(&self) -> &Grid {
+        &self.grid
+    }
+
+    /// The columns that points must have. Any further ones are ignored.
+    pub fn columns(&self) -> usize {
+        let needs = self.settings.features.iter().map(|&feature| match feature {
+            Feature::Mean(column) => usize::from(column) + 1,
+            Feature::Offset(_) | Feature::Count => 0,
+        });
+        needs.fold(self.grid.axes(), usize::max)
+    }
+
+    /// Makes a model's input of `f32` points of shape `[points, columns]`. It waits for the device.
+    pub fn voxelize(&self, device: &Device, points: &Tensor) -> Result<Voxelized> {
+        let (columns, needed) = (points.columns(), self.columns());
+        require!(columns >= needed, "the points have {columns} columns; the model needs {needed}");
+        let voxels = device.voxelize(&self.voxelizer, points)?;
+        let sites = Sites::new(device.cast(voxels.sites.coords(), DType::I32)?, self.grid)?;
+        let all_means = (0..=u16::MAX).take(columns).map(Feature::Mean);
+        let is_plain = self.settings.features.iter().copied().eq(all_means);
+        let features = if is_plain { voxels.means } else { self.derive(device, &voxels)? };
+        Ok(Voxelized { sites, features, ids: voxels.ids })
+    }
+
+    fn derive(&self, device: &Device, voxels: &Voxels) -> Result<Tensor> {
+        let Settings { size, low, max_points, features, .. } = &self.settings;
+        let (means, counts) =
+            (device.download::<f32>(&voxels.means)?, device.download::<i32>(&voxels.counts)?);
+        let (coords, axes) = (device.download::<i32>(voxels.sites.coords())?, size.len());
+        let mut values = crate::host::reserved(counts.len().saturating_mul(features.len()))?;
+        for ((means, coords), count) in
+            means.chunks(voxels.means.columns()).zip(coords.chunks(1 + axes)).zip(&counts)
+        {
+            values.extend(features.iter().map(|&feature| match feature {
+                Feature::Mean(column) => means[usize::from(column)],
+                Feature::Offset(axis) => {
+                    let axis = usize::from(axis);
+                    (means[axis] - low[axis]) / size[axis] - coords[axes - axis] as f32 - 0.5
+                }
+                Feature::Count => *count as f32 / *max_points as f32,
+            }));
+        }
+        device.upload(&values, &[counts.len(), features.len()])
+    }
+
+    /// Fails unless it makes the input of a model with these axes and channels.
+    pub(crate) fn check(&self, axes: usize, channels: usize) -> Result<()> {
+        let (own_axes, features) = (self.grid.axes(), self.settings.features.len());
+        require!(own_axes == axes, "the voxels have {own_axes} axes, and the model's input {axes}");
+        require!(features == channels, "a voxel has {features} features, and the model reads {channels}");
+        Ok(())
+    }
+}
