@@ -28,6 +28,7 @@ files! {
     DIRECT = "direct.c",
     DIRECT_GRADIENT = "direct_gradient.c",
     DUPLICATES = "duplicates.c",
+    GATHER_SCATTER = "gather_scatter.c",
     GLOBAL_POOL = "global_pool.c",
     IMPLICIT_GEMM_FMA = "implicit_gemm_fma.c",
     INDEX = "index.c",

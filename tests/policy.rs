@@ -113,7 +113,7 @@ fn solver_families_and_constraints_narrow_the_choice() -> Result<()> {
         assert!(
             portable.iter().all(|plan| plan.solver.ends_with("_fma") || plan.solver.ends_with("_portable"))
         );
-        assert_eq!([of(Solvers::MATRIX_UNIT), portable].concat(), all);
+        assert_eq!([of(Solvers::MATRIX_UNIT), portable, of(Solvers::BLAS)].concat(), all);
 
         let expected = layer.forward(device)?.0;
         let rows = all[all.len() - 1].tiling.register[0];

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use sparsefold_core::Config;
-use sparsefold_tune::{Database, Record, table_text};
+use sparsefold_tune::{AlgorithmRecord, Database, Entry, Record, table_text};
 
 use crate::output::{self, table};
 
@@ -52,14 +52,17 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let path = database.path().display();
     output::write(&match &arguments.action {
         Action::List => {
-            let records = database.records()?;
-            let heading = format!("{} records in {path}\n", records.len());
-            if records.is_empty() { heading } else { heading + "\n" + &list(records) }
+            let (records, algorithms) = (database.records()?, database.algorithms()?);
+            let heading = format!("{} records in {path}\n", records.len() + algorithms.len());
+            let plans = (!records.is_empty()).then(|| list(records));
+            let algorithms = (!algorithms.is_empty()).then(|| list_algorithms(algorithms));
+            Vec::from_iter([heading].into_iter().chain(plans).chain(algorithms)).join("\n")
         }
         Action::Export { table: true } => table_text(&database.records()?),
         Action::Export { table: false } => {
-            let line = |record| Ok(serde_json::to_string(record)? + "\n");
-            database.records()?.iter().map(line).collect::<Result<_>>()?
+            let (plans, algorithms) = (database.records()?.into_iter(), database.algorithms()?.into_iter());
+            let entries = plans.map(Entry::Plan).chain(algorithms.map(Entry::Algorithm));
+            entries.map(|entry| Ok(serde_json::to_string(&entry)? + "\n")).collect::<Result<_>>()?
         }
         Action::Import { file } => {
             let records = read(file).with_context(|| format!("could not import {}", file.display()))?;
@@ -79,14 +82,19 @@ fn list(records: Vec<Record>) -> String {
     table(["device", "compiler", "problem", "plan", ">workspace", ">us"], rows)
 }
 
-fn read(file: &Path) -> Result<Vec<Record>> {
+fn list_algorithms(records: Vec<AlgorithmRecord>) -> String {
+    let rows = records.into_iter().map(|record| {
+        let AlgorithmRecord { algorithm, tile, stages, split_k, reduction, swizzle, workspace, .. } = record;
+        let device = format!("{}/{}/{}", record.backend, record.architecture, record.compute_units);
+        let settings = format!("{algorithm}: tile {tile}, stages {stages}, split {split_k}, reduction {reduction}, swizzle {swizzle}");
+        [device, record.library, record.product, settings, workspace.to_string(), format!("{:.1}", record.microseconds)]
+    });
+    table(["device", "library", "product", "algorithm", ">workspace", ">us"], rows)
+}
+
+fn read(file: &Path) -> Result<Vec<Entry>> {
     let text =
         if file == Path::new("-") { io::read_to_string(io::stdin()) } else { fs::read_to_string(file) }?;
-    let parse = |line| -> Result<Record> {
-        let record: Record = serde_json::from_str(line)?;
-        record.validate()?;
-        Ok(record)
-    };
     let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
-    lines.map(|(number, line)| parse(line).with_context(|| format!("line {number}"))).collect()
+    lines.map(|(number, line)| Entry::from_json(line).with_context(|| format!("line {number}"))).collect()
 }

@@ -24,6 +24,8 @@ pub struct Config {
     pub threads: Option<NonZeroUsize>,
     /// `SPARSEFOLD_NVRTC`: the NVRTC library to load, in place of a search.
     pub nvrtc: Option<PathBuf>,
+    /// `SPARSEFOLD_CUBLASLT`: the cuBLASLt library to load, in place of a search.
+    pub cublaslt: Option<PathBuf>,
     /// `SPARSEFOLD_ROCM`: the folder of ROCm's libraries, in place of a search.
     pub rocm: Option<PathBuf>,
     /// `SPARSEFOLD_TABLE`: a site's table of plans, which comes before the shipped one.
@@ -69,6 +71,7 @@ impl Config {
             device: parsed("SPARSEFOLD_DEVICE")?,
             threads: parsed("SPARSEFOLD_THREADS")?,
             nvrtc: path("SPARSEFOLD_NVRTC"),
+            cublaslt: path("SPARSEFOLD_CUBLASLT"),
             rocm: path("SPARSEFOLD_ROCM"),
             table: path("SPARSEFOLD_TABLE"),
             search: parsed("SPARSEFOLD_SEARCH")?.unwrap_or(Search::Off),

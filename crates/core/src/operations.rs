@@ -140,7 +140,13 @@ pub trait Operations: Send + Sync {
     /// Every plan that computes the problem, the default first. There is always one.
     fn plans(&self, problem: &Problem) -> Vec<Plan>;
 
-    /// Every variant of one of those plans.
+    /// One more plan, if a BLAS library can compute the problem, and that library's name and version. Asking
+    /// loads the library. The plan has no footprint and no part in a revision.
+    fn blas_plan(&self, _policy: &Policy, _problem: &Problem) -> Option<(Plan, &str)> {
+        None
+    }
+
+    /// Every variant of a plan.
     fn variants(&self, _problem: &Problem, _plan: Plan) -> Vec<Plan> {
         Vec::new()
     }

@@ -120,6 +120,10 @@ pub struct Tiling {
 }
 
 impl Tiling {
+    /// That of a plan which leaves the tiles to a library.
+    #[doc(hidden)]
+    pub const NONE: Self = Self::new([0; 2], [0; 2], 0, 0);
+
     #[doc(hidden)]
     pub const fn new(block: [u32; 2], register: [u32; 2], depth: u32, stages: u32) -> Self {
         Self { block, register, depth, stages }
@@ -135,6 +139,9 @@ impl Tiling {
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { block: [rows, columns], register: [m, n], depth, stages } = self;
+        if *self == Self::NONE {
+            return f.pad("library");
+        }
         f.pad(&format!("{rows}x{columns}x{depth}-r{m}x{n}-s{stages}"))
     }
 }
@@ -148,7 +155,7 @@ impl fmt::Display for Tiling {
 pub struct Plan {
     /// The solver's name, such as `implicit_gemm_wgmma`.
     pub solver: &'static str,
-    /// The tiling.
+    /// The tiling. It is all zeros where a BLAS library chooses the tiles.
     pub tiling: Tiling,
     /// Into how many parts, from 1 to 64, an average offset's share of a weight gradient is divided. By
     /// default the parts fill the device.
@@ -162,6 +169,12 @@ impl Plan {
     #[doc(hidden)]
     pub const fn new(solver: &'static str, tiling: Tiling) -> Self {
         Self { solver, tiling, split_k: None, sort_rows: None }
+    }
+
+    /// Whether a vendor's BLAS library does its multiplying.
+    #[doc(hidden)]
+    pub fn is_blas(&self) -> bool {
+        self.tiling == Tiling::NONE
     }
 
     /// The plan of which this is a variant, or else itself.

@@ -26,7 +26,7 @@ pub struct Cuda {
 }
 
 /// The driver's version and the NVRTC that suits it.
-fn libraries() -> Result<&'static (Version, Arc<Nvrtc>)> {
+pub(crate) fn libraries() -> Result<&'static (Version, Arc<Nvrtc>)> {
     static LIBRARIES: OnceLock<Result<(Version, Arc<Nvrtc>)>> = OnceLock::new();
     let load = || library::start().and_then(|driver| Ok((driver, Arc::new(Nvrtc::find(driver.0)?))));
     LIBRARIES.get_or_init(load).as_ref().map_err(Clone::clone)

@@ -141,8 +141,8 @@ fn builtins_name((major, minor): Version) -> String {
     }
 }
 
-/// Where NVRTC may be: the loader's own search path, NVIDIA's Python packages, and the CUDA toolkit.
-fn folders() -> Vec<PathBuf> {
+/// Where NVIDIA's libraries may be: the loader's own search path, NVIDIA's Python packages, and the CUDA toolkit.
+pub(crate) fn folders() -> Vec<PathBuf> {
     let variables =
         |names: &[&str]| names.iter().filter_map(env::var_os).map(PathBuf::from).collect::<Vec<_>>();
     let children =

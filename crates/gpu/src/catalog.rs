@@ -37,6 +37,7 @@ pub fn catalog(target: &Target) -> Result<Vec<Entry>> {
     }
     let curves = [PostOp::Gelu, PostOp::GeluTanh, PostOp::Silu, PostOp::Cast(DType::I8), PostOp::Sigmoid];
     programs.push(apply_program(DType::F16, &Chain::new(&curves, DType::BF16)?, 4));
+    programs.push(crate::blas::program(&Chain::usual(DType::F16)));
     let strided = Window::new(&[3; 3])?.with_stride(&[2])?;
     for rule in [Rule::Strided, Rule::Transposed] {
         programs.extend([map_program(&strided, rule, None), Program::windowed(&REACH, &strided, rule)]);

@@ -12,13 +12,22 @@ use sparsefold_core::{
 };
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::{Backend, kernels::Kernels, queue::Queue, solvers, tape::Recorder, workspace};
+use crate::{
+    Backend, OpenBlas,
+    blas::{self, LazyLibrary},
+    kernels::Kernels,
+    queue::Queue,
+    solvers,
+    tape::Recorder,
+    workspace,
+};
 
 /// The operations on one GPU of any vendor.
 pub struct Gpu<B: Backend> {
     pub(crate) kernels: Kernels<B>,
     pub(crate) backend: Arc<B>,
-    info: DeviceInfo,
+    pub(crate) info: DeviceInfo,
+    pub(crate) library: LazyLibrary<B>,
     portable_notice: Once,
 }
 
@@ -26,7 +35,19 @@ impl<B: Backend> Gpu<B> {
     /// Opens a device that [`Backend::enumerate`] described.
     pub fn open(info: &DeviceInfo) -> Result<Self> {
         let backend = Arc::new(B::open(info)?);
-        Ok(Self { kernels: Kernels::new(), backend, info: info.clone(), portable_notice: Once::new() })
+        Ok(Self {
+            kernels: Kernels::new(),
+            backend,
+            info: info.clone(),
+            library: LazyLibrary::new(),
+            portable_notice: Once::new(),
+        })
+    }
+
+    /// Lets plans use a BLAS library, which is opened when one is first asked for.
+    pub fn with_blas(mut self, open: OpenBlas<B>) -> Self {
+        self.library.open = Some(open);
+        self
     }
 
     /// A new pool of this device's memory.
@@ -86,6 +107,10 @@ impl<B: Backend> Operations for Gpu<B> {
         solvers::plans(self.backend.compiler().target(), problem)
     }
 
+    fn blas_plan(&self, policy: &Policy, problem: &Problem) -> Option<(Plan, &str)> {
+        blas::plan(self, policy, problem)
+    }
+
     fn variants(&self, problem: &Problem, plan: Plan) -> Vec<Plan> {
         solvers::variants(problem, plan)
     }
@@ -97,6 +122,9 @@ impl<B: Backend> Operations for Gpu<B> {
         plan: Plan,
         rulebook: &Rulebook,
     ) -> Result<usize> {
+        if plan.is_blas() {
+            return blas::workspace(policy, problem, rulebook.output().rows());
+        }
         workspace::bytes(self.backend.compiler().target(), policy, problem, &plan, rulebook)
     }
 
@@ -113,11 +141,29 @@ impl<B: Backend> Operations for Gpu<B> {
     }
 
     fn load(&self, problem: &Problem, plan: Plan, compile: Compile) -> Result<()> {
+        if plan.is_blas() {
+            return Ok(());
+        }
         let kernel = solvers::kernel(self.backend.compiler().target(), problem, &plan)?;
         let name = if problem.pass == Pass::WeightGradient { "weight_gradient" } else { "convolve" };
         self.kernels
             .get(&self.backend, &kernel.program, name, kernel.shared_bytes, compile == Compile::Anything)
             .map(drop)
+    }
+
+    unsafe fn forward(
+        &self,
+        context: &ExecutionContext,
+        pass: &Forward<'_>,
+        output: &mut Tensor,
+    ) -> Result<()> {
+        // SAFETY: the caller keeps the trait's contract, which is the queue's.
+        let queue = unsafe { Queue::new(self, context) };
+        if pass.plan.is_blas() {
+            blas::forward(self, &queue, pass, output)
+        } else {
+            queue.forward(pass, output)
+        }
     }
 
     queued! {
@@ -131,7 +177,6 @@ impl<B: Backend> Operations for Gpu<B> {
         fn reach_onto(sources: &Sites, window: &Window, rule: Rule, output: &Sites) -> () = (sources, window, rule, output);
         fn table(map: &Map, output: &mut Tensor) -> () = (map, output);
 
-        fn forward(pass: &Forward<'_>, output: &mut Tensor) -> () = (pass, output);
         fn input_gradient(pass: &InputGradient<'_>, output: &mut Tensor) -> () = (pass, output);
         fn weight_gradient(pass: &WeightGradient<'_>, output: &mut Tensor) -> () = (pass, output);
         fn bias_gradient(upstream: &Tensor, output: &mut Tensor) -> () = (upstream, output);

@@ -10,6 +10,7 @@
 
 mod argument;
 mod backend;
+mod blas;
 mod cache;
 mod catalog;
 mod chain;
@@ -36,6 +37,7 @@ mod weight_gradient;
 mod workspace;
 
 pub use backend::{Argument, Backend, Graph, Launch, Node};
+pub use blas::{Blas, OpenBlas, Operands};
 pub use catalog::{Entry, catalog};
 pub use compiler::{Binary, Compiler, Target, Usage};
 pub use gpu::Gpu;
@@ -43,3 +45,4 @@ pub use program::{Program, Source};
 pub use solver::{Solver, TiledKernel};
 /// The shared headers, for vendors' kernels to include.
 pub use sparsefold_kernels_common as common;
+pub use sparsefold_tune::{Algorithm, Settings};

@@ -17,6 +17,7 @@ sources! {
     DIRECT "direct": [ELEMENT_H, LINKS_H, CHAIN_H, CONVOLUTION_H],
     DIRECT_GRADIENT "direct_gradient": [ELEMENT_H, WORKERS_H, WEIGHT_GRADIENT_H],
     DUPLICATES "duplicates": [ELEMENT_H, LINKS_H],
+    GATHER_SCATTER "gather_scatter": [ELEMENT_H, CHAIN_H],
     GLOBAL_POOL "global_pool": [ELEMENT_H, POOL_H],
     IMPLICIT_GEMM_FMA "implicit_gemm_fma": [ELEMENT_H, LINKS_H, CHAIN_H, CONVOLUTION_H, FMA_TILE_H],
     INDEX "index": [SITE_H, INDEX_H],

@@ -110,7 +110,7 @@ impl Device {
         if hides && self.tuner().wants_search(self.context(), &self.choose(&problem)?) {
             self.convolve(rulebook, input, &layer.with_post_ops(&[]))?;
         }
-        self.solve(&problem, rulebook, dtype, &shape, &|rulebook, plan, output| {
+        self.solve(&problem, rulebook, chain, dtype, &shape, &|rulebook, plan, output| {
             let pass =
                 Forward { problem, plan, rulebook, input, weight, compressed: layer.compressed, chain };
             // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
@@ -128,7 +128,7 @@ impl Device {
         let problem = self.layer_problem(Pass::InputGradient, rulebook, layer)?;
         self.check_operand("the upstream gradient", upstream, rulebook.output(), &problem)?;
         let shape = [rulebook.input().rows(), problem.channels.groups * problem.channels.output];
-        self.solve(&problem, rulebook, problem.dtype, &shape, &|rulebook, plan, output| {
+        self.solve(&problem, rulebook, &[], problem.dtype, &shape, &|rulebook, plan, output| {
             let pass = InputGradient { problem, plan, rulebook, upstream, weight: layer.weight };
             // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
             unsafe { self.operations().input_gradient(self.context(), &pass, output) }
@@ -155,6 +155,7 @@ impl Device {
         self.solve(
             &problem,
             rulebook,
+            &[],
             problem.dtype,
             &weight_shape(rulebook, channels),
             &|rulebook, plan, output| {
@@ -186,7 +187,7 @@ impl Device {
 
     /// The plan that one pass of a layer would use now, and where it comes from. This never searches.
     pub fn choice(&self, pass: Pass, rulebook: &Rulebook, layer: &Convolution<'_>) -> Result<Choice> {
-        self.choose(&self.layer_problem(pass, rulebook, layer)?)
+        self.suit(self.choose(&self.layer_problem(pass, rulebook, layer)?)?, rulebook, &layer.chain())
     }
 
     pub(crate) fn layer_problem(

@@ -55,21 +55,20 @@ pub(crate) fn open(info: &DeviceInfo) -> Result<(Engine, Arc<dyn Allocator>)> {
     match info.selector.backend {
         BackendKind::Cpu => Ok((Cpu::new()?.into(), Cpu::allocator())),
         #[cfg(feature = "cuda-unpinned")]
-        BackendKind::Cuda => open_gpu::<sparsefold_cuda::Cuda>(info),
+        BackendKind::Cuda => Ok(with_allocator(Gpu::open(info)?.with_blas(sparsefold_cuda::Cuda::open_blas))),
         #[cfg(feature = "hip")]
-        BackendKind::Hip => open_gpu::<sparsefold_hip::Hip>(info),
+        BackendKind::Hip => Gpu::<sparsefold_hip::Hip>::open(info).map(with_allocator),
         #[cfg(feature = "opencl")]
-        BackendKind::OpenCl => open_gpu::<sparsefold_opencl::OpenCl>(info),
+        BackendKind::OpenCl => Gpu::<sparsefold_opencl::OpenCl>::open(info).map(with_allocator),
         backend => Err(left_out(backend)),
     }
 }
 
 #[allow(dead_code, reason = "a build may have no GPU backend")]
-fn open_gpu<B: Backend>(info: &DeviceInfo) -> Result<(Engine, Arc<dyn Allocator>)>
+fn with_allocator<B: Backend>(gpu: Gpu<B>) -> (Engine, Arc<dyn Allocator>)
 where
     Gpu<B>: Into<Engine>,
 {
-    let gpu = Gpu::<B>::open(info)?;
     let allocator = gpu.allocator();
-    Ok((gpu.into(), allocator))
+    (gpu.into(), allocator)
 }

@@ -13,6 +13,9 @@ const SAMPLE_ROWS: usize = 16;
 /// A submanifold map usually serves a stage of two residual blocks. Any other serves one layer.
 const SUBMANIFOLD_USES: u32 = 4;
 
+/// Whether a plan sorts the rows, and whether it reads lists of pairs instead.
+type Layout = (Option<bool>, bool);
+
 /// A pass that every plan writes to the same output.
 pub(crate) struct Call<'a> {
     device: &'a Device,
@@ -21,7 +24,7 @@ pub(crate) struct Call<'a> {
     rulebook: &'a Rulebook,
     /// For the plans that ask for unsorted and for sorted rows, so that neither finds the other's tables.
     copies: [Rulebook; 2],
-    layout_times: Vec<(Option<bool>, Duration)>,
+    layout_times: Vec<(Layout, Duration)>,
     /// One row of NaN, and its number for each row of the output.
     poison: [Tensor; 2],
     sampled_rows: Tensor,
@@ -78,7 +81,7 @@ impl Trial for Call<'_> {
     }
 
     fn layout_time(&mut self, plan: Plan) -> Result<Duration> {
-        let layout = plan.sort_rows;
+        let layout = (plan.sort_rows, plan.is_blas());
         if let Some(&(_, time)) = self.layout_times.iter().find(|(known, _)| *known == layout) {
             return Ok(time);
         }

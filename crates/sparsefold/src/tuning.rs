@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use sparsefold_core::{DType, Error, Pass, Plan, Problem, Result, Role, Rulebook, Tensor, require, warn};
-use sparsefold_tune::{Choice, Failure, SavedRulebook, Standing};
+use sparsefold_core::{
+    DType, Error, Gemm, Pass, Plan, PostOp, Problem, Result, Role, Rulebook, Solvers, Tensor, require, warn,
+};
+use sparsefold_tune::{Choice, Failure, Origin, SavedRulebook, Standing};
 
 use crate::{Convolution, Device, trial::Call};
 
@@ -37,16 +39,33 @@ impl Device {
         self.tuner().choose(self.operations(), self.context().policy(), problem)
     }
 
+    /// The choice, or the best without BLAS for a call that BLAS cannot serve as it was timed: one that is being
+    /// captured, or has one tap and yet is more than a product.
+    pub(crate) fn suit(&self, choice: Choice, rulebook: &Rulebook, chain: &[PostOp<'_>]) -> Result<Choice> {
+        let (Choice { problem, plan, origin, .. }, context) = (choice, self.context());
+        if !plan.is_blas() || origin == Origin::Forced {
+            return Ok(choice);
+        }
+        let is_slower = problem.offsets == 1
+            && !Gemm::is_whole_pass(rulebook, problem.dtype, chain)
+            && context.policy().solvers != Solvers::BLAS;
+        if !is_slower && !context.is_capturing() {
+            return Ok(choice);
+        }
+        self.with_policy(|policy| policy.solvers = policy.solvers.without(Solvers::BLAS)).choose(&problem)
+    }
+
     /// Allocates a pass's result and, unless it is empty, computes it.
     pub(crate) fn solve(
         &self,
         problem: &Problem,
         rulebook: &Rulebook,
+        chain: &[PostOp<'_>],
         dtype: DType,
         shape: &[usize],
         compute: Compute<'_>,
     ) -> Result<Tensor> {
-        self.attempt(problem, rulebook, dtype, shape, compute).inspect_err(|error| {
+        self.attempt(problem, rulebook, chain, dtype, shape, compute).inspect_err(|error| {
             let Some(folder) = &self.context().policy().failure_dir else { return };
             match self.save_failure(folder, problem, rulebook, error) {
                 Ok(path) => warn!("{problem} failed; `sparsefold replay {}` runs it again", path.display()),
@@ -77,6 +96,7 @@ impl Device {
         &self,
         problem: &Problem,
         rulebook: &Rulebook,
+        chain: &[PostOp<'_>],
         dtype: DType,
         shape: &[usize],
         compute: Compute<'_>,
@@ -96,7 +116,7 @@ impl Device {
                 &mut trial,
             )?;
         }
-        compute(rulebook, choice.plan, &mut output)?;
+        compute(rulebook, self.suit(choice, rulebook, chain)?.plan, &mut output)?;
         Ok(output)
     }
 }

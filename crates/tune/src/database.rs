@@ -10,13 +10,13 @@ use std::{
     time::Duration,
 };
 
-use rusqlite::{Connection, OpenFlags, Params, TransactionBehavior, params};
-use sparsefold_core::{DeviceInfo, Problem, Result, invalid};
+use rusqlite::{Connection, OpenFlags, Params, Row, TransactionBehavior, params};
+use sparsefold_core::{DeviceInfo, Gemm, Problem, Result, invalid};
 
-use crate::Record;
+use crate::{AlgorithmRecord, Entry, Record};
 
 const APPLICATION: i32 = i32::from_be_bytes(*b"spfd");
-const VERSION: i32 = 2;
+const VERSION: i32 = 3;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 const SCHEMA: &str = "CREATE TABLE records (
@@ -24,7 +24,47 @@ const SCHEMA: &str = "CREATE TABLE records (
     compiler TEXT NOT NULL, revision TEXT NOT NULL, problem TEXT NOT NULL,
     plan TEXT NOT NULL, workspace INTEGER NOT NULL, microseconds REAL NOT NULL,
     UNIQUE (backend, architecture, compute_units, compiler, problem, revision)
+) STRICT;
+CREATE TABLE algorithms (
+    backend TEXT NOT NULL, architecture TEXT NOT NULL, compute_units INTEGER NOT NULL,
+    library TEXT NOT NULL, product TEXT NOT NULL,
+    algorithm INTEGER NOT NULL, tile INTEGER NOT NULL, stages INTEGER NOT NULL, split_k INTEGER NOT NULL,
+    reduction INTEGER NOT NULL, swizzle INTEGER NOT NULL, options INTEGER NOT NULL,
+    workspace INTEGER NOT NULL, microseconds REAL NOT NULL,
+    UNIQUE (backend, architecture, compute_units, library, product)
 ) STRICT";
+
+/// A record, whose fields are the columns of a table.
+trait Stored: Sized {
+    const TABLE: &str;
+
+    fn read(row: &Row<'_>) -> rusqlite::Result<Self>;
+
+    fn replace(&self, connection: &Connection) -> rusqlite::Result<usize>;
+}
+
+macro_rules! stored {
+    ($type:ty, $table:literal: $($field:ident),+) => {
+        impl Stored for $type {
+            const TABLE: &str = $table;
+
+            fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
+                Ok(Self { $($field: row.get(stringify!($field))?),+ })
+            }
+
+            fn replace(&self, connection: &Connection) -> rusqlite::Result<usize> {
+                let columns = [$(stringify!($field)),+];
+                let [names, values] = [columns, columns.map(|_| "?")].map(|list| list.join(", "));
+                let statement = format!("REPLACE INTO {} ({names}) VALUES ({values})", Self::TABLE);
+                connection.execute(&statement, params![$(self.$field),+])
+            }
+        }
+    };
+}
+
+stored!(Record, "records": backend, architecture, compute_units, compiler, revision, problem, plan, workspace, microseconds);
+stored!(AlgorithmRecord, "algorithms": backend, architecture, compute_units, library, product, algorithm, tile, stages,
+    split_k, reduction, swizzle, options, workspace, microseconds);
 
 type Attempt<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -43,7 +83,26 @@ impl Database {
         &self.0
     }
 
-    /// Every record, the oldest first.
+    /// Every record of an algorithm, the oldest first.
+    pub fn algorithms(&self) -> Result<Vec<AlgorithmRecord>> {
+        self.select("", [])
+    }
+
+    /// A device's record of one product under a library, if it has one.
+    pub(crate) fn find_algorithm(
+        &self,
+        device: &DeviceInfo,
+        library: &str,
+        gemm: &Gemm,
+    ) -> Result<Vec<AlgorithmRecord>> {
+        let DeviceInfo { selector, architecture, compute_units, .. } = device;
+        self.select(
+            "WHERE (backend, architecture, compute_units, library, product) = (?, ?, ?, ?, ?)",
+            params![selector.backend.name(), architecture, compute_units, library, gemm.to_string()],
+        )
+    }
+
+    /// Every record of a plan, the oldest first.
     pub fn records(&self) -> Result<Vec<Record>> {
         self.select("", [])
     }
@@ -59,24 +118,11 @@ impl Database {
     }
 
     /// Stores all of the records or none. Each replaces the one with its key.
-    pub fn save(&self, records: &[Record]) -> Result<()> {
+    pub fn save(&self, entries: &[Entry]) -> Result<()> {
         self.change(|connection| {
-            let mut insert = connection.prepare("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
-            records.iter().try_for_each(|record| {
-                let Record { backend, architecture, compute_units, compiler, revision, .. } = record;
-                let Record { problem, plan, workspace, microseconds: time, .. } = record;
-                let row = params![
-                    backend,
-                    architecture,
-                    compute_units,
-                    compiler,
-                    revision,
-                    problem,
-                    plan,
-                    workspace,
-                    time
-                ];
-                insert.execute(row).map(drop)
+            entries.iter().try_for_each(|entry| match entry {
+                Entry::Plan(record) => record.replace(connection).map(drop),
+                Entry::Algorithm(record) => record.replace(connection).map(drop),
             })
         })
     }
@@ -86,10 +132,13 @@ impl Database {
         if !self.0.exists() {
             return Ok(0);
         }
-        self.change(|connection| connection.execute("DELETE FROM records", []))
+        self.change(|connection| {
+            Ok(connection.execute("DELETE FROM records", [])?
+                + connection.execute("DELETE FROM algorithms", [])?)
+        })
     }
 
-    fn select(&self, condition: &str, parameters: impl Params) -> Result<Vec<Record>> {
+    fn select<T: Stored>(&self, condition: &str, parameters: impl Params) -> Result<Vec<T>> {
         if !self.0.exists() {
             return Ok(Vec::new());
         }
@@ -100,20 +149,8 @@ impl Database {
                 return Ok(Vec::new());
             }
             let mut select =
-                transaction.prepare(&format!("SELECT * FROM records {condition} ORDER BY rowid"))?;
-            let records = select.query_map(parameters, |row| {
-                Ok(Record {
-                    backend: row.get("backend")?,
-                    architecture: row.get("architecture")?,
-                    compute_units: row.get("compute_units")?,
-                    compiler: row.get("compiler")?,
-                    revision: row.get("revision")?,
-                    problem: row.get("problem")?,
-                    plan: row.get("plan")?,
-                    workspace: row.get("workspace")?,
-                    microseconds: row.get("microseconds")?,
-                })
-            })?;
+                transaction.prepare(&format!("SELECT * FROM {} {condition} ORDER BY rowid", T::TABLE))?;
+            let records = select.query_map(parameters, T::read)?;
             Ok(records.collect::<rusqlite::Result<_>>()?)
         })
     }
@@ -187,7 +224,7 @@ mod tests {
         let database = Database::in_folder(&folder.path().join("new"));
         assert_eq!((database.records().unwrap(), database.clear().unwrap()), (vec![], 0));
         assert!(!folder.path().join("new").exists());
-        database.save(&[record(1, "a/a"), record(2, "b/b"), record(1, "c/c")]).unwrap();
+        database.save(&[record(1, "a/a"), record(2, "b/b"), record(1, "c/c")].map(Entry::Plan)).unwrap();
         assert_eq!(database.records().unwrap(), [record(2, "b/b"), record(1, "c/c")]);
         assert_eq!((database.clear().unwrap(), database.records().unwrap()), (2, vec![]));
     }
@@ -200,7 +237,7 @@ mod tests {
         let harms: [fn(&Path); 5] = [
             |path| fs::write(path, "not a database").unwrap(),
             |path| fs::write(path, [&fs::read(path).unwrap()[..4096], &[0x55; 8192]].concat()).unwrap(),
-            |path| execute(path, "PRAGMA user_version = 3"),
+            |path| execute(path, "PRAGMA user_version = 99"),
             |path| execute(path, "PRAGMA user_version = 0; PRAGMA application_id = 0"),
             |path| {
                 let mut permissions = fs::metadata(path).unwrap().permissions();
@@ -211,10 +248,16 @@ mod tests {
         for harm in harms {
             let folder = tempfile::tempdir().unwrap();
             let database = Database::in_folder(folder.path());
-            database.save(&[record(1, "a/a")]).unwrap();
+            database.save(&[Entry::Plan(record(1, "a/a"))]).unwrap();
             harm(database.path());
             let before = fs::read(database.path()).unwrap();
-            assert!(database.save(&[record(2, "b/b")]).unwrap_err().to_string().contains("tuning.sqlite"));
+            assert!(
+                database
+                    .save(&[Entry::Plan(record(2, "b/b"))])
+                    .unwrap_err()
+                    .to_string()
+                    .contains("tuning.sqlite")
+            );
             assert!(database.clear().is_err());
             assert_eq!(fs::read(database.path()).unwrap(), before);
         }
@@ -224,7 +267,7 @@ mod tests {
     fn a_write_that_was_cut_short_is_rolled_back() {
         let (folder, crashed) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let database = Database::in_folder(folder.path());
-        database.save(&[record(1, "a/a")]).unwrap();
+        database.save(&[Entry::Plan(record(1, "a/a"))]).unwrap();
         let writer = Connection::open(database.path()).unwrap();
         writer.execute_batch("BEGIN; DELETE FROM records").unwrap();
         writer.cache_flush().unwrap();

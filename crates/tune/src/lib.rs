@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod algorithms;
 mod choice;
 mod database;
 mod expected;
@@ -14,14 +15,16 @@ mod failure;
 mod parallel;
 mod record;
 mod search;
+mod store;
 mod table;
 mod tuner;
 mod variety;
 
+pub use algorithms::{Algorithm, Algorithms};
 pub use choice::{Choice, Origin, Timings};
 pub use database::Database;
 pub use failure::{Failure, SavedRulebook};
-pub use record::Record;
+pub use record::{AlgorithmRecord, Entry, Record, Settings};
 pub use search::{Extent, Standing, Trial};
 pub use table::table_text;
 pub use tuner::Tuner;

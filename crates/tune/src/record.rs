@@ -1,7 +1,11 @@
 //! The result of one search, as it is stored and exchanged.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
-use sparsefold_core::{Problem, Result, require};
+use sparsefold_core::{DeviceInfo, Gemm, Problem, Result, invalid, require};
+
+use crate::Algorithm;
 
 /// The fastest plan for a problem on a class of devices.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,28 +31,138 @@ pub struct Record {
     pub microseconds: f64,
 }
 
-impl Record {
-    /// Checks a record that comes from outside.
-    pub fn validate(&self) -> Result<()> {
-        self.problem.parse::<Problem>()?;
-        for (field, value) in [("backend", &self.backend), ("architecture", &self.architecture)] {
+/// How a BLAS library computes a product, in that library's own numbers. Those that it lacks are zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    /// The algorithm.
+    pub algorithm: u32,
+    /// Its tile.
+    pub tile: u32,
+    /// Its stages.
+    pub stages: u32,
+    /// The parts of a sum.
+    pub split_k: u32,
+    /// How those are added up.
+    pub reduction: u32,
+    /// The order of the tiles.
+    pub swizzle: u32,
+    /// Whatever else tells two algorithms apart.
+    pub options: i64,
+}
+
+/// A library's fastest algorithm for a product on a class of devices. The fields are those of a [`Record`], a
+/// [`Gemm`]'s key, and [`Settings`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[expect(missing_docs, reason = "they are described there")]
+pub struct AlgorithmRecord {
+    pub backend: String,
+    pub architecture: String,
+    pub compute_units: u32,
+    /// The library's name and version.
+    pub library: String,
+    pub product: String,
+    pub algorithm: u32,
+    pub tile: u32,
+    pub stages: u32,
+    pub split_k: u32,
+    pub reduction: u32,
+    pub swizzle: u32,
+    pub options: i64,
+    pub workspace: u64,
+    pub microseconds: f64,
+}
+
+impl AlgorithmRecord {
+    pub(crate) fn new(
+        device: &DeviceInfo,
+        library: &str,
+        gemm: &Gemm,
+        winner: &Algorithm,
+        time: Duration,
+    ) -> Self {
+        let Settings { algorithm, tile, stages, split_k, reduction, swizzle, options } = winner.settings;
+        Self {
+            backend: device.selector.backend.name().into(),
+            architecture: device.architecture.clone(),
+            compute_units: device.compute_units,
+            library: library.into(),
+            product: gemm.to_string(),
+            algorithm,
+            tile,
+            stages,
+            split_k,
+            reduction,
+            swizzle,
+            options,
+            workspace: winner.workspace as u64,
+            microseconds: microseconds(time),
+        }
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        let Self { algorithm, tile, stages, split_k, reduction, swizzle, options, .. } = *self;
+        Settings { algorithm, tile, stages, split_k, reduction, swizzle, options }
+    }
+}
+
+pub(crate) fn microseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e3
+}
+
+/// A record of either kind.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Entry {
+    /// That of a problem's plan.
+    Plan(Record),
+    /// That of a product's algorithm.
+    Algorithm(AlgorithmRecord),
+}
+
+impl Entry {
+    /// Reads and checks a JSON object that comes from outside.
+    pub fn from_json(text: &str) -> Result<Self> {
+        let entry =
+            serde_json::from_str::<serde_json::Value>(text).and_then(|value| match value.get("library") {
+                Some(_) => serde_json::from_value(value).map(Self::Algorithm),
+                None => serde_json::from_value(value).map(Self::Plan),
+            });
+        let entry = entry.map_err(|error| invalid!("{error}"))?;
+        let (Self::Plan(Record { backend, architecture, workspace, microseconds: time, .. })
+        | Self::Algorithm(AlgorithmRecord {
+            backend, architecture, workspace, microseconds: time, ..
+        })) = &entry;
+        let mut names = vec![("backend", backend), ("architecture", architecture)];
+        match &entry {
+            Self::Plan(Record { problem, plan, .. }) => {
+                problem.parse::<Problem>()?;
+                require!(
+                    plan.contains('/') && !plan.contains(char::is_whitespace),
+                    "the plan is {plan:?}; it must be SOLVER/TILING"
+                );
+            }
+            Self::Algorithm(record) => {
+                names.extend([("library", &record.library), ("product", &record.product)])
+            }
+        }
+        for (field, value) in names {
             require!(
                 !value.is_empty() && !value.contains(char::is_control),
                 "the {field} is {value:?}; it must be a name"
             );
         }
-        let (plan, time) = (&self.plan, self.microseconds);
         require!(
-            plan.contains('/') && !plan.contains(char::is_whitespace),
-            "the plan is {plan:?}; it must be SOLVER/TILING"
+            i64::try_from(*workspace).is_ok(),
+            "the workspace is {workspace} bytes; no device has so many"
         );
-        let bytes = self.workspace;
-        require!(i64::try_from(bytes).is_ok(), "the workspace is {bytes} bytes; no device has so many");
-        require!(time.is_finite() && time >= 0.0, "the time is {time}; it must not be negative");
-        Ok(())
+        require!(time.is_finite() && *time >= 0.0, "the time is {time}; it must not be negative");
+        Ok(entry)
     }
+}
 
-    #[cfg(test)]
+#[cfg(test)]
+impl Record {
     pub(crate) fn sample(compute_units: u32, rows: usize, plan: &str, microseconds: f64) -> Self {
         Self {
             backend: "cuda".into(),

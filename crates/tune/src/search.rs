@@ -18,7 +18,7 @@ const ROUNDS: usize = 5;
 const BATCH: Duration = Duration::from_millis(1);
 const MOST_CALLS: u32 = 32;
 /// A plan replaces the one in use, and a variant its base, only if it wins by more than timings vary.
-const MARGIN: f64 = 0.98;
+pub(crate) const MARGIN: f64 = 0.98;
 
 /// How much of an output is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,7 +123,7 @@ impl Race<'_> {
         for plan in variants.into_iter().filter(|&plan| plan != incumbent).take_while(|_| !spent(0.9)) {
             enter(&mut standings, plan, Ok(()));
         }
-        if standings.iter().any(|standing| standing.plan.sort_rows.is_some()) {
+        if standings.iter().any(|standing| standing.plan.sort_rows.is_some() || standing.plan.is_blas()) {
             for standing in &mut standings {
                 standing.layout = trial.layout_time(standing.plan)?;
             }
@@ -143,13 +143,16 @@ impl Race<'_> {
             _ => standing.cost().div_f64(MARGIN),
         });
 
-        while let Some(&Standing { plan, .. }) = standings.first() {
+        // If BLAS wins, the next plan stands in for it during graph capture.
+        let mut rank = 0;
+        while let Some(&Standing { plan, .. }) = standings.get(rank) {
             let checked =
                 if plan == reference { Ok(()) } else { self.check(trial, plan, Extent::Whole, &whole) };
-            if self.unless_failed(plan, checked).is_some() {
-                return Ok(Some(standings));
+            match self.unless_failed(plan, checked) {
+                Some(()) if plan.is_blas() && standings.len() > 1 => rank += 1,
+                Some(()) => return Ok(Some(standings)),
+                None => _ = standings.remove(rank),
             }
-            standings.remove(0);
         }
         Err(invalid!("no plan computes {}", self.problem))
     }

@@ -1,22 +1,19 @@
 //! The order in which a plan is looked for.
 
-use std::{
-    fs,
-    num::NonZeroU32,
-    path::Path,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::{fs, num::NonZeroU32, path::Path};
 
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 use sparsefold_core::{
     Compile, Config, Constraints, DeviceInfo, Error, ExecutionContext, Operations, Plan, Policy, Problem,
-    Result, Rulebook, Search, Solvers, invalid, require,
+    Result, Rulebook, Solvers, Tiling, invalid, require,
 };
 
 use crate::{
-    Choice, Database, Origin, Record, Standing, Timings, Trial, parallel,
+    Choice, Entry, Origin, Record, Standing, Timings, Trial, parallel,
+    record::microseconds,
     search::Race,
+    store::Store,
     table::{SHIPPED, Table},
     variety::Variety,
 };
@@ -26,12 +23,9 @@ pub struct Tuner {
     device: &'static DeviceInfo,
     choices: RwLock<FxHashMap<Key, Choice>>,
     standings: RwLock<FxHashMap<Problem, Vec<Standing>>>,
-    database: Option<Database>,
+    store: Store,
     site_table: Table,
-    least_search: Search,
     group_size: Option<NonZeroU32>,
-    /// Set by a failure to read, after which the database is left alone.
-    unreadable: AtomicBool,
 }
 
 /// A problem, and all of a policy that bears on its plan.
@@ -45,6 +39,7 @@ struct Key {
     compile: Compile,
     constraints: Option<Constraints>,
     variety: Variety,
+    workspace_limit: Option<usize>,
 }
 
 impl Key {
@@ -59,6 +54,7 @@ impl Key {
             compile,
             constraints: constraints.clone(),
             variety: Variety::new(problem, policy),
+            workspace_limit: policy.workspace_limit,
         }
     }
 }
@@ -71,11 +67,9 @@ impl Tuner {
             device,
             choices: RwLock::default(),
             standings: RwLock::default(),
-            database: config.cache_dir.as_deref().map(Database::in_folder),
+            store: Store::new()?,
             site_table: config.table.as_deref().map(read_table).transpose()?.unwrap_or_default(),
-            least_search: config.search,
             group_size: config.group_size,
-            unreadable: AtomicBool::new(false),
         })
     }
 
@@ -96,14 +90,7 @@ impl Tuner {
 
     /// Whether a call should [`search`](Self::search) before it settles for this choice.
     pub fn wants_search(&self, context: &ExecutionContext, choice: &Choice) -> bool {
-        let policy = context.policy();
-        let needed = match choice.origin {
-            Origin::Forced | Origin::Search => return false,
-            Origin::Database => Search::Always,
-            _ => Search::OnMiss,
-        };
-        let forced = !policy.search_locked && self.least_search >= needed;
-        (forced || policy.search >= needed) && !policy.deterministic && !context.is_capturing()
+        self.store.wants_search(context, choice.origin)
     }
 
     /// Times the problem's plans, and keeps the winner in place of `current`.
@@ -125,24 +112,38 @@ impl Tuner {
         let variants = &|plan| variety.tried(backend, problem, plan);
         let race = Race { problem, plans, incumbent, budget: policy.budget, compile, variants };
         let Some(standings) = race.run(trial)? else { return Ok(current) };
-        let (plan, timings) = (standings[0].plan, Timings::of(&standings, incumbent));
-        self.standings.write().insert(*problem, standings);
-        if let Some(database) = self.database(policy).filter(|_| policy.save) {
+        let revision = variety.revision(backend, problem, plans);
+        let record = |rank: usize| {
+            let (plan, timings) = (standings[rank].plan, Timings::of(&standings[rank..], incumbent));
             let record = Record {
                 backend: self.device.selector.backend.name().into(),
                 architecture: self.device.architecture.clone(),
                 compute_units: self.device.compute_units,
                 compiler: self.device.compiler.clone().unwrap_or_default(),
-                revision: variety.revision(backend, problem, plans),
+                revision: with_library(
+                    &revision,
+                    plan.is_blas().then(|| backend.blas_plan(policy, problem)).flatten(),
+                ),
                 problem: problem.to_string(),
                 plan: plan.to_string(),
                 workspace: backend.workspace(policy, problem, plan, rulebook)? as u64,
-                microseconds: timings.after.as_nanos() as f64 / 1e3,
+                microseconds: microseconds(timings.after),
             };
-            database.save(&[record]).unwrap_or_else(|error| warn_once(&error));
-        }
-        let choice = Choice { plan, origin: Origin::Search, timings: Some(timings), ..current };
-        self.choices.write().insert(Key::new(problem, policy), choice);
+            Ok::<_, Error>((
+                Choice { plan, origin: Origin::Search, timings: Some(timings), ..current },
+                Entry::Plan(record),
+            ))
+        };
+        let (choice, winner) = record(0)?;
+        // The best of the other plans serves wherever BLAS cannot. The newer record comes first.
+        let (other, runner_up) =
+            (choice.plan.is_blas() && standings.len() > 1).then(|| record(1)).transpose()?.unzip();
+        self.store.save(policy, &Vec::from_iter(runner_up.into_iter().chain([winner])));
+        let without_blas =
+            Key { solvers: policy.solvers.without(Solvers::BLAS), ..Key::new(problem, policy) };
+        let stand_in = other.map(|other| (without_blas, other));
+        self.choices.write().extend([(Key::new(problem, policy), choice)].into_iter().chain(stand_in));
+        self.standings.write().insert(*problem, standings);
         Ok(choice)
     }
 
@@ -182,8 +183,23 @@ impl Tuner {
         plans.try_fold(0, |most, plan| Ok(bytes(plan)?.max(most)))
     }
 
-    /// The plans that the policy allows, the likeliest first. It is an error if there is none.
+    /// The plans that the policy allows, the likeliest first and BLAS last. It is an error if there is none.
     pub fn candidates(
+        &self,
+        backend: &dyn Operations,
+        policy: &Policy,
+        problem: &Problem,
+    ) -> Result<Vec<Plan>> {
+        let blas = blas_plan(backend, policy, problem).map(|(plan, _)| plan);
+        match (self.kernel_plans(backend, policy, problem), blas) {
+            (Ok(plans), _) => Ok(plans.into_iter().chain(blas).collect()),
+            (Err(_), Some(blas)) => Ok(vec![blas]),
+            (Err(error), None) => Err(error),
+        }
+    }
+
+    /// Those of them that are not BLAS, and so can be listed without loading it.
+    fn kernel_plans(
         &self,
         backend: &dyn Operations,
         policy: &Policy,
@@ -228,9 +244,13 @@ impl Tuner {
         problem: &Problem,
     ) -> Result<(Plan, Origin)> {
         if let Some(plan) = policy.plan {
+            let base = plan.base();
+            let is_known = match plan.is_blas() {
+                true => backend.blas_plan(policy, problem).is_some_and(|(known, _)| known == base),
+                false => backend.plans(problem).contains(&base),
+            };
             require!(
-                backend.plans(problem).contains(&plan.base())
-                    && (plan == plan.base() || backend.variants(problem, plan.base()).contains(&plan)),
+                is_known && (plan == base || backend.variants(problem, base).contains(&plan)),
                 "the plan {plan} does not fit {problem} on {}; pick one of `plans`",
                 self.device.selector
             );
@@ -239,26 +259,37 @@ impl Tuner {
             }
             return Ok((plan, Origin::Forced));
         }
-        let plans = self.candidates(backend, policy, problem)?;
+        let plans = self
+            .kernel_plans(backend, policy, problem)
+            .or_else(|_| self.candidates(backend, policy, problem))?;
+        let blas_named = |name: &str| {
+            let is_blas = name.ends_with(&Tiling::NONE.to_string());
+            is_blas.then(|| blas_plan(backend, policy, problem))?.filter(|(plan, _)| plan.to_string() == name)
+        };
         let variety = Variety::new(problem, policy);
         // A variant that the policy rules out still names a good tiling.
         let named = |name: &str| {
             let mut bases = plans.iter().copied().filter(|plan| name.starts_with(&plan.to_string()));
-            bases.find_map(|base| {
+            let own = bases.find_map(|base| {
                 let mut family = [base].into_iter().chain(backend.variants(problem, base));
                 let plan = family.find(|plan| plan.to_string() == name)?;
                 Some(if variety.allows(&plan) { plan } else { base })
-            })
+            });
+            own.or_else(|| Some(blas_named(name)?.0))
         };
 
-        let records = self.records(policy, problem);
+        let records = self.store.read(policy, |database| database.find(self.device, problem));
         if !records.is_empty() {
             // The winner among all plans is also the winner among any that include it.
             let revisions = [
                 variety.revision(backend, problem, &plans),
                 Variety::default().revision(backend, problem, &backend.plans(problem)),
             ];
-            let current = records.iter().filter(|record| revisions.contains(&record.revision));
+            let current = records.iter().filter(|record| {
+                revisions
+                    .iter()
+                    .any(|revision| with_library(revision, blas_named(&record.plan)) == record.revision)
+            });
             if let Some(plan) = current.rev().find_map(|record| named(&record.plan)) {
                 return Ok((plan, Origin::Database));
             }
@@ -269,32 +300,21 @@ impl Tuner {
         });
         Ok(listed.unwrap_or((plans[0], Origin::Heuristic)))
     }
+}
 
-    fn database(&self, policy: &Policy) -> Option<&Database> {
-        let wanted = policy.database && !policy.deterministic;
-        self.database.as_ref().filter(|_| wanted && !self.unreadable.load(Ordering::Relaxed))
-    }
+/// Constraints rule BLAS out, since its tiles are not known.
+fn blas_plan<'a>(backend: &'a dyn Operations, policy: &Policy, problem: &Problem) -> Option<(Plan, &'a str)> {
+    let is_free = policy.constraints.as_ref().is_none_or(|constraints| !constraints.apply_to(problem));
+    (policy.solvers.contains(Solvers::BLAS) && is_free).then(|| backend.blas_plan(policy, problem))?
+}
 
-    fn records(&self, policy: &Policy, problem: &Problem) -> Vec<Record> {
-        let Some(database) = self.database(policy) else { return Vec::new() };
-        database.find(self.device, problem).unwrap_or_else(|error| {
-            self.unreadable.store(true, Ordering::Relaxed);
-            warn_once(&error);
-            Vec::new()
-        })
-    }
+/// A win by BLAS holds only for the library that won.
+fn with_library(revision: &str, blas: Option<(Plan, &str)>) -> String {
+    blas.map_or_else(|| revision.into(), |(_, library)| format!("{revision} {library}"))
 }
 
 fn read_table(path: &Path) -> Result<Table> {
     let text = fs::read_to_string(path).map_err(|error| invalid!("{error}"));
     let table = text.and_then(|text| Table::parse(&text));
     table.map_err(|error| invalid!("SPARSEFOLD_TABLE is set to {path:?}: {error}; correct or unset it"))
-}
-
-/// Without its database a process only runs slower, or forgets what it found.
-fn warn_once(error: &Error) {
-    static WARNED: AtomicBool = AtomicBool::new(false);
-    if !WARNED.swap(true, Ordering::Relaxed) {
-        sparsefold_core::warn!("{error}");
-    }
 }

@@ -33,6 +33,7 @@ impl Variety {
     pub(crate) fn revision(self, backend: &dyn Operations, problem: &Problem, plans: &[Plan]) -> String {
         let splits = self.split_k.map(|splits| format!("-k{splits}")).unwrap_or_default();
         let order = self.sort_rows.map_or("", |sorted| if sorted { "-sorted" } else { "-unsorted" });
-        format!("{:016x}{splits}{order}", backend.revision(problem, plans))
+        let kernels = Vec::from_iter(plans.iter().copied().filter(|plan| !plan.is_blas()));
+        format!("{:016x}{splits}{order}", backend.revision(problem, &kernels))
     }
 }

@@ -1,5 +1,6 @@
 //! The list of cases. A name's first part is its module's.
 
+mod blas;
 mod chains;
 mod convolution;
 mod dense;
@@ -22,6 +23,7 @@ pub fn all() -> Vec<Case> {
         tensors::cases,
         voxels::cases,
         rulebooks::cases,
+        blas::cases,
         convolution::cases,
         chains::cases,
         int8::cases,

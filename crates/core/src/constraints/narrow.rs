@@ -70,6 +70,13 @@ impl Constraint {
 }
 
 impl Constraints {
+    /// Whether any of them selects the problem.
+    #[doc(hidden)]
+    pub fn apply_to(&self, problem: &Problem) -> bool {
+        let key = problem.to_string();
+        self.list.iter().any(|constraint| constraint.selects(&key))
+    }
+
     /// Keeps the candidates that meet the problem's constraints, in order of their priorities.
     ///
     /// If none does, the error names a set of constraints that rules out all, and has none to spare.

@@ -48,8 +48,8 @@ pub struct Policy {
     /// The candidates for [`Plan::split_k`]. A search tries them all, and a plan that names none takes the one
     /// that comes nearest to filling the device. By default the number of parts is free.
     pub split_k: Option<Splits>,
-    /// The most bytes that a GPU takes for partial sums. By default that is 64 MiB, or else the least that
-    /// will do.
+    /// The most bytes that a GPU takes for partial sums, or for a BLAS library's operands. By default those are
+    /// 64 MiB, or else the least that will do, and 256 MiB.
     pub workspace_limit: Option<usize>,
     /// A folder in which a convolution that fails saves its problem and coords, for `sparsefold replay`.
     pub failure_dir: Option<PathBuf>,

@@ -18,6 +18,11 @@ impl Solvers {
     /// Every family: `all`.
     pub const ALL: Self = Self(u8::MAX);
 
+    /// The set less the families of `other`.
+    pub const fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
     /// Whether it has all the families of `other`.
     pub const fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0

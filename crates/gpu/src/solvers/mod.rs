@@ -28,6 +28,7 @@ pub(crate) fn variants(problem: &Problem, plan: Plan) -> Vec<Plan> {
         variant
     };
     match problem.pass {
+        _ if plan.is_blas() => Vec::new(),
         Pass::WeightGradient => (1..=Splits::MOST).map(|parts| variant(Some(parts), None)).collect(),
         _ if is_sortable(problem) => [false, true].map(|sorted| variant(None, Some(sorted))).into(),
         _ => Vec::new(),
