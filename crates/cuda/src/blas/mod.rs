@@ -55,8 +55,8 @@ impl Cuda {
         let ((driver, _), _) = libraries()?;
         let (functions, mut handle) = (Functions::find(*driver)?, ptr::null_mut());
         // SAFETY: the device's context is current, and the call writes the handle.
-        self.context
-            .run(|| unsafe { functions.check("cublasLtCreate", (functions.cublasLtCreate)(&mut handle)) })?;
+        let status = self.context.run(|| Ok(unsafe { (functions.cublasLtCreate)(&mut handle) }))?;
+        functions.check("cublasLtCreate", status)?;
         // SAFETY: the call has no conditions.
         let version = unsafe { (functions.cublasLtGetVersion)() };
         let name = format!("cuBLASLt {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
