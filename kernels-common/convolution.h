@@ -13,7 +13,7 @@
 //   masks     [MASK_WORDS][pitch / 32]: the offsets that each run of 32 slots uses
 //   output    [rows][GROUPS][OUTPUTS]
 //
-// A row's result must not depend on which other rows share its tile. So a kernel takes offsets in ascending
+// A row's result must not depend on which other rows share its tile. So a kernel takes offsets in a fixed
 // order, and no matrix instruction spans two of them.
 
 #define CONVOLVE_PARAMETERS                                                                                 \
@@ -26,16 +26,22 @@
 #define INPUT_WIDTH ((u64)GROUPS * INPUTS)
 #define OUTPUT_WIDTH ((u64)GROUPS * OUTPUTS)
 
+// The work-groups that share a tile, each taking some of its offsets.
+#ifndef SPLITS
+#define SPLITS 1
+#endif
+
 // A work-group's part of the output. Those that read the same rows are neighbours in the grid.
 typedef struct {
     uint first_slot, group, first_column;
 } Tile;
 
 DEVICE Tile own_tile(void) {
+    const uint number = GROUP / SPLITS;
     Tile tile;
-    tile.first_column = GROUP % COLUMN_TILES * BLOCK_COLUMNS;
-    tile.group = GROUP / COLUMN_TILES % GROUPS;
-    tile.first_slot = GROUP / COLUMN_TILES / GROUPS * BLOCK_ROWS;
+    tile.first_column = number % COLUMN_TILES * BLOCK_COLUMNS;
+    tile.group = number / COLUMN_TILES % GROUPS;
+    tile.first_slot = number / COLUMN_TILES / GROUPS * BLOCK_ROWS;
     return tile;
 }
 

@@ -6,6 +6,9 @@
 // Shared memory holds STAGES stages, then the lists below. A stage is BLOCK_ROWS rows of features and
 // WEIGHT_ROWS rows of weights, 128 bytes each, with piece p of row r at place p ^ r % 8. The results later
 // pass through the same space.
+//
+// On Hopper a cluster of SPLITS work-groups may share a tile, so that a small layer fills the device. Each takes
+// every SPLITS-th offset, and then adds up and stores some of the rows.
 
 // The rows that hold so many output channels of the weight.
 constexpr uint weight_rows(uint columns) { return TWO_OF_FOUR ? columns / 16 * 10 : columns; }
@@ -24,6 +27,25 @@ struct Lists {
 };
 
 DEVICE Lists& lists() { return *(Lists*)(shared_memory + LISTS_START); }
+
+// Tells the host that, in a graph, the kernel may start while the one before it on the features still runs.
+#if __CUDA_ARCH__ >= 900
+extern "C" __device__ const int starts_early = 1;
+#endif
+
+// Waits for that kernel, and lets the next one start. Only the map may be read before this.
+DEVICE void await_features() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// The work-group's share of the offsets in one mask word.
+DEVICE uint own_offsets(int word) {
+    uint every = 0;
+    UNROLL for (int bit = 0; bit < 32; bit += SPLITS) every |= 1u << bit;
+    return every << (GROUP + word) % SPLITS;
+}
 
 // Fills the lists for the offsets in one mask word.
 DEVICE void list_offsets(const int* sources, uint pitch, uint first_slot, int word, uint mask) {
@@ -87,11 +109,12 @@ DEVICE bool reduce(Unit& unit, Tile tile, const Element* input, const Element* w
     if (mask == 0) {
         bool has_target = false;
         _Pragma("unroll 1") for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS) has_target |= lists().targets[row] >= 0;
-        if (!__syncthreads_or(has_target)) return false;
+        if (!__syncthreads_or(has_target)) return await_features(), false;
     }
 
     _Pragma("unroll 1") for (int word = 0; word < MASK_WORDS; word++) {
         if (word > 0) mask = tile_mask(masks, pitch, tile.first_slot, word);
+        mask &= own_offsets(word);
         const uint used = popcount(mask), steps = DIVIDE_UP(used * INPUTS, DEPTH);
         uint filled = 0, multiplied = 0;
         const auto gather = [&](uint step) {
@@ -100,6 +123,7 @@ DEVICE bool reduce(Unit& unit, Tile tile, const Element* input, const Element* w
             commit_copies();
         };
         list_offsets(sources, pitch, tile.first_slot, word, mask);
+        if (word == 0) await_features();
         _Pragma("unroll 1") for (uint step = 0; step < AHEAD; step++) gather(step);
         _Pragma("unroll 1") for (uint step = 0; step < steps; step++) {
             await_copies<AHEAD - 1>();
@@ -121,6 +145,31 @@ template <int COUNT>
 struct alignas(4 * COUNT) Run {
     Sum sums[COUNT];
 };
+
+// Adds the cluster's staged sums, in order, for this work-group's rows. It forgets the other rows' targets.
+DEVICE void add_splits() {
+#if SPLITS > 1
+    constexpr uint ACROSS = BLOCK_COLUMNS / 4, SHARE = DIVIDE_UP(BLOCK_ROWS, SPLITS);
+    const uint first = GROUP % SPLITS * SHARE, count = min(SHARE, BLOCK_ROWS - first);
+    const auto await_cluster = [] { asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory"); };
+    await_cluster();
+    _Pragma("unroll 2") for (uint i = THREAD; i < count * ACROSS; i += THREADS) {
+        Run<4>* own = (Run<4>*)((Sum*)shared_memory + (first + i / ACROSS) * RESULT_PITCH) + i % ACROSS;
+        Run<4> total = {};
+        UNROLL for (uint split = 0; split < SPLITS; split++) {
+            const Run<4>* theirs;
+            asm("mapa.u64 %0, %1, %2;" : "=l"(theirs) : "l"(own), "r"(split));
+            const Run<4> part = *theirs;
+            UNROLL for (int j = 0; j < 4; j++) total.sums[j] += part.sums[j];
+        }
+        *own = total;
+    }
+    for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS)
+        if (row - first >= count) lists().targets[row] = -1;
+    // No work-group may end while another reads its shared memory.
+    await_cluster();
+#endif
+}
 
 // Applies the chain to a tile whose sums the threads have written to shared memory, so that each row leaves in
 // wide stores. A thread keeps to four columns, and takes a batch of rows at a time to overlap their loads.
@@ -167,5 +216,6 @@ DEVICE void store_tile(const Sums<BANDS>& sums, uint first_row, uint band_step, 
     UNROLL for (int band = 0; band < BANDS; band++)
         UNROLL for (int i = 0; i < REGISTER_COLUMNS / 4; i++)
             *(Run<2>*)(own + (band * band_step + i % 2 * 8) * RESULT_PITCH + i / 2 * 8) = {sums[band][2 * i], sums[band][2 * i + 1]};
+    add_splits();
     store_staged(tile, CHAIN);
 }

@@ -24,7 +24,13 @@ struct Warpgroup {
     __forceinline__ void drain() { await_products<0>(), pin<BANDS>(sums); }
 };
 
-KERNEL(THREADS) convolve(CONVOLVE_PARAMETERS) {
+#if SPLITS > 1
+#define CLUSTER __attribute__((cluster_dims(SPLITS, 1, 1)))
+#else
+#define CLUSTER
+#endif
+
+KERNEL(THREADS) CLUSTER convolve(CONVOLVE_PARAMETERS) {
     const Tile tile = own_tile();
     Warpgroup group;
     if (!reduce<STAGES - 1 - LAG>(group, tile, has_duplicates(links) ? merged : input, weight, sources, order, masks, rows, pitch)) return;

@@ -17,7 +17,11 @@ use crate::{
 pub struct Module(sys::CUmodule, Context);
 
 /// An entry point of a [`Module`].
-pub struct Kernel(pub(crate) sys::CUfunction);
+pub struct Kernel {
+    pub(crate) function: sys::CUfunction,
+    /// Whether it waits by itself for the kernel before it on the features, as `implicit_gemm.cuh` describes.
+    pub(crate) starts_early: bool,
+}
 
 // SAFETY: the driver's handles may be used from any thread.
 unsafe impl Send for Module {}
@@ -97,7 +101,10 @@ impl Backend for Cuda {
                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                 shared_bytes as i32
             ))?;
-            Ok(Kernel(function))
+            let (mut address, mut bytes) = (0, 0);
+            let marker =
+                sys::cuModuleGetGlobal_v2(&mut address, &mut bytes, module.0, c"starts_early".as_ptr());
+            Ok(Kernel { function, starts_early: marker == sys::CUresult::CUDA_SUCCESS })
         })
     }
 
@@ -114,7 +121,7 @@ impl Backend for Cuda {
         // SAFETY: the caller vouches for the stream and the arguments, which the driver copies at once.
         self.context.run(|| unsafe {
             driver!(cuLaunchKernel(
-                kernel.0,
+                kernel.function,
                 groups,
                 1,
                 1,

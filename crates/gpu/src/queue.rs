@@ -5,7 +5,7 @@ use std::{any::Any, ops::Deref};
 use sparsefold_core::{Compile, DType, ExecutionContext, Result, Role, Tensor, require};
 
 use crate::{
-    Backend, Gpu, Launch, Node, Program, Target, TiledKernel,
+    Backend, Gpu, Launch, Program, Target, TiledKernel,
     argument::{Arguments, Parameter, word},
     tape::Recorder,
 };
@@ -157,10 +157,7 @@ impl<'a, B: Backend> Queue<'a, B> {
         let kernel =
             self.gpu.kernels.get(&self.gpu.backend, program, name, launch.shared_bytes, may_compile)?;
         if let Some((recorder, buffers)) = recorder.zip(arguments.buffers) {
-            recorder.note(
-                Node { kernel, launch, arguments: arguments.values.to_vec(), after: Vec::new() },
-                buffers,
-            );
+            recorder.note(kernel, launch, &arguments.values, buffers);
             return Ok(());
         }
         // SAFETY: see the type's documentation. Conformance checks each kernel against guarded buffers.

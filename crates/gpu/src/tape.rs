@@ -8,7 +8,7 @@ use sparsefold_core::{
 };
 
 use crate::{
-    Argument, Backend, Graph, Node,
+    Argument, Backend, Graph, Launch, Node,
     schedule::{Demand, Schedule, Step},
 };
 
@@ -47,7 +47,13 @@ impl<B: Backend> Recorder<B> {
     }
 
     /// Takes down a launch, and the buffers among its arguments.
-    pub(crate) fn note(&self, node: Node<B>, buffers: Vec<Buffer>) {
+    pub(crate) fn note(
+        &self,
+        kernel: Arc<B::Kernel>,
+        launch: Launch,
+        arguments: &[Argument],
+        buffers: Vec<Buffer>,
+    ) {
         let mut notes = self.notes.lock();
         let mut step = Step { lane: notes.lane, buffers: Vec::new() };
         for buffer in buffers {
@@ -57,7 +63,8 @@ impl<B: Backend> Recorder<B> {
                 None => notes.kept.push(buffer),
             }
         }
-        notes.nodes.push(node);
+        let (arguments, on_features) = (arguments.into(), step.lane == 0);
+        notes.nodes.push(Node { kernel, launch, arguments, after: Vec::new(), on_features });
         notes.steps.push(step);
     }
 

@@ -161,6 +161,17 @@ pub struct Graph {
     /// For each value and each key, the last layer that needs it. Outputs have none.
     last_readers: Vec<Option<usize>>,
     last_users: Vec<Option<usize>>,
+    stages: Vec<Stage>,
+    handed_over: Vec<Value>,
+}
+
+/// The two parts of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// The layers whose rows are sites. A GPU replays them from a recording.
+    Sparse,
+    /// Dense outputs, global pooling and what follows them, whose sizes are the true grid's.
+    Final,
 }
 
 impl Graph {
@@ -171,8 +182,30 @@ impl Graph {
             layer.reads().for_each(|value| last_readers[value.0] = Some(number));
             layer.key().into_iter().for_each(|key| last_users[key.0] = Some(number));
         }
-        outputs.iter().for_each(|value| last_readers[value.0] = None);
-        Self { joints, layers, outputs, last_readers, last_users }
+        let mut stages = vec![Stage::Sparse];
+        for layer in &layers {
+            let is_final = matches!(layer.operation, Operation::GlobalPool(_) | Operation::Densify(_))
+                || layer.reads().any(|value| stages[value.0] == Stage::Final);
+            stages.push(if is_final { Stage::Final } else { Stage::Sparse });
+        }
+        let final_layers = layers.iter().zip(&stages[1..]).filter(|(_, stage)| **stage == Stage::Final);
+        let mut handed_over =
+            Vec::from_iter(final_layers.flat_map(|(layer, _)| layer.reads()).chain(outputs.clone()));
+        handed_over.retain(|value| *value != Value::INPUT && stages[value.0] == Stage::Sparse);
+        handed_over.sort_by_key(|value| value.0);
+        handed_over.dedup();
+        outputs.iter().chain(&handed_over).for_each(|value| last_readers[value.0] = None);
+        Self { joints, layers, outputs, last_readers, last_users, stages, handed_over }
+    }
+
+    /// The stage that computes a value.
+    pub fn stage(&self, value: Value) -> Stage {
+        self.stages[value.0]
+    }
+
+    /// The results of the sparse stage that are needed after it.
+    pub fn handed_over(&self) -> &[Value] {
+        &self.handed_over
     }
 
     /// One for each key. Some may serve no layer.

@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use sparsefold::{
-    Choice, Convolution, DType, Device, ExecutionContext, Pass, Result, Rulebook, Sites, Tensor,
+    Choice, Convolution, DType, Device, ExecutionContext, Pass, Replayer, Result, Rulebook, Sites, Tensor,
 };
 use sparsefold_core::require;
 
@@ -15,11 +15,16 @@ use crate::{
 };
 
 /// A fused [`Model`] whose weights are on a device. Several threads may run it at once.
+///
+/// On a GPU the first run goes layer by layer, and learns how many rows each layer makes. Later runs replay a
+/// recording that has room for an eighth more, and wait for the device once. A larger scan goes layer by layer
+/// again, and widens those bounds.
 #[derive(Debug)]
 pub struct Network {
     device: Device,
     graph: Graph,
     constants: Vec<Tensor>,
+    replayer: Replayer,
     dtype: DType,
     axes: usize,
     channels: usize,
@@ -86,6 +91,7 @@ impl Network {
             device: device.clone(),
             graph,
             constants,
+            replayer: Replayer::default(),
             dtype,
             axes: model.axes(),
             channels: model.channels(),
@@ -103,6 +109,17 @@ impl Network {
         dtype: DType,
     ) -> Result<Self> {
         Self::new(device, &Model::seeded(architecture, channels)?, dtype)
+    }
+
+    /// Fixes the bounds: the input and each layer's output may have at most `rows` rows, and a scan that needs
+    /// more is an error. A GPU then makes room for that many at once, and no row count makes it record again.
+    pub fn with_row_bound(self, rows: usize) -> Self {
+        Self { replayer: Replayer::fixed(rows), ..self }
+    }
+
+    /// The bytes of device memory that it keeps between runs, beside its weights.
+    pub fn reserved_bytes(&self) -> usize {
+        self.replayer.bytes()
     }
 
     /// The device that holds its weights.
@@ -167,15 +184,20 @@ impl Network {
         meanwhile: &mut dyn FnMut(),
     ) -> Result<Vec<Output>> {
         let device = self.device.with_context(context.clone())?;
-        let outputs = self.walk(&device, sites, features, |run, layer| run.compute(layer))?;
-        meanwhile();
-        Ok(outputs)
+        self.check_input(sites, features)?;
+        let cast = self.cast(&device, features)?;
+        let features = cast.as_ref().unwrap_or(features);
+        let sparse_stage = |device: &Device, sites: &Sites, features: &Tensor| {
+            Run::new(device, &self.graph, &self.constants, (sites, features)).sparse_stage()
+        };
+        let handed_over = self.replayer.run(&device, sites, features, &sparse_stage, meanwhile)?;
+        Run::new(&device, &self.graph, &self.constants, (sites, features)).final_stage(handed_over)
     }
 
     /// Runs the network and times each fused layer, which makes it wait for the device after each.
     pub fn profile(&self, sites: &Sites, features: &Tensor) -> Result<Vec<LayerProfile>> {
         let mut profiles = Vec::new();
-        self.walk(&self.device, sites, features, |run, layer| {
+        self.walk(sites, features, |run, layer| {
             let (output, time) = self.device.time(|| run.compute(layer))?;
             let mut choice = None;
             if let Operation::Convolve(convolve) = layer.operation {
@@ -198,7 +220,7 @@ impl Network {
         features: &Tensor,
         mut visitor: impl FnMut(&Step<'_>) -> Result<()>,
     ) -> Result<Vec<Output>> {
-        self.walk(&self.device, sites, features, |run, layer| {
+        self.walk(sites, features, |run, layer| {
             let result = run.compute(layer)?;
             if let Operation::Convolve(convolve) = layer.operation {
                 let (input, output) = (run.get(layer.inputs[0]).1, &result.features);
@@ -212,14 +234,18 @@ impl Network {
 
     fn walk(
         &self,
-        device: &Device,
         sites: &Sites,
         features: &Tensor,
         step: impl FnMut(&mut Run<'_>, &Layer) -> Result<Output>,
     ) -> Result<Vec<Output>> {
         self.check_input(sites, features)?;
-        let cast = (features.dtype() != self.dtype).then(|| device.cast(features, self.dtype)).transpose()?;
-        Run::new(device, &self.graph, &self.constants, (sites, cast.as_ref().unwrap_or(features))).walk(step)
+        let cast = self.cast(&self.device, features)?;
+        Run::new(&self.device, &self.graph, &self.constants, (sites, cast.as_ref().unwrap_or(features)))
+            .walk(step)
+    }
+
+    fn cast(&self, device: &Device, features: &Tensor) -> Result<Option<Tensor>> {
+        (features.dtype() != self.dtype).then(|| device.cast(features, self.dtype)).transpose()
     }
 
     fn check_input(&self, sites: &Sites, features: &Tensor) -> Result<()> {

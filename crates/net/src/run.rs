@@ -1,10 +1,10 @@
 //! One pass over a graph.
 
-use sparsefold::{Convolution, Device, Grid, PostOp, Result, Rulebook, Sites, Tensor};
+use sparsefold::{Convolution, Device, Grid, PostOp, Result, Rulebook, Sites, Sparse, Tensor};
 
 use crate::{
     Output,
-    graph::{Convolve, Graph, Joint, Key, Layer, Operation, Sampling, Value},
+    graph::{Convolve, Graph, Joint, Key, Layer, Operation, Sampling, Stage, Value},
 };
 
 /// What is alive at one moment of a run.
@@ -29,24 +29,59 @@ impl<'a> Run<'a> {
             graph,
             constants,
             input,
-            values: vec![None],
+            values: (0..=graph.layers().len()).map(|_| None).collect(),
             rulebooks: vec![None; graph.joints().len()],
         }
     }
 
-    /// Takes `step` through each layer, and releases each tensor and rulebook after its last use.
-    pub fn walk(mut self, mut step: impl FnMut(&mut Self, &Layer) -> Result<Output>) -> Result<Vec<Output>> {
+    /// Takes `step` through each layer, and returns the graph's outputs.
+    pub fn walk(mut self, step: impl FnMut(&mut Self, &Layer) -> Result<Output>) -> Result<Vec<Output>> {
+        self.advance(None, step)?;
+        Ok(self.take(self.graph.outputs()))
+    }
+
+    /// Computes the sparse stage, and returns what it hands over.
+    pub fn sparse_stage(mut self) -> Result<Vec<Sparse>> {
+        self.advance(Some(Stage::Sparse), Self::compute)?;
+        Ok(self
+            .take(self.graph.handed_over())
+            .into_iter()
+            .map(|Output { sites, features }| (sites, features))
+            .collect())
+    }
+
+    /// Computes the final stage from that, and returns the graph's outputs.
+    pub fn final_stage(mut self, handed_over: Vec<Sparse>) -> Result<Vec<Output>> {
+        for (value, (sites, features)) in self.graph.handed_over().iter().zip(handed_over) {
+            self.values[value.0] = Some(Output { sites, features });
+        }
+        self.advance(Some(Stage::Final), Self::compute)?;
+        Ok(self.take(self.graph.outputs()))
+    }
+
+    /// Takes `step` through one stage's layers or all, and releases each tensor and rulebook after its last use.
+    fn advance(
+        &mut self,
+        stage: Option<Stage>,
+        mut step: impl FnMut(&mut Self, &Layer) -> Result<Output>,
+    ) -> Result<()> {
         let graph = self.graph;
         for (number, layer) in graph.layers().iter().enumerate() {
-            let output = step(&mut self, layer)?;
-            self.values.push(Some(output));
+            if stage.is_some_and(|stage| stage != graph.stage(Value(number + 1))) {
+                continue;
+            }
+            self.values[number + 1] = Some(step(self, layer)?);
             let (values, key) = graph.spent_by(number);
             values.for_each(|value| self.values[value.0] = None);
             if let Some(key) = key {
                 self.rulebooks[key.0] = None;
             }
         }
-        Ok(graph.outputs().iter().filter_map(|value| self.values[value.0].take()).collect())
+        Ok(())
+    }
+
+    fn take(&mut self, values: &[Value]) -> Vec<Output> {
+        values.iter().filter_map(|value| self.values[value.0].take()).collect()
     }
 
     pub fn compute(&mut self, layer: &Layer) -> Result<Output> {

@@ -173,6 +173,7 @@ impl Recording {
         device: &Device,
         sites: &Sites,
         features: &Tensor,
+        meanwhile: &mut dyn FnMut(),
     ) -> Result<Option<Vec<Sparse>>> {
         let mut grids = vec![*sites.grid()];
         for origin in &self.origins {
@@ -198,6 +199,7 @@ impl Recording {
             )?;
             operations.paste(context, features, [0, 0], &mut self.inputs[1].first_rows(sites.rows()))?;
             self.replay.run()?;
+            meanwhile();
             operations.download(context, &self.records, bytemuck::cast_slice_mut(&mut records))?;
         }
         let rows = Vec::from_iter(records.iter().map(|record| record[0] as usize));

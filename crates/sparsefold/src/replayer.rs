@@ -83,13 +83,14 @@ impl Replayer {
 
     /// Returns what `work` does. It must do the same at every call, on the one device that it is given, and
     /// keep none of the tensors that it makes. It may convolve, pool, apply post-operations, add, cast and
-    /// concatenate.
+    /// concatenate. `meanwhile` is called when the work has been queued, and before any last wait.
     pub fn run(
         &self,
         device: &Device,
         sites: &Sites,
         features: &Tensor,
         work: Work<'_>,
+        meanwhile: &mut dyn FnMut(),
     ) -> Result<Vec<Sparse>> {
         device.check_device("the tensor of coords", sites.device())?;
         device.check_exactly("the input", features, features.dtype(), &[sites.rows(), features.columns()])?;
@@ -97,7 +98,7 @@ impl Replayer {
         let context = device.context();
         let replayable = !(features.is_empty() || context.is_capturing() || context.policy().deterministic);
         if replayable && let Some(mut recording) = self.take(device, sites, features, work) {
-            let outputs = recording.run(device, sites, features)?;
+            let outputs = recording.run(device, sites, features, meanwhile)?;
             if let Some(outputs) = outputs {
                 self.put_back(recording);
                 return Ok(outputs);
@@ -109,6 +110,7 @@ impl Replayer {
         let mut counting = device.clone();
         let levels = counting.levels.insert(Arc::new(Levels::Counted(counts))).clone();
         let outputs = work(&counting, sites, features)?;
+        meanwhile();
         if replayable && let Levels::Counted(counts) = &*levels {
             self.widen(context.policy(), sites.grid(), features, &counts.rows.lock());
         }

@@ -64,14 +64,29 @@ impl Network {
         ])
     }
 
+    fn replay(
+        &self,
+        device: &Device,
+        replayer: &Replayer,
+        sites: &Sites,
+        features: &Tensor,
+    ) -> Result<Vec<Sparse>> {
+        replayer.run(
+            device,
+            sites,
+            features,
+            &|device, sites, features| self.run(device, sites, features),
+            &mut || (),
+        )
+    }
+
     /// Compares a replayer's result with a direct one, and returns how often the replayer ran the layers.
     fn compare(&self, trial: &Trial, device: &Device, replayer: &Replayer, scene: &Scene) -> Check<usize> {
         let sites = trial.sites(scene)?;
         let features = trial.upload(&trial.array(Data::Integers, DType::F16, &[sites.rows(), CHANNELS]))?;
         let expected = self.run(device, &sites, &features)?;
         self.runs.set(0);
-        let actual = replayer
-            .run(device, &sites, &features, &|device, sites, features| self.run(device, sites, features))?;
+        let actual = self.replay(device, replayer, &sites, &features)?;
         for (number, ((sites, features), (wanted_sites, wanted))) in actual.iter().zip(&expected).enumerate()
         {
             let what = format!("output {number} for {} rows in {:?}", scene.rows.len(), scene.grid()?);
@@ -126,9 +141,7 @@ fn fixed_bound(trial: &Trial) -> Check {
             continue;
         };
         let features = trial.upload(&trial.array(Data::Integers, DType::F16, &[rows, CHANNELS]))?;
-        let result = replayer.run(device, &trial.sites(&scene)?, &features, &|device, sites, features| {
-            network.run(device, sites, features)
-        });
+        let result = network.replay(device, &replayer, &trial.sites(&scene)?, &features);
         trial.expect_error("a scan past the bound", result, &[refusal, "fixed at 400"]);
     }
     Ok(())

@@ -26,6 +26,9 @@ static SOURCE: Source = Source {
 /// The widths that `wgmma.cuh` spells out.
 const WIDTHS: [u32; 7] = [16, 32, 64, 96, 128, 192, 256];
 
+/// The sizes of a cluster that shares one tile. Its tiling's depth is that of all their steps together.
+const SPLITS: [u32; 5] = [2, 3, 4, 6, 8];
+
 #[derive(Debug)]
 pub(super) struct ImplicitGemmWgmma;
 
@@ -61,10 +64,25 @@ impl Solver for ImplicitGemmWgmma {
                 (2..=5).map(move |stages| shape(rows, own_rows, columns, stages))
             })
         });
-        Weights::Dense.fitting(target, problem, [default].into_iter().chain(others))
+        let shapes = [(64, widths[2], 4), (64, widths[1], 4), (128, widths[1], 4), (128, widths[0], 4)];
+        let split = shapes.into_iter().flat_map(|(rows, columns, stages)| {
+            let (whole, waves) = (shape(rows, 64, columns, stages), waves(target, problem, [rows, columns]));
+            let is_useful =
+                move |&splits: &u32| problem.offsets >= 3 * splits as usize && waves * splits as f32 <= 4.0;
+            SPLITS
+                .into_iter()
+                .filter(is_useful)
+                .map(move |splits| Tiling::new(whole.block, whole.register, splits * whole.depth, stages))
+        });
+        Weights::Dense.fitting(target, problem, [default].into_iter().chain(others).chain(split))
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        Weights::Dense.kernel(&SOURCE, problem, tiling, 128)
+        let step = self::tiling(problem, tiling.block, tiling.register, tiling.stages);
+        let (splits, kernel) =
+            (tiling.depth / step.depth, Weights::Dense.kernel(&SOURCE, problem, step, 128));
+        let (program, channel_tiles) =
+            (kernel.program.define("SPLITS", splits), kernel.channel_tiles * splits as usize);
+        TiledKernel { program, channel_tiles, ..kernel }
     }
 }
