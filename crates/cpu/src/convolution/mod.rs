@@ -65,8 +65,7 @@ impl Gather<'_> {
     fn run(&self, context: &ExecutionContext, team: &Team, output: &mut Tensor) -> Result<()> {
         let Self { problem, pairs, mirrored, chain, .. } = *self;
         let channels = problem.channels;
-        if problem.dtype == DType::I8 {
-            let (kernel, packing) = plans::integer_solver(&problem, self.plan)?;
+        if let Some((kernel, packing)) = plans::packed_solver(&problem, self.plan) {
             let pack = |tensor, side| words::pack(context, team, tensor, channels.input, packing, side);
             let (input, weight) = (pack(self.input, Side::Features)?, pack(self.weight, Side::Weight)?);
             let in_words = Problem { channels: Channels { input: weight.columns(), ..channels }, ..problem };

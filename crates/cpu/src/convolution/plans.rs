@@ -7,12 +7,12 @@ use crate::{
     blocks::Strips,
     kernels::{
         self, InstructionSet, Kernel,
-        integer::{self, IntegerKernel, Packing},
+        packed::{self, PackedKernel, Packing},
     },
     pairs::BLOCK_ROWS,
 };
 
-/// What runs a plan for floats. It is always one that the processor supports.
+/// What runs a plan in `f32` arithmetic. It is always one that the processor supports.
 #[derive(Clone, Copy)]
 pub enum Solver {
     /// A small matrix product for each list of pairs.
@@ -23,25 +23,19 @@ pub enum Solver {
 
 impl Solver {
     pub fn of(problem: &Problem, plan: Plan) -> Result<Self> {
-        find(candidates(problem), problem, plan)
+        let found = candidates(problem).into_iter().find(|candidate| candidate.0 == plan);
+        Ok(found.ok_or_else(|| invalid!("the CPU has no plan {plan} for {problem:?}"))?.1)
     }
 }
 
-/// What runs a plan for `i8`. The processor supports it too.
-pub fn integer_solver(problem: &Problem, plan: Plan) -> Result<(&'static IntegerKernel, Packing)> {
-    find(integer_candidates(problem), problem, plan)
-}
-
-fn find<T>(candidates: Vec<(Plan, T)>, problem: &Problem, plan: Plan) -> Result<T> {
-    let found = candidates.into_iter().find(|candidate| candidate.0 == plan);
-    Ok(found.ok_or_else(|| invalid!("the CPU has no plan {plan} for {problem:?}"))?.1)
+/// What runs the plan, if it multiplies packed factors. The processor supports it too.
+pub fn packed_solver(problem: &Problem, plan: Plan) -> Option<(&'static PackedKernel, Packing)> {
+    packed_candidates(problem).into_iter().find(|candidate| candidate.0 == plan).map(|(_, solver)| solver)
 }
 
 pub fn plans(problem: &Problem) -> Vec<Plan> {
-    match problem.dtype {
-        DType::I8 => integer_candidates(problem).into_iter().map(|(plan, _)| plan).collect(),
-        _ => candidates(problem).into_iter().map(|(plan, _)| plan).collect(),
-    }
+    let packed = packed_candidates(problem).into_iter().map(|(plan, _)| plan);
+    candidates(problem).into_iter().map(|(plan, _)| plan).chain(packed).collect()
 }
 
 pub fn footprint(problem: &Problem, plan: Plan) -> Footprint {
@@ -58,7 +52,7 @@ pub fn revision(plans: &[Plan]) -> u64 {
     let mut hash = Xxh3::new();
     hash.update(include_bytes!("../kernels/tile.rs"));
     hash.update(include_bytes!("../kernels/vector.rs"));
-    hash.update(include_bytes!("../kernels/integer.rs"));
+    hash.update(include_bytes!("../kernels/packed.rs"));
     plans.iter().for_each(|plan| hash.update(plan.to_string().as_bytes()));
     hash.digest()
 }
@@ -77,6 +71,9 @@ fn gemm_plan(solver: &'static str, columns: usize, tile: [usize; 2]) -> Plan {
 fn candidates(problem: &Problem) -> Vec<(Plan, Solver)> {
     let channels = problem.channels;
     let mut candidates = Vec::new();
+    if problem.dtype == DType::I8 {
+        return candidates;
+    }
     if channels.input == 1 && channels.output == 1 {
         let width = Strips::plain(channels.groups).width;
         let depthwise = |set: &'static InstructionSet| {
@@ -95,9 +92,12 @@ fn candidates(problem: &Problem) -> Vec<(Plan, Solver)> {
     candidates
 }
 
-fn integer_candidates(problem: &Problem) -> Vec<(Plan, (&'static IntegerKernel, Packing))> {
+fn packed_candidates(problem: &Problem) -> Vec<(Plan, (&'static PackedKernel, Packing))> {
     let (columns, mut candidates) = (problem.channels.output.max(1), Vec::new());
-    for set in integer::supported() {
+    // Only the forward pass reduces along the weight's last axis.
+    for set in packed::supported()
+        .filter(|set| set.packing.dtype() == problem.dtype && problem.pass == Pass::Forward)
+    {
         let mut kernels: Vec<_> = set.kernels.iter().collect();
         kernels.sort_by_key(|kernel| cost(kernel.columns, set.lanes, columns));
         candidates.extend(kernels.into_iter().map(|kernel| {

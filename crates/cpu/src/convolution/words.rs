@@ -1,11 +1,11 @@
-//! `i8` operands, packed into the 32-bit words that the integer kernels multiply.
+//! Operands as the 32-bit words that the packed kernels multiply.
 
 use bytemuck::cast_slice_mut;
 use sparsefold_core::{DType, ExecutionContext, Result, Role, Tensor};
 
 use crate::{
     floats::CHUNK,
-    kernels::integer::Packing,
+    kernels::packed::Packing,
     memory::{view, view_mut},
     threads::Team,
 };
@@ -20,12 +20,12 @@ pub enum Side {
 /// The words that a run of `channels` elements becomes.
 pub fn words(channels: usize, packing: Packing, side: Side) -> usize {
     match packing {
-        Packing::Shorts => channels.div_ceil(2),
+        Packing::Shorts | Packing::Bfloats => channels.div_ceil(2),
         Packing::Bytes => channels.div_ceil(4) + usize::from(side == Side::Weight),
     }
 }
 
-/// `[runs, words]`, for a tensor of runs of `channels` elements. Weights are padded with zeros.
+/// `[runs, words]`, for a tensor of runs of `channels` elements. Runs are padded with zeros.
 pub fn pack(
     context: &ExecutionContext,
     team: &Team,
@@ -36,15 +36,16 @@ pub fn pack(
 ) -> Result<Tensor> {
     let words = words(channels, packing, side);
     let mut packed = context.allocate(Role::Workspace, DType::F32, &[tensor.len() / channels, words])?;
-    let share = CHUNK.div_ceil(words);
+    let (share, run_bytes) = (CHUNK.div_ceil(words), channels * tensor.dtype().size());
     let tasks = view_mut::<i32>(&mut packed).chunks_mut(share * words);
-    team.for_each(tasks.zip(view::<i8>(tensor).chunks(share * channels)), |(to, from)| {
-        for (to, from) in to.chunks_exact_mut(words).zip(from.chunks_exact(channels)) {
+    team.for_each(tasks.zip(view::<i8>(tensor).chunks(share * run_bytes)), |(to, from)| {
+        for (to, from) in to.chunks_exact_mut(words).zip(from.chunks_exact(run_bytes)) {
             to.fill(0);
             match (packing, side) {
                 (Packing::Shorts, _) => {
                     cast_slice_mut(to).iter_mut().zip(from).for_each(|(to, &from)| *to = i16::from(from));
                 }
+                (Packing::Bfloats, _) => cast_slice_mut(to)[..run_bytes].copy_from_slice(from),
                 (Packing::Bytes, Side::Features) => {
                     cast_slice_mut(to).iter_mut().zip(from).for_each(|(to, &from)| *to = from ^ i8::MIN);
                 }

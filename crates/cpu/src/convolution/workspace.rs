@@ -3,7 +3,7 @@
 use sparsefold_core::{Channels, DType, Pass, Plan, Problem, Result, Rulebook};
 
 use super::{
-    plans::{Solver, integer_solver},
+    plans::{Solver, packed_solver},
     weight_gradient::{most_shares, padded_inputs},
     words::{Side, words},
 };
@@ -12,8 +12,7 @@ use crate::pairs::BLOCK_ROWS;
 pub fn workspace(problem: &Problem, plan: Plan, rulebook: &Rulebook) -> Result<usize> {
     let Problem { pass, dtype, channels: channels @ Channels { groups, input, output }, offsets, .. } =
         *problem;
-    if dtype == DType::I8 {
-        let (kernel, packing) = integer_solver(problem, plan)?;
+    if let Some((kernel, packing)) = packed_solver(problem, plan) {
         let features = rulebook.input().rows() * words(input, packing, Side::Features);
         let runs = offsets * (output + output.next_multiple_of(kernel.columns));
         return Ok(groups * (features + runs * words(input, packing, Side::Weight)) * size_of::<i32>());

@@ -1,6 +1,6 @@
 //! The kernels of each instruction set. Listing one here makes it a plan.
 
-pub mod integer;
+pub mod packed;
 mod tile;
 mod vector;
 

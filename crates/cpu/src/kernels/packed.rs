@@ -1,6 +1,8 @@
-//! The kernels for `i8`, whose lanes hold `i32` sums or several packed factors. Listing one here makes it a plan.
+//! The kernels whose lanes hold several factors each: `i8`, and `bf16` for dot products. Listing one here makes it a plan.
 //!
 //! They share the blocking loop of the float kernels, through which a 32-bit word travels as the bits of an `f32`.
+
+use sparsefold_core::DType;
 
 use super::{Product, vector::Vector};
 
@@ -12,41 +14,50 @@ pub enum Packing {
     /// Four bytes. VNNI wants one operand unsigned, so features are raised by 128, and each run of weights ends
     /// in a word that takes the excess off again.
     Bytes,
+    /// Two `bf16`. Their dot product takes subnormal numbers for zero.
+    Bfloats,
+}
+
+impl Packing {
+    /// The type of the operands.
+    pub fn dtype(self) -> DType {
+        if self == Self::Bfloats { DType::BF16 } else { DType::I8 }
+    }
 }
 
 /// The product for one shape of register tile.
-pub struct IntegerKernel {
+pub struct PackedKernel {
     pub rows: usize,
     pub columns: usize,
     pub product: unsafe fn(Product<'_>),
 }
 
-/// An instruction set's solver for `i8`.
-pub struct IntegerSet {
+/// An instruction set's solver for one packing.
+pub struct PackedSet {
     pub solver: &'static str,
     pub lanes: usize,
     pub packing: Packing,
     /// The fastest first, where none pads its columns.
-    pub kernels: &'static [IntegerKernel],
+    pub kernels: &'static [PackedKernel],
     is_supported: fn() -> bool,
 }
 
-macro_rules! integer_set {
-    ($name:literal, $vector:ty, [$($feature:tt),*], $tiles:tt) => {
-        integer_set!(@ $name, $vector, cfg_attr(all(), $(target_feature(enable = $feature)),*), $tiles,
+macro_rules! packed_set {
+    ($name:literal, $vector:ty, $packing:ident, [$($feature:tt),*], $tiles:tt) => {
+        packed_set!(@ $name, $vector, $packing, cfg_attr(all(), $(target_feature(enable = $feature)),*), $tiles,
             || true $(&& is_x86_feature_detected!($feature))*)
     };
-    (@ $name:literal, $vector:ty, $enable:meta, [$($rows:literal x $vectors:literal),+], $is_supported:expr) => {{
+    (@ $name:literal, $vector:ty, $packing:ident, $enable:meta, [$($rows:literal x $vectors:literal),+], $is_supported:expr) => {{
         #[$enable]
         unsafe fn product<const ROWS: usize, const VECTORS: usize>(product: Product<'_>) {
             // SAFETY: the caller makes the same promise.
             unsafe { product.run::<$vector, ROWS, VECTORS>() }
         }
-        IntegerSet {
+        PackedSet {
             solver: concat!("pair_gemm_", $name),
             lanes: <$vector>::LANES,
-            packing: if <$vector>::IS_CORRECTED { Packing::Bytes } else { Packing::Shorts },
-            kernels: &[$(IntegerKernel {
+            packing: Packing::$packing,
+            kernels: &[$(PackedKernel {
                 rows: $rows,
                 columns: $vectors * <$vector>::LANES,
                 product: product::<$rows, $vectors>,
@@ -56,19 +67,21 @@ macro_rules! integer_set {
     }};
 }
 
-static INTEGER_SETS: &[IntegerSet] = &[
+static PACKED_SETS: &[PackedSet] = &[
     #[cfg(target_arch = "x86_64")]
-    integer_set!("avx512_vnni", x86::Avx512Vnni, ["avx512f", "avx512vnni"], [6 x 4, 8 x 3, 8 x 2, 8 x 1]),
+    packed_set!("avx512_vnni", x86::Avx512Vnni, Bytes, ["avx512f", "avx512vnni"], [6 x 4, 8 x 3, 8 x 2, 8 x 1]),
     #[cfg(target_arch = "x86_64")]
-    integer_set!("avx_vnni", x86::AvxVnni, ["avx2", "avxvnni"], [6 x 2, 8 x 1]),
+    packed_set!("avx_vnni", x86::AvxVnni, Bytes, ["avx2", "avxvnni"], [6 x 2, 8 x 1]),
     #[cfg(target_arch = "x86_64")]
-    integer_set!("avx2", x86::Avx2, ["avx2"], [5 x 2, 8 x 1]),
-    integer_set!(@ "portable", Portable, inline, [4 x 2], || true),
+    packed_set!("avx2", x86::Avx2, Shorts, ["avx2"], [5 x 2, 8 x 1]),
+    packed_set!(@ "portable", Portable, Shorts, inline, [4 x 2], || true),
+    #[cfg(target_arch = "x86_64")]
+    packed_set!("avx512_bf16", x86::Avx512Bf16, Bfloats, ["avx512f", "avx512bf16"], [6 x 4, 8 x 2, 8 x 1]),
 ];
 
 /// The sets that this processor has, best first. Their functions are safe to run on it.
-pub fn supported() -> impl Iterator<Item = &'static IntegerSet> {
-    INTEGER_SETS.iter().filter(|set| (set.is_supported)())
+pub fn supported() -> impl Iterator<Item = &'static PackedSet> {
+    PACKED_SETS.iter().filter(|set| (set.is_supported)())
 }
 
 /// Four lanes in plain Rust.
@@ -109,7 +122,7 @@ impl Vector for Portable {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::*;
+    use std::{arch::x86_64::*, mem::transmute};
 
     macro_rules! vector {
         ($name:ident($type:ty), $is_corrected:literal, $splat:ident, $add:ident, $add_product:expr) => {
@@ -153,6 +166,22 @@ mod x86 {
         unsafe { _mm256_add_epi32(sums, _mm256_madd_epi16(a, b)) }
     }
 
+    #[inline(always)]
+    unsafe fn add_bfloat_products(sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
+        // SAFETY: the caller has AVX-512 BF16, and any bits are a vector of `bf16`.
+        unsafe {
+            let [a, b] = transmute::<[__m512i; 2], [__m512bh; 2]>([a, b]);
+            _mm512_castps_si512(_mm512_dpbf16_ps(_mm512_castsi512_ps(sums), a, b))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add_floats(a: __m512i, b: __m512i) -> __m512i {
+        // SAFETY: the caller has AVX-512.
+        unsafe { _mm512_castps_si512(_mm512_add_ps(_mm512_castsi512_ps(a), _mm512_castsi512_ps(b))) }
+    }
+
+    vector!(Avx512Bf16(__m512i), false, _mm512_set1_epi32, add_floats, add_bfloat_products);
     vector!(Avx512Vnni(__m512i), true, _mm512_set1_epi32, _mm512_add_epi32, _mm512_dpbusd_epi32);
     vector!(AvxVnni(__m256i), true, _mm256_set1_epi32, _mm256_add_epi32, _mm256_dpbusd_avx_epi32);
     vector!(Avx2(__m256i), false, _mm256_set1_epi32, _mm256_add_epi32, add_short_products);
