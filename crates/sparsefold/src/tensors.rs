@@ -44,7 +44,10 @@ impl Device {
         self.check_device("the tensor to cast", tensor.device())?;
         let from = tensor.dtype();
         let floats = DType::FLOATS.contains(&from) && DType::FLOATS.contains(&dtype);
-        require!(from == dtype || floats, "{from} cannot be cast to {dtype}; only floats change their type");
+        require!(
+            from == dtype || floats,
+            "{from} cannot be cast to {dtype}; only floats change their type, and i8 needs a scale"
+        );
         // SAFETY: the shapes are equal and the types were checked.
         self.produce(dtype, tensor.shape(), |operations, context, output| unsafe {
             operations.paste(context, tensor, [0, 0], output)
