@@ -72,7 +72,15 @@ def test_a_block_holds_until_it_ends_and_an_inner_one_wins(device):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("search", "often"), ("budget", -1), ("split_k", 65), ("split_k", []), ("load_factor", 0.9), ("tf32", "no"), ("serach", "off")],
+    [
+        ("search", "often"),
+        ("budget", -1),
+        ("split_k", 65),
+        ("split_k", []),
+        ("load_factor", 0.9),
+        ("tf32", "no"),
+        ("serach", "off"),
+    ],
 )
 def test_a_bad_setting_is_named_and_changes_nothing(name, value):
     with (

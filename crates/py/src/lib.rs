@@ -10,6 +10,7 @@ mod error;
 mod lane;
 mod logging;
 mod memory;
+mod network;
 mod place;
 mod policy;
 mod pooling;
@@ -24,6 +25,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         convolution::{convolve, convolve_backward, workspace_size},
+        network::{Model, Network},
         place::Place,
         policy::set_policy,
         pooling::{Pooling, global_pool, global_pool_gradient, pool, pool_gradient},

@@ -95,10 +95,11 @@ pub(crate) fn owner<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py
     let owner = tensor.buffer().owner::<Py<PyAny>>().map(|owner| owner.bind(py));
     let owner =
         owner.ok_or_else(|| PyRuntimeError::new_err("a result did not come from torch's allocator"))?;
-    // An operation may have reshaped what it allocated.
     if *shape(owner)? == *tensor.shape() {
-        Ok(owner.clone())
-    } else {
-        owner.call_method1("view", (tensor.shape(),))
+        return Ok(owner.clone());
     }
+    // An operation may have reshaped what it allocated, or filled only its first rows.
+    let elements = owner.call_method1(intern!(py, "view"), (-1,))?;
+    let filled = elements.call_method1(intern!(py, "narrow"), (0, 0, tensor.len()))?;
+    filled.call_method1(intern!(py, "view"), (tensor.shape(),))
 }

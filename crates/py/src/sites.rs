@@ -76,6 +76,11 @@ impl Sites {
         Self::wrap(&call, sites, indices.clone())
     }
 
+    /// Whether these are still the sites of `indices`.
+    fn are_of(&self, indices: &Bound<'_, PyAny>, shape: Vec<u32>, batch: u32) -> PyResult<bool> {
+        self.describes(indices, &Grid::new(batch, &shape).map_err(exception)?)
+    }
+
     /// The cells that are active in any of the parts, in ascending order.
     #[pyo3(signature = (*others))]
     fn union<'py>(&self, py: Python<'py>, others: Vec<Bound<'py, Self>>) -> PyResult<Bound<'py, Self>> {

@@ -3,6 +3,7 @@
 from .._enums import ConvAlgo
 from . import conv, core, functional, hash, identity, modules, ops, pool, spatial, tables, utils
 from ._layouts import convert_checkpoint
+from ._optimize import Report, export, optimize
 from .conv import (
     SparseConv1d,
     SparseConv2d,
@@ -54,6 +55,7 @@ __all__ = [
     "Identity",
     "JoinTable",
     "RemoveGrid",
+    "Report",
     "SparseAvgPool1d",
     "SparseAvgPool2d",
     "SparseAvgPool3d",
@@ -91,11 +93,13 @@ __all__ = [
     "conv",
     "convert_checkpoint",
     "core",
+    "export",
     "functional",
     "hash",
     "identity",
     "modules",
     "ops",
+    "optimize",
     "pool",
     "spatial",
     "tables",

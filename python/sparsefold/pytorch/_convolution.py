@@ -17,6 +17,7 @@ from ._eager import outside_graph
 from ._fx import trace_or_refuse
 from ._layer import WindowedLayer, per_axis
 from ._layouts import convert_weight
+from ._recording import RECORDERS, current_recorder
 from .core import PerAxis, SparseConvTensor
 from .ops import get_deconv_output_size
 
@@ -101,7 +102,8 @@ class SparseConvolution(WindowedLayer):
         if self.conv1x1 and self.groups == 1:
             features = self._multiply(output)
         elif not is_dynamo_compiling():
-            features = self._convolve(output)
+            recorder = current_recorder() if RECORDERS else None
+            features = recorder.convolve(self, output, self._convolve) if recorder else self._convolve(output)
         elif self.subm:
             features = _compile.submanifold(self, output, keyed=not self.conv1x1)
         else:

@@ -54,6 +54,10 @@ class IndiceData:
             self._rulebook = Rulebook.onto(input, output, self._geometry(), self.is_transposed)
         return self._rulebook
 
+    def _describes(self, indices: Tensor, shape: list[int], batch: int) -> bool:
+        """Whether the rulebook is known to read exactly these sites."""
+        return self._rulebook is not None and self._rulebook.input.are_of(indices, shape, batch)
+
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_rulebook": None, "_coords": None}
 

@@ -16,6 +16,7 @@ from .._enums import ConvAlgo
 from .._native import Sites
 from . import _autograd
 from ._eager import outside_graph
+from ._recording import RECORDERS, current_recorder
 from ._rulebooks import IndiceData
 
 __all__ = ["ConvAlgo", "IndiceData", "SparseConvTensor", "expand_nd"]
@@ -93,10 +94,12 @@ class SparseConvTensor:
             proxy = features.tracer.create_proxy("call_function", SparseConvTensor, arguments, {})
             self.__dict__, self.__class__ = vars(proxy), type(proxy)
             return
-        # int() would tie a compiled graph to one extent.
-        self.spatial_shape = [extent if type(extent) is int else int(extent) for extent in spatial_shape]
-        self.batch_size = batch_size if type(batch_size) is int else int(batch_size)
-        _check(features, indices, self.spatial_shape, self.batch_size)
+        # int() would tie a compiled graph or a recording to one extent.
+        self.spatial_shape = [extent if isinstance(extent, int) else int(extent) for extent in spatial_shape]
+        self.batch_size = batch_size if isinstance(batch_size, int) else int(batch_size)
+        # A recording leaves the checks to its native call.
+        if not (RECORDERS and current_recorder()):
+            _check(features, indices, self.spatial_shape, self.batch_size)
         self._features = features
         self.indices = indices
         self.indice_dict = {} if indice_dict is None else indice_dict
@@ -166,6 +169,8 @@ class SparseConvTensor:
         return self.indice_dict.get(key)
 
     def _current_sites(self) -> Sites:
+        if RECORDERS and (recorder := current_recorder()):
+            raise recorder.tape.refuse("it merges or filters sites, as sparse_add and RemoveDuplicate do")
         if torch._C._get_tracing_state():
             raise RuntimeError(
                 "torch.jit.trace would record a sparse layer's output as a constant; use torch.fx"
@@ -175,6 +180,8 @@ class SparseConvTensor:
     @outside_graph
     def dense(self, channels_first: bool = True) -> Tensor:
         """`[batch, channels, *grid]` or `[batch, *grid, channels]`, with zeros at the inactive cells."""
+        if RECORDERS and (recorder := current_recorder()):
+            return recorder.densify(bool(channels_first), self, lambda real: real.dense(channels_first))
         return _autograd.densify(self._current_sites(), bool(channels_first), self._features)
 
     def minus(self) -> SparseConvTensor:

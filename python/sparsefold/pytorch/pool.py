@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import partial
 
 from torch import Tensor
 
@@ -12,8 +13,12 @@ from . import _autograd, _rulebooks
 from ._eager import outside_graph
 from ._fx import trace_or_refuse
 from ._layer import WindowedLayer
+from ._recording import RECORDERS, current_recorder
 from .core import PerAxis, SparseConvTensor
 from .modules import SparseModule
+
+# By their names in a model's file.
+_POOLINGS = {"max": Pooling.Max, "max_from_zero": Pooling.MaxFromZero, "average": Pooling.Average}
 
 
 class _Pool(WindowedLayer):
@@ -31,15 +36,20 @@ class _Pool(WindowedLayer):
         window = (kernel_size, kernel_size if stride is None else stride, padding, dilation)
         super().__init__(self.ndim, *window, indice_key, algo, record_voxel_count, name)
 
-    def _pool(self, pooling: Pooling, input: SparseConvTensor) -> SparseConvTensor:
+    def _forward(self, pooling: str, input: SparseConvTensor) -> SparseConvTensor:
         if not isinstance(input, SparseConvTensor):
             return trace_or_refuse(self, input)
-        output = input.shadow_copy()
-        rulebook = _rulebooks.resampling(self, output)
+        output, pool = input.shadow_copy(), partial(self._pool, _POOLINGS[pooling])
+        recorder = current_recorder() if RECORDERS else None
+        output._features = recorder.pool(self, pooling, output, pool) if recorder else pool(output)
+        return output
+
+    def _pool(self, pooling: Pooling, tensor: SparseConvTensor) -> Tensor:
+        """Turns a copy of the input into the output, and returns its features."""
+        rulebook = _rulebooks.resampling(self, tensor)
         if self.record_voxel_count:
             self._count_voxels(rulebook.output.rows)
-        output._features = _autograd.pool(pooling, rulebook, input._features)
-        return output
+        return _autograd.pool(pooling, rulebook, tensor._features)
 
 
 class SparseMaxPool(_Pool):
@@ -66,7 +76,7 @@ class SparseMaxPool(_Pool):
 
     @outside_graph
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        return self._pool(Pooling.MaxFromZero if self.from_zero else Pooling.Max, input)
+        return self._forward("max_from_zero" if self.from_zero else "max", input)
 
 
 class SparseAvgPool(_Pool):
@@ -74,7 +84,7 @@ class SparseAvgPool(_Pool):
 
     @outside_graph
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        return self._pool(Pooling.Average, input)
+        return self._forward("average", input)
 
 
 class _GlobalPool(SparseModule):
@@ -84,8 +94,10 @@ class _GlobalPool(SparseModule):
     def forward(self, input: SparseConvTensor) -> Tensor:
         if not isinstance(input, SparseConvTensor):
             return trace_or_refuse(self, input)
-        pooling = Pooling.Average if self.is_mean else Pooling.Max
-        return _autograd.pool(pooling, input._current_sites(), input._features)
+        pooling = "average" if self.is_mean else "max"
+        if RECORDERS and (recorder := current_recorder()):
+            return recorder.global_pool(self, pooling, input, partial(_GlobalPool.forward, self))
+        return _autograd.pool(_POOLINGS[pooling], input._current_sites(), input._features)
 
 
 class SparseGlobalMaxPool(_GlobalPool):

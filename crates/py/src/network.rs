@@ -1,0 +1,147 @@
+//! Whole networks.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use pyo3::{
+    exceptions::{PyOSError, PyValueError},
+    prelude::*,
+    types::PyBytes,
+};
+use sparsefold::{DType, Device, Element, Grid, Result, Selector, Sites, Tensor, bf16, f16};
+use sparsefold_net::{HostTensor, Output};
+
+use crate::{
+    call::Call,
+    error::{exception, size, sizes},
+    memory,
+    place::Place,
+};
+
+/// A tensor's type, shape and elements.
+type Stored<'py> = (String, Vec<usize>, Bound<'py, PyBytes>);
+
+/// An output's features, indices and spatial shape.
+type Returned<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>, Vec<u32>);
+
+#[pyclass(frozen, module = "sparsefold._native")]
+pub(crate) struct Model(sparsefold_net::Model);
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(graph: &str, tensors: BTreeMap<String, Stored<'_>>) -> PyResult<Self> {
+        let tensors = tensors.into_iter().map(|(name, (dtype, shape, bytes))| {
+            Ok((name, HostTensor::new(dtype.parse()?, &shape, bytes.as_bytes().into())?))
+        });
+        let tensors = tensors.collect::<Result<_>>().map_err(exception)?;
+        sparsefold_net::Model::from_parts(graph, tensors).map(Self).map_err(exception)
+    }
+
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        py.detach(|| sparsefold_net::Model::load(path)).map(Self).map_err(exception)
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        py.detach(|| self.0.save(path)).map_err(|error| PyOSError::new_err(error.to_string()))
+    }
+
+    #[getter]
+    fn outputs(&self) -> Vec<&str> {
+        self.0.outputs().iter().map(|output| &*output.name).collect()
+    }
+}
+
+/// A network for the tensors of one torch device. It runs there, or elsewhere on copies of CPU tensors.
+#[pyclass(frozen, module = "sparsefold._native")]
+pub(crate) struct Network {
+    network: sparsefold_net::Network,
+    place: Py<Place>,
+}
+
+#[pymethods]
+impl Network {
+    /// Opens a device, and returns its full name.
+    #[staticmethod]
+    fn open(py: Python<'_>, name: &str) -> PyResult<String> {
+        Ok(py.detach(|| Device::named(name)).map_err(exception)?.selector().to_string())
+    }
+
+    /// The model, for inputs that lie where `example` does.
+    #[new]
+    fn new(model: &Model, example: &Bound<'_, PyAny>, device: Option<&str>) -> PyResult<Self> {
+        let place = Place::of("the input", example)?;
+        let call = Call::new(example.py(), &place)?;
+        let here = place.get().device.selector();
+        let there = device.map_or(Ok(here), str::parse).map_err(exception)?;
+        if there != here && here != Selector::CPU {
+            let message = format!("the tensors are on {here}; to run on {there}, move them to the CPU");
+            return Err(PyValueError::new_err(message));
+        }
+        let network = call.run(|device| {
+            let device = if there == here { device.clone() } else { Device::open(there)? };
+            sparsefold_net::Network::new(&device, &model.0, model.0.dtype())
+        })?;
+        Ok(Self { network, place })
+    }
+
+    /// The outputs, or `None` unless `is_current()` is true. That is called while the device works.
+    fn run<'py>(
+        &self,
+        features: &Bound<'py, PyAny>,
+        indices: &Bound<'py, PyAny>,
+        shape: &Bound<'py, PyAny>,
+        batch: &Bound<'py, PyAny>,
+        is_current: Py<PyAny>,
+    ) -> PyResult<Option<Vec<Returned<'py>>>> {
+        let py = features.py();
+        let grid =
+            Grid::new(size("batch size", batch)?, &sizes("spatial shape", shape)?).map_err(exception)?;
+        let call = Call::new(py, &self.place)?;
+        let (features, coords) = (call.view("the input", features)?, call.view("the indices", indices)?);
+        let mut verdict = Ok(false);
+        let outputs = call.run(|device| {
+            let mut check = || verdict = Python::attach(|py| is_current.bind(py).call0()?.is_truthy());
+            let input = (Sites::new(coords, grid)?, features);
+            let there = self.device_for(device);
+            if there.selector() == device.selector() {
+                return self.network.run_beside(device.context(), &input.0, &input.1, &mut check);
+            }
+            let (sites, features) = transfer(device, &there, &input.0, &input.1)?;
+            let outputs = self.network.run_beside(there.context(), &sites, &features, &mut check)?;
+            let back = outputs.into_iter().map(|mut output| {
+                (output.sites, output.features) = transfer(&there, device, &output.sites, &output.features)?;
+                Ok(output)
+            });
+            back.collect()
+        })?;
+        let returned = |Output { sites, features, .. }: &Output| {
+            let shape = sites.grid().shape().to_vec();
+            Ok((memory::owner(py, features)?, memory::owner(py, sites.coords())?, shape))
+        };
+        verdict?.then(|| outputs.iter().map(returned).collect()).transpose()
+    }
+}
+
+impl Network {
+    /// The device that runs the network, with the policy of the call that `device` serves.
+    fn device_for(&self, device: &Device) -> Device {
+        if self.network.device().selector() == device.selector() {
+            return device.clone();
+        }
+        self.network.device().with_policy(|policy| policy.clone_from(device.context().policy()))
+    }
+}
+
+/// Copies a sparse tensor to another device.
+fn transfer(from: &Device, to: &Device, sites: &Sites, features: &Tensor) -> Result<(Sites, Tensor)> {
+    fn copy<T: Element>(from: &Device, to: &Device, tensor: &Tensor) -> Result<Tensor> {
+        to.upload(&from.download::<T>(tensor)?, tensor.shape())
+    }
+    let features = match features.dtype() {
+        DType::F16 => copy::<f16>(from, to, features),
+        DType::BF16 => copy::<bf16>(from, to, features),
+        _ => copy::<f32>(from, to, features),
+    };
+    Ok((Sites::new(copy::<i32>(from, to, sites.coords())?, *sites.grid())?, features?))
+}

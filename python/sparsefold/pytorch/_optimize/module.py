@@ -1,0 +1,204 @@
+"""The module that `optimize` returns."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import nn
+
+from ..._native import Network
+from .._eager import outside_graph
+from .._layer import WindowedLayer
+from .._recording import RECORDERS, current_recorder
+from ..core import SparseConvTensor
+from .program import MISS, STALE, Program, Recording
+from .report import Report
+from .tape import Refusal
+
+M = TypeVar("M", bound=nn.Module)
+
+# Each holds its own copy of the weights.
+_MAX_PROGRAMS = 4
+_LOGGER = logging.getLogger("sparsefold")
+
+
+def optimize(model: M, device: str | torch.device | None = None) -> M:
+    """A module with the results of an eval-mode `model`, which runs its layers as one native call.
+
+    It shares the model's parameters and attributes, and follows changes to them. The first call records
+    `forward`. What cannot be taken over stays in PyTorch, and the module's `report` says what and why.
+    `device`, such as `"opencl:0"`, runs a model whose tensors are on the CPU on that device.
+    """
+    require_eval(model)
+    name = None if device is None else Network.open(str(device))
+    accelerator = Accelerator(model, "", name)
+    return cast(
+        M,
+        _twin(
+            model,
+            forward=outside_graph(lambda _, *args, **kwargs: accelerator(args, kwargs)),
+            report=property(lambda _: accelerator.report()),
+            __reduce_ex__=lambda *_: (_restore, (model, name)),
+        ),
+    )
+
+
+def _restore(model: nn.Module, device: str | None) -> nn.Module:
+    modes = {module: module.training for module in model.modules()}
+    optimized = optimize(model.eval(), device)
+    for module, mode in modes.items():
+        module.training = mode
+    return optimized
+
+
+def _in_training(model: nn.Module) -> str | None:
+    return next((name or "it" for name, module in model.named_modules() if module.training), None)
+
+
+def require_eval(model: nn.Module) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"the model is a {type(model).__name__}, not an nn.Module")
+    if name := _in_training(model):
+        raise ValueError(f"the model must be in eval mode, but {name} is in training mode; call model.eval()")
+
+
+def _twin(module: nn.Module, **members: Any) -> nn.Module:
+    """An instance of a subclass with these members, which has the very attributes of `module`."""
+    kind: Any = type(module)
+    twin: nn.Module = object.__new__(type(kind)(kind.__name__, (kind,), members))
+    object.__setattr__(twin, "__dict__", vars(module))
+    return twin
+
+
+def _needs_gradients(thing: Any) -> bool:
+    if isinstance(thing, (list, tuple, dict)):
+        return any(map(_needs_gradients, thing.values() if isinstance(thing, dict) else thing))
+    tensor = thing._features if isinstance(thing, SparseConvTensor) else thing
+    return isinstance(tensor, torch.Tensor) and tensor.requires_grad
+
+
+class Accelerator:
+    """Runs one module: as a program if it can, or else as its own `forward` over accelerated children."""
+
+    def __init__(self, module: nn.Module, path: str, device: str | None) -> None:
+        self.module, self.path, self.device = module, path, device
+        self.programs: list[Program] = []
+        self.last: Program | str | None = None
+        self.refusal: str | None = None
+        self.children: dict[nn.Module, Accelerator] = {}
+        self.stand_in = _twin(module, **self._with_children())
+        self.twin = _twin(
+            module, forward=lambda _, *args, **kwargs: self(args, kwargs), **self._with_children()
+        )
+        # A lone layer gains nothing, and would lose the rulebook that it shares.
+        is_lone = isinstance(module, WindowedLayer) and path != "" and device is None
+        self.is_worthwhile = not is_lone and any(isinstance(part, WindowedLayer) for part in module.modules())
+        self._lock = threading.RLock()
+        self._told: set[str] = set()
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if RECORDERS and current_recorder():
+            return self.module.forward(*args, **kwargs)
+        if self.refusal is None:
+            programs = self.programs
+            for program in programs:
+                result = program(args, kwargs)
+                if result is STALE:
+                    break
+                if result is not MISS:
+                    self.last = program
+                    return result
+            return self._record(programs, args, kwargs)
+        self.last = self.refusal
+        return self.stand_in.forward(*args, **kwargs)
+
+    def _record(self, tried: list[Program], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name := _in_training(self.module):
+            self._tell(f"{name} is in training mode")
+            return self.module.forward(*args, **kwargs)
+        if torch.is_grad_enabled() and _needs_gradients([args, kwargs, *self.module.parameters()]):
+            self._tell("gradients are being recorded; call it under torch.no_grad()")
+            return self.module.forward(*args, **kwargs)
+        with self._lock:
+            # Another thread may have recorded this very case meanwhile.
+            if self.programs is tried and self.refusal is None:
+                self.programs = [program for program in tried if program.is_current()]
+                try:
+                    return self._add_program(args, kwargs)
+                except Refusal as refusal:
+                    self._refuse(str(refusal))
+        return self(args, kwargs)
+
+    def _add_program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if len(self.programs) == _MAX_PROGRAMS:
+            raise Refusal(f"its inputs led it down more than {_MAX_PROGRAMS} different paths")
+        try:
+            recording = Recording(self.module, args, kwargs)
+        except (MemoryError, torch.cuda.OutOfMemoryError):
+            raise
+        except Exception as error:
+            failure = f"recording it raised {type(error).__name__}: {error}"
+        else:
+            program = Program(recording, self.device)
+            program.verify(recording, args, kwargs)
+            # No rows verify nothing, so the next scan is recorded again.
+            if len(recording.recorder.example):
+                self.programs = [*self.programs, program]
+            self.last = program
+            result = program(args, kwargs)
+            return self.module.forward(*args, **kwargs) if result is MISS or result is STALE else result
+        # If the input is at fault, the model raises its own error here, and nothing is held against it.
+        result = self.module.forward(*args, **kwargs)
+        self._refuse(failure)
+        return result
+
+    def _refuse(self, reason: str) -> None:
+        self.refusal, self.programs = reason, []
+        self._tell(reason)
+
+    def _tell(self, reason: str) -> None:
+        self.last = reason
+        if not self.path and reason not in self._told:
+            self._told.add(reason)
+            _LOGGER.warning("%s stays in PyTorch, because %s", type(self.module).__name__, reason)
+
+    def _with_children(self) -> dict[str, Any]:
+        """The members that make a twin of the module find its children's twins."""
+        inherited: Callable[..., Any] = type(self.module).__getattr__
+
+        def attribute(twin: nn.Module, name: str) -> Any:
+            found = inherited(twin, name)
+            return self._child(name, found) if isinstance(found, nn.Module) else found
+
+        def modules(_: nn.Module) -> dict[str, Any]:
+            return {
+                name: None if child is None else self._child(name, child)
+                for name, child in self.module._modules.items()
+            }
+
+        return {"__getattr__": attribute, "_modules": property(modules)}
+
+    def _child(self, name: str, module: nn.Module) -> nn.Module:
+        if module not in self.children:
+            self.children[module] = Accelerator(module, f"{self.path}.{name}".lstrip("."), self.device)
+        child = self.children[module]
+        return child.twin if child.is_worthwhile else module
+
+    def _all(self) -> Iterator[Accelerator]:
+        yield self
+        if not isinstance(self.last, Program):
+            for child in [*self.children.values()]:
+                yield from child._all()
+
+    def report(self) -> Report:
+        report = Report()
+        for part in self._all():
+            if isinstance(part.last, Program):
+                report.native[part.path] = [*part.last.in_torch]
+            elif part.last is not None:
+                report.in_pytorch[part.path] = part.last
+        return report

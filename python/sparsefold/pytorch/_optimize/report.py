@@ -1,0 +1,32 @@
+"""What `optimize` made of a model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Report:
+    """The modules of a model by their paths in it, as of their last calls. The model's own path is `""`."""
+
+    native: dict[str, list[str]] = field(default_factory=dict)
+    """Those that run as one native call, each with the torch operations that come before or after it."""
+
+    in_pytorch: dict[str, str] = field(default_factory=dict)
+    """Those whose own `forward` runs, each with the reason."""
+
+    @property
+    def whole(self) -> bool:
+        """Whether all the model's sparse layers run in one native call."""
+        return "" in self.native
+
+    def __str__(self) -> str:
+        lines = []
+        for path in sorted({*self.native, *self.in_pytorch}):
+            if path in self.in_pytorch:
+                outcome = f"stays in PyTorch, because {self.in_pytorch[path]}"
+            else:
+                operations = ", ".join(self.native[path])
+                outcome = "is one native call" + (f", with {operations} in PyTorch" if operations else "")
+            lines.append(f"{path or 'The model'} {outcome}.")
+        return "\n".join(lines) or "The model has not been called yet."
