@@ -10,8 +10,12 @@ use clap::Args;
 use rayon::prelude::*;
 use serde::Serialize;
 use sparsefold_gpu::{Compiler, Entry, catalog};
+use sparsefold_io::write_atomically;
 
-use crate::output::{self, table};
+use crate::{
+    output::{self, table},
+    saving::save,
+};
 
 /// Build a GPU's kernels with no such card present, and report what they use
 #[derive(Args)]
@@ -105,7 +109,7 @@ fn build(
 ) -> Result<Vec<Kernel>> {
     let binary = compiler.compile(program, &program.text(compiler.prelude()))?;
     if let Some(file) = file {
-        fs::write(file, &binary.code).with_context(|| format!("could not write {}", file.display()))?;
+        save(file, |file| write_atomically(file, |file| file.write_all(&binary.code)))?;
     }
     let kernels = compiler.usage(&binary)?.into_iter().map(|usage| Kernel {
         program: program.name(),

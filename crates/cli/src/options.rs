@@ -38,6 +38,10 @@ pub struct TypeOption {
 }
 
 impl TypeOption {
+    pub fn given(&self) -> Option<DType> {
+        self.dtype
+    }
+
     pub fn on(&self, device: &Device) -> DType {
         let has_matrix_units =
             device.info().kind == DeviceKind::Gpu && !device.info().matrix_units.is_empty();

@@ -3,42 +3,32 @@
 use std::{
     collections::HashMap,
     fmt,
-    path::PathBuf,
+    path::Path,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
-use clap::{Args, value_parser};
+use clap::{ArgAction, Args, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use sparsefold::{Choice, Convolution, DType, Device, Pass, Rulebook, Search, Tensor};
-use sparsefold_net::{Architecture, Network};
 
 use crate::{
     bench,
-    options::{DeviceOptions, TypeOption},
     output::{self, milliseconds, table},
-    scan::{Scan, VoxelOptions},
+    scan::Input,
     shapes::{self, Shape, features},
+    workload::{Job, Workload},
 };
 
 /// Find the fastest plan for each layer of a network, and save it for later runs
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_arg("scans", |scans| scans.num_args(1).action(ArgAction::Set)))]
 pub struct Arguments {
-    /// A KITTI .bin or nuScenes .pcd.bin file [default: a simulated sweep]
-    scan: Option<PathBuf>,
-    /// second, centerpoint or unet
-    #[arg(long, default_value_t = Architecture::Second)]
-    network: Architecture,
     #[command(flatten)]
-    device: DeviceOptions,
-    #[command(flatten)]
-    dtype: TypeOption,
-    #[command(flatten)]
-    voxels: VoxelOptions,
+    workload: Workload,
     /// Tune these layers in place of the network's, such as 64x128/k3, 32x64/k2/down or 64x32/k2/up
-    #[arg(long, value_name = "LAYER,...", value_delimiter = ',')]
+    #[arg(long, value_name = "LAYER,...", value_delimiter = ',', conflicts_with = "model")]
     layers: Vec<Shape>,
     /// Tune each of them on about so many voxels, by halving or repeating the scan's [default: as they are]
     #[arg(long, value_name = "N,...", value_delimiter = ',', requires = "layers", value_parser = value_parser!(u32).range(1..=1 << 24))]
@@ -69,7 +59,7 @@ fn parse_seconds(text: &str) -> Result<Duration> {
 struct Report {
     device: String,
     /// None for single layers.
-    network: Option<&'static str>,
+    network: Option<String>,
     dtype: &'static str,
     seconds: f64,
     problems: Vec<Outcome>,
@@ -110,10 +100,10 @@ type Tour<'a> = Box<dyn Fn(Visitor<'_>) -> Result<()> + 'a>;
 
 const NO_VOXELS: &str = "there are no voxels to tune on; check the file, --voxel-size and --range";
 
-fn network_tour<'a>(arguments: &Arguments, device: &Device, dtype: DType) -> Result<Tour<'a>> {
-    let scan = Scan::load(arguments.scan.as_deref(), &arguments.voxels, arguments.network)?;
-    let network = Network::seeded(device, arguments.network, scan.cloud.columns(), dtype)?;
-    let (sites, features) = scan.voxelize(device, dtype)?;
+fn network_tour<'a>(job: &Job<'_>, path: Option<&Path>, device: &Device, dtype: DType) -> Result<Tour<'a>> {
+    let scan = job.scan(path)?;
+    let network = job.network(device, &scan, dtype)?;
+    let Input { sites, features, .. } = scan.voxelize(device, dtype)?;
     ensure!(sites.rows() > 0, NO_VOXELS);
     Ok(Box::new(move |visit| {
         network.visit(&sites, &features, |step| {
@@ -125,7 +115,8 @@ fn network_tour<'a>(arguments: &Arguments, device: &Device, dtype: DType) -> Res
 }
 
 fn shapes_tour<'a>(arguments: &'a Arguments, device: &'a Device, dtype: DType) -> Result<Tour<'a>> {
-    let sites = bench::load(arguments.scan.as_deref(), &arguments.voxels, arguments.network, device)?;
+    let workload = &arguments.workload;
+    let sites = bench::load(workload.first_scan(), &workload.voxels, workload.network, device)?;
     ensure!(sites.rows() > 0, NO_VOXELS);
     let resized = arguments.rows.iter().map(|&rows| shapes::resized(device, &sites, rows as usize));
     let scenes =
@@ -145,14 +136,16 @@ fn shapes_tour<'a>(arguments: &'a Arguments, device: &'a Device, dtype: DType) -
 
 pub fn main(arguments: &Arguments) -> Result<()> {
     let start = Instant::now();
-    let device = arguments
+    let workload = &arguments.workload;
+    let job = workload.load()?;
+    let device = workload
         .device
         .open()?
         .with_policy(|policy| (policy.search, policy.search_locked) = (Search::Off, true));
-    let dtype = arguments.dtype.on(&device);
+    let dtype = job.dtype(&device);
     let is_network = arguments.layers.is_empty();
     let tour = if is_network {
-        network_tour(arguments, &device, dtype)
+        network_tour(&job, workload.first_scan(), &device, dtype)
     } else {
         shapes_tour(arguments, &device, dtype)
     }?;
@@ -201,7 +194,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
 
     let report = Report {
         device: device.selector().to_string(),
-        network: is_network.then(|| arguments.network.name()),
+        network: is_network.then(|| workload.name()),
         dtype: dtype.name(),
         seconds: start.elapsed().as_secs_f64(),
         problems,
@@ -245,7 +238,7 @@ impl Outcome {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { device, network, dtype, seconds, problems } = self;
-        let network = network.unwrap_or("single layers");
+        let network = network.as_deref().unwrap_or("single layers");
         writeln!(f, "{} problems of {network} in {dtype} on {device}, in {seconds:.1} s\n", problems.len())?;
         let rows = problems.iter().map(|outcome| {
             let [layers, plans] = [outcome.layers, outcome.plans].map(|count| count.to_string());

@@ -1,5 +1,7 @@
 //! The `sparsefold` binary, as a user runs it.
 
+#[path = "commands/files.rs"]
+mod files;
 #[path = "commands/tuning.rs"]
 mod tuning;
 
@@ -209,7 +211,7 @@ fn each_mistake_gets_one_message() {
         ("run --device gpu", "use cpu, cuda:N"),
         ("run --device cpu:1", "there is no device cpu:1"),
         ("run --network resnet", "use second, centerpoint or unet"),
-        ("run --dtype f64", "use f32, f16 or bf16"),
+        ("run --dtype f64", "use f32, f16, bf16"),
         ("run --threads 0", "--threads"),
         ("run absent.bin", "absent.bin"),
         ("run cut.bin", "truncated"),

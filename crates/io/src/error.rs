@@ -19,14 +19,36 @@ pub struct Error {
 pub enum Cause {
     /// The system could not read it, or had no memory for it.
     #[error(transparent)]
-    Io(io::Error),
-    /// Its contents are damaged, or are not what its format holds.
+    Io(#[from] io::Error),
+    /// Its contents are damaged, are past a limit, or are not what its format holds.
     #[error("{0}")]
     Format(String),
+    /// It is a raw scan whose layout is in doubt. [`Reader::columns`] and [`Reader::scalar`] settle it.
+    ///
+    /// [`Reader::columns`]: crate::Reader::columns
+    /// [`Reader::scalar`]: crate::Reader::scalar
+    #[error("{0}")]
+    Layout(String),
+    /// It is text whose decimal mark is in doubt. [`Reader::decimal`](crate::Reader::decimal) settles it.
+    #[error("{0}")]
+    Decimal(String),
+}
+
+/// Builds a [`Cause::Format`] from a format string.
+macro_rules! damaged {
+    ($($message:tt)+) => { $crate::Cause::Format(format!($($message)+)) };
 }
 
 /// Returns a [`Cause::Format`] made from a format string.
 macro_rules! reject {
-    ($($message:tt)+) => { return Err($crate::Cause::Format(format!($($message)+))) };
+    ($($message:tt)+) => { return Err($crate::error::damaged!($($message)+)) };
 }
-pub(crate) use reject;
+pub(crate) use {damaged, reject};
+
+/// A file's text as a message may show it: short, and with nothing that a terminal would act on.
+pub(crate) fn quoted(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

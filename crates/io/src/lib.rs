@@ -1,55 +1,35 @@
-//! Point-cloud files. A reader gives the values that the file holds, or an error that names the cause.
+//! Point-cloud files, in and out. A reader gives the values that the file holds, or an error that names the
+//! cause. It never guesses between two readings, and allocates nothing on a header's word alone.
 //!
-//! ```no_run
-//! let mut cloud = sparsefold_io::read_points("000000.bin")?;
-//! let dropped = cloud.drop_non_finite();
-//! println!("{} points of {} values, and {dropped} dropped", cloud.len(), cloud.columns());
-//! # Ok::<(), sparsefold_io::Error>(())
+//! ```
+//! use sparsefold_io::Reader;
+//!
+//! // `read_points("survey.csv")` does the same for a file.
+//! let cloud = Reader::default().parse("survey.csv", b"Z;Y;X;Class\n170,76;4320978,61;289814,15;2\n")?;
+//! assert_eq!(cloud.positions(), [[289814.15, 4320978.61, 170.76]]);
+//! assert_eq!(cloud.fields(), ["class"]);
+//!
+//! // Devices compute in `f32`, which is precise only near the origin.
+//! assert_eq!(cloud.to_rows([289800.0, 4320900.0, 100.0])?, [14.15, 78.61, 70.76, 2.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 #![forbid(unsafe_code)]
 
+mod builder;
 mod cloud;
 mod error;
-mod npy;
-mod raw;
-
-use std::{fs, path::Path};
+mod formats;
+mod limits;
+mod names;
+mod reader;
+mod record;
+mod scalar;
+mod source;
+mod write;
 
 pub use cloud::{Coords, PointCloud};
 pub use error::{Cause, Error};
-
-/// Reads a scan, in the format that the end of its name gives.
-///
-/// | Name | Format |
-/// |---|---|
-/// | `.bin` | KITTI: little-endian `f32` x, y, z and intensity |
-/// | `.pcd.bin` | nuScenes: the same, and then the ring |
-pub fn read_points(path: impl AsRef<Path>) -> Result<PointCloud, Error> {
-    let path = path.as_ref();
-    let name = path.to_string_lossy().to_lowercase();
-    read(path, |bytes| match name {
-        _ if name.ends_with(".pcd.bin") => raw::parse(bytes, raw::NUSCENES),
-        _ if name.ends_with(".bin") => raw::parse(bytes, raw::KITTI),
-        _ => Err(Cause::Format(
-            "its name ends in no known format; use a KITTI .bin or a nuScenes .pcd.bin".into(),
-        )),
-    })
-}
-
-/// Reads voxels from a NumPy `.npy` file of integers, with one row for each: the batch index, then its cell.
-pub fn read_coords(path: impl AsRef<Path>) -> Result<Coords, Error> {
-    read(path.as_ref(), npy::parse_coords)
-}
-
-fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, Cause>) -> Result<T, Error> {
-    let parsed = fs::read(path).map_err(Cause::Io).and_then(|bytes| parse(&bytes));
-    parsed.map_err(|cause| Error { path: path.to_owned(), cause })
-}
-
-/// An empty vector with room for `len` values.
-fn with_room<T>(len: usize) -> Result<Vec<T>, Cause> {
-    let mut values = Vec::new();
-    values.try_reserve_exact(len).map_err(|_| Cause::Io(std::io::ErrorKind::OutOfMemory.into()))?;
-    Ok(values)
-}
+pub use reader::{Reader, read_coords, read_points};
+pub use scalar::Scalar;
+pub use write::{Color, OutputFormat, write_atomically};

@@ -163,7 +163,7 @@ pub fn load(
 ) -> Result<Sites> {
     let Some(path) = path.filter(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("npy")))
     else {
-        return Ok(Scan::load(path, voxels, network)?.voxelize(device, DType::F32)?.0);
+        return Ok(Scan::load(path, voxels, network)?.voxelize(device, DType::F32)?.sites);
     };
     ensure!(
         !voxels.are_given(),

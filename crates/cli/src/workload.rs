@@ -1,0 +1,74 @@
+//! The options that say which network runs on which scans, and where.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+use sparsefold::{DType, Device};
+use sparsefold_net::{Architecture, Model, Network};
+
+use crate::{
+    options::{DeviceOptions, TypeOption},
+    scan::{Expectation, Scan, VoxelOptions},
+};
+
+#[derive(Args)]
+pub struct Workload {
+    /// A PLY, PCD, LAS, LAZ, .npy, OBJ or raw .bin file, or a table of text [default: a simulated sweep]
+    #[arg(value_name = "SCAN")]
+    pub scans: Vec<PathBuf>,
+    /// A model that sparsefold.pytorch.export wrote
+    #[arg(long, value_name = "FILE", conflicts_with = "network")]
+    pub model: Option<PathBuf>,
+    /// A built-in network with random weights: second, centerpoint or unet
+    #[arg(long, default_value_t = Architecture::Second)]
+    pub network: Architecture,
+    #[command(flatten)]
+    pub device: DeviceOptions,
+    #[command(flatten)]
+    pub dtype: TypeOption,
+    #[command(flatten)]
+    pub voxels: VoxelOptions,
+}
+
+/// A workload whose model, if it has one, has been read.
+pub struct Job<'a> {
+    workload: &'a Workload,
+    model: Option<Model>,
+}
+
+impl Workload {
+    pub fn load(&self) -> Result<Job<'_>> {
+        Ok(Job { workload: self, model: self.model.as_ref().map(Model::load).transpose()? })
+    }
+
+    pub fn first_scan(&self) -> Option<&Path> {
+        self.scans.first().map(PathBuf::as_path)
+    }
+
+    /// The model's file, or the built-in network's name.
+    pub fn name(&self) -> String {
+        self.model.as_ref().map_or_else(|| self.network.to_string(), |path| path.display().to_string())
+    }
+}
+
+impl Job<'_> {
+    /// A model runs in the type in which it was exported, unless another is asked for.
+    pub fn dtype(&self, device: &Device) -> DType {
+        let option = &self.workload.dtype;
+        option.given().or(self.model.as_ref().map(Model::dtype)).unwrap_or_else(|| option.on(device))
+    }
+
+    /// Reads the file, or else simulates a sweep.
+    pub fn scan(&self, path: Option<&Path>) -> Result<Scan> {
+        let expectation = self.model.as_ref().map_or(self.workload.network.into(), Expectation::Model);
+        Scan::load(path, &self.workload.voxels, expectation)
+    }
+
+    pub fn network(&self, device: &Device, scan: &Scan, dtype: DType) -> Result<Network> {
+        Ok(match &self.model {
+            Some(model) => Network::new(device, model, dtype)?,
+            None => Network::seeded(device, self.workload.network, scan.channels(), dtype)?,
+        })
+    }
+}

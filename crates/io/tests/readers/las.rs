@@ -1,0 +1,110 @@
+//! LAS and LAZ.
+
+use std::io::Cursor;
+
+use laz::{LasZipCompressor, LazVlrBuilder};
+
+use crate::{assert_refused, parse};
+
+const POINT_LENS: [u16; 11] = [20, 28, 26, 34, 57, 63, 30, 36, 38, 59, 67];
+const EXTRA_BYTES: u16 = 3;
+const COUNT: i32 = 25;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Packing {
+    None,
+    FixedChunks,
+    VariableChunks,
+}
+
+/// Point `n` has the integers `n`, `-n` and `2 n`, the intensity `1000 n`, return 2 of 3, and class 6.
+pub fn las(format: u8, packing: Packing) -> Vec<u8> {
+    let point_len = POINT_LENS[usize::from(format)] + EXTRA_BYTES;
+    let point = |n: i32| {
+        let mut point = [n, -n, 2 * n].map(i32::to_le_bytes).concat();
+        point.extend((1000 * n as u16).to_le_bytes());
+        point.extend(if format < 6 { [0x1a, 0x86, 0] } else { [0x32, 0, 6] });
+        point.resize(point_len.into(), 1);
+        point
+    };
+    let builder = LazVlrBuilder::default().with_point_format(format, EXTRA_BYTES).unwrap();
+    let vlr = if packing == Packing::VariableChunks {
+        builder.with_variable_chunk_size()
+    } else {
+        builder.with_fixed_chunk_size(10)
+    }
+    .build();
+
+    let mut file = vec![0; if format < 6 { 227 } else { 375 }];
+    let header_len = file.len() as u16;
+    if packing != Packing::None {
+        let mut body = Vec::new();
+        vlr.write_to(&mut body).unwrap();
+        file.extend(
+            [&b"\0\0laszip encoded\0\0\xbc\x56"[..], &(body.len() as u16).to_le_bytes(), &[0; 32], &body]
+                .concat(),
+        );
+    }
+    let start = file.len() as u32;
+    let mut put = |at: usize, bytes: &[u8]| file[at..][..bytes.len()].copy_from_slice(bytes);
+    put(0, b"LASF");
+    put(24, &[1, if format < 6 { 2 } else { 4 }]);
+    put(
+        94,
+        &[&header_len.to_le_bytes()[..], &start.to_le_bytes(), &[u8::from(packing != Packing::None)]]
+            .concat(),
+    );
+    put(104, &[if packing == Packing::None { format } else { format | 0x80 }, point_len as u8]);
+    put(if format < 6 { 107 } else { 247 }, &COUNT.to_le_bytes());
+    put(131, [0.25, 0.5, 0.125, 500_000.0, 5_600_000.0, 200.0f64].map(f64::to_le_bytes).as_flattened());
+    if packing == Packing::None {
+        return file.into_iter().chain((0..COUNT).flat_map(point)).collect();
+    }
+    let mut cursor = Cursor::new(file);
+    cursor.set_position(start.into());
+    let mut compressor = LasZipCompressor::new(cursor, vlr).unwrap();
+    for n in 0..COUNT {
+        compressor.compress_one(&point(n)).unwrap();
+        if packing == Packing::VariableChunks && [2, 17].contains(&n) {
+            compressor.finish_current_chunk().unwrap();
+        }
+    }
+    compressor.done().unwrap();
+    compressor.into_inner().into_inner()
+}
+
+#[test]
+fn every_point_format_is_read_plain_and_compressed() {
+    let position = |n: f64| [500_000.0 + n / 4.0, 5_600_000.0 - n / 2.0, 200.0 + n / 4.0];
+    let positions: Vec<_> = (0..COUNT).map(|n| position(n.into())).collect();
+    for (format, colors) in (0..).zip([0, 0, 3, 3, 0, 3, 0, 3, 4, 0, 4]) {
+        for packing in [Packing::None, Packing::FixedChunks, Packing::VariableChunks] {
+            let cloud = parse("a.las", las(format, packing)).unwrap();
+            assert_eq!(cloud.positions(), positions, "format {format}");
+            let last = cloud.values().rchunks(cloud.fields().len()).next().unwrap();
+            assert_eq!(last, [&[24000.0, 2.0, 3.0, 6.0], &[257.0; 4][..colors]].concat(), "format {format}");
+        }
+    }
+}
+
+#[test]
+fn no_size_in_the_file_is_taken_on_trust() {
+    let patched = |mut file: Vec<u8>, at: usize, value: u32| {
+        file[at..][..4].copy_from_slice(&value.to_le_bytes());
+        file
+    };
+    let word = |file: &[u8], at: usize| u32::from_le_bytes(*file[at..].first_chunk().unwrap()) as usize;
+    let layered = las(6, Packing::FixedChunks);
+    let start = word(&layered, 96);
+    let (chunk_count, first_layer) = (word(&layered, start) + 4, start + 8 + 33 + 4);
+    let cases = [
+        (patched(las(0, Packing::None), 107, 400_000_000), "truncated"),
+        (patched(las(0, Packing::None), 96, 100), "within its header"),
+        (patched(las(0, Packing::FixedChunks), 107, 400_000_000), "hold at most 30"),
+        (patched(layered.clone(), 247, 26), "truncated"),
+        (patched(layered.clone(), 251, 1), "the limit is"),
+        (patched(layered.clone(), chunk_count, u32::MAX), "truncated"),
+        (patched(layered, first_layer, u32::MAX), "truncated"),
+    ];
+    cases.into_iter().for_each(|(file, cause)| assert_refused("a.laz", file, cause));
+}
