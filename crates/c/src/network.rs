@@ -1,0 +1,142 @@
+//! Loading a network, and describing it.
+
+use std::{
+    ffi::{CString, c_char, c_void},
+    ptr,
+};
+
+use sparsefold_net::{Device, Model, Result, Voxelization};
+
+use crate::{
+    Dtype, SPARSEFOLD_AS_EXPORTED, Status,
+    arguments::{array, create, destroy, float_type, text, type_code},
+    status::terminated,
+};
+
+/// A model on a device. Any number of threads may run it at once.
+pub struct Network {
+    pub(crate) network: sparsefold_net::Network,
+    info: NetworkInfo,
+    /// What `info` points to.
+    _texts: (Vec<CString>, Vec<*const c_char>),
+}
+
+/// What a network reads and writes.
+#[repr(C)]
+pub struct NetworkInfo {
+    /// Where it runs, such as "cuda:0".
+    pub device: *const c_char,
+    /// The type in which it computes.
+    pub dtype: Dtype,
+    /// The axes of its input's grid.
+    pub axes: usize,
+    /// The channels of its input.
+    pub channels: usize,
+    /// The columns that points need, or 0 if the model was exported without a voxeliser.
+    pub point_columns: usize,
+    /// The number of its outputs.
+    pub outputs: usize,
+    /// Their names.
+    pub output_names: *const *const c_char,
+    /// The number of classes that the model names, which may be 0.
+    pub classes: usize,
+    /// Their names.
+    pub class_names: *const *const c_char,
+}
+
+impl Network {
+    /// # Safety
+    ///
+    /// `device` must be null or terminated.
+    unsafe fn new(model: &Model, device: *const c_char, dtype: Dtype) -> Result<Box<Self>> {
+        let dtype = if dtype == SPARSEFOLD_AS_EXPORTED { model.dtype() } else { float_type(dtype)? };
+        // SAFETY: the caller promises it.
+        let device = if device.is_null() {
+            Device::best()
+        } else {
+            Device::named(unsafe { text("device", device) }?)
+        }?;
+        let (selector, outputs) = (device.selector().to_string(), model.outputs());
+        let names =
+            [&selector].into_iter().chain(outputs.iter().map(|output| &output.name)).chain(model.classes());
+        let names = Vec::from_iter(names.map(|name| terminated(name)));
+        let pointers = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
+        let info = NetworkInfo {
+            device: pointers[0],
+            dtype: type_code(dtype)?,
+            axes: model.axes(),
+            channels: model.channels(),
+            point_columns: model.voxelization().map_or(0, Voxelization::columns),
+            outputs: outputs.len(),
+            output_names: pointers[1..].as_ptr(),
+            classes: model.classes().len(),
+            class_names: pointers[1 + outputs.len()..].as_ptr(),
+        };
+        Ok(Box::new(Self {
+            network: sparsefold_net::Network::new(&device, model, dtype)?,
+            info,
+            _texts: (names, pointers),
+        }))
+    }
+}
+
+/// Loads an exported model's file onto a device, to compute in `dtype`, and waits for its weights.
+///
+/// `device` is "cpu", "cuda:N", "hip:N" or "opencl:N", or null for the best. After a failure `*network` is null.
+///
+/// # Safety
+///
+/// The strings are terminated, and `network` is writable.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparsefold_network_load(
+    path: *const c_char,
+    device: *const c_char,
+    dtype: Dtype,
+    network: *mut *mut Network,
+) -> Status {
+    // SAFETY: the caller promises it.
+    unsafe { create("network", network, || Network::new(&Model::load(text("path", path)?)?, device, dtype)) }
+}
+
+/// The same for a file's contents, which are not needed afterwards.
+///
+/// # Safety
+///
+/// `bytes` has `size` bytes, `device` is null or terminated, and `network` is writable.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparsefold_network_from_bytes(
+    bytes: *const c_void,
+    size: usize,
+    device: *const c_char,
+    dtype: Dtype,
+    network: *mut *mut Network,
+) -> Status {
+    // SAFETY: the caller promises it.
+    unsafe {
+        create("network", network, || {
+            Network::new(&Model::from_bytes(array("bytes", bytes.cast(), size)?)?, device, dtype)
+        })
+    }
+}
+
+/// A description that lasts as long as the network, or null if that is null.
+///
+/// # Safety
+///
+/// The network has not been freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparsefold_network_describe(network: *const Network) -> *const NetworkInfo {
+    // SAFETY: the caller promises it.
+    unsafe { network.as_ref() }.map_or(ptr::null(), |network| &network.info)
+}
+
+/// Frees a network, unless it is null. Its results stay valid.
+///
+/// # Safety
+///
+/// No other call uses it now or later, and the work of its runs has finished.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparsefold_network_free(network: *mut Network) {
+    // SAFETY: the caller promises it.
+    unsafe { destroy(network) }
+}

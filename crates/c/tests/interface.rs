@@ -1,0 +1,225 @@
+//! The header, the examples as a user builds them, and the functions' answers to bad arguments.
+
+use std::{
+    env,
+    ffi::{CStr, CString},
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Output},
+    ptr::{null, null_mut},
+    slice,
+};
+
+use sparsefold_c::*;
+use sparsefold_net::{DType, HostTensor, Model};
+use tempfile::TempDir;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// A point's fourth column `v` gives the scores `2 v` and `-v`, which also leave as a dense tensor.
+const GRAPH: &str = r#"{
+    "input": {"axes": 3, "channels": 1, "dtype": "f32"},
+    "layers": [
+        {"name": "head", "inputs": [0], "operation": {"convolution": {"geometry": "linear", "groups": 1, "weight": "w"}}},
+        {"name": "dense", "inputs": [1], "operation": {"dense": {"channels_first": true}}}
+    ],
+    "outputs": [{"name": "scores", "value": 1}, {"name": "image", "value": 2}],
+    "voxelization": {
+        "size": [1, 1, 1], "low": [0, 0, 0], "high": [4, 4, 4], "max_voxels": 64, "max_points": 4,
+        "margin": [0, 0, 0], "features": [{"mean": 3}]
+    },
+    "classes": ["bright", "dark"]
+}"#;
+
+/// A folder with that model, as `model.safetensors`.
+fn folder() -> TempDir {
+    let weight =
+        HostTensor::new(DType::F32, &[2, 1, 1], [2f32, -1.0].map(f32::to_le_bytes).concat()).unwrap();
+    let (model, folder) =
+        (Model::from_parts(GRAPH, [("w".into(), weight)].into()), tempfile::tempdir().unwrap());
+    model.unwrap().save(folder.path().join("model.safetensors")).unwrap();
+    folder
+}
+
+/// Builds an example against the shared library, which Cargo leaves beside this test.
+fn build(folder: &Path, compiler: &str, standard: &str, file: &str) -> PathBuf {
+    let (program, libraries) = (folder.join("example"), env::current_exe().unwrap().with_file_name(""));
+    let status = Command::new(compiler)
+        .args([standard, "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-pthread"])
+        .args([format!("-I{ROOT}/include"), format!("{ROOT}/examples/{file}")])
+        .args([format!("-L{}", libraries.display()), format!("-Wl,-rpath,{}", libraries.display())])
+        .args(["-lsparsefold_c", "-o"])
+        .arg(&program)
+        .status();
+    assert!(status.unwrap().success());
+    program
+}
+
+fn run(program: &Path, arguments: &str) -> Result<String, String> {
+    let mut command = Command::new(program);
+    let Output { status, stdout, stderr } =
+        command.current_dir(program.with_file_name("")).args(arguments.split(' ')).output().unwrap();
+    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(matches!(status.code(), Some(0 | 1)), "{status}: {stderr}");
+    if status.success() { Ok(stdout) } else { Err(stderr) }
+}
+
+#[test]
+fn the_header_is_current() {
+    let config = cbindgen::Config::from_file(format!("{ROOT}/cbindgen.toml")).unwrap();
+    let bindings =
+        cbindgen::Builder::new().with_config(config).with_src(format!("{ROOT}/src/lib.rs")).generate();
+    let (mut header, path) = (Vec::new(), format!("{ROOT}/include/sparsefold.h"));
+    bindings.unwrap().write(&mut header);
+    if env::var_os("UPDATE_HEADER").is_some() {
+        fs::write(&path, &header).unwrap();
+    }
+    assert!(fs::read(path).unwrap() == header, "run `UPDATE_HEADER=1 cargo test -p sparsefold-c`");
+}
+
+#[test]
+#[cfg_attr(not(unix), ignore = "it builds with cc's options")]
+fn the_c_example_labels_a_scan() {
+    let folder = folder();
+    let program = build(folder.path(), "cc", "-std=c99", "label.c");
+    // Two points share a voxel, and one lies outside the range.
+    let points =
+        [[0.5f32, 0.5, 0.5, 3.0], [0.6, 0.6, 0.6, -1.0], [2.5, 0.5, 0.5, -1.0], [9.0, 0.0, 0.0, 1.0]];
+    fs::write(
+        folder.path().join("scan.bin"),
+        Vec::from_iter(points.as_flattened().iter().flat_map(|x| x.to_le_bytes())),
+    )
+    .unwrap();
+    fs::write(folder.path().join("empty.bin"), []).unwrap();
+    let label = |arguments| run(&program, arguments);
+    assert_eq!(
+        label("model.safetensors scan.bin cpu").unwrap(),
+        "4 points in 2 voxels on cpu\nbright: 2\ndark: 1\n"
+    );
+    assert!(label("model.safetensors empty.bin cpu").unwrap().starts_with("0 points in 0 voxels"));
+    assert!(label("scan.bin scan.bin cpu").unwrap_err().contains("scan.bin"));
+    assert!(label("model.safetensors scan.bin abacus").unwrap_err().contains("abacus"));
+}
+
+#[test]
+#[cfg_attr(not(unix), ignore = "it builds with cc's options")]
+fn the_cpp_example_shares_a_network_among_threads() {
+    let folder = folder();
+    let printed =
+        run(&build(folder.path(), "c++", "-std=c++11", "threads.cpp"), "model.safetensors cpu").unwrap();
+    let lines = [0, 8, 128, 512].map(|rows| {
+        ["scores", "image"]
+            .map(|name| format!("{rows} voxels: {name} has {rows} sites, and sums to {rows}\n"))
+    });
+    assert_eq!(printed, lines.as_flattened().concat());
+}
+
+#[track_caller]
+fn assert_refused(status: Status, cause: &str) {
+    // SAFETY: the message is terminated, and no call fails while it is read.
+    let message = unsafe { CStr::from_ptr(sparsefold_last_error()) }.to_string_lossy();
+    assert!(status == SPARSEFOLD_INVALID && message.contains(cause), "{status}: {message}");
+}
+
+#[test]
+fn results_outlive_the_input_and_the_network() {
+    let bytes = fs::read(folder().path().join("model.safetensors")).unwrap();
+    let (mut coords, features, shape) = ([0, 0, 0, 1, 1, 0, 0, 2], [1f32, 5.0], [1, 1, 3]);
+    let (mut network, mut results) = (null_mut(), null_mut());
+    // SAFETY: the arrays have the sizes that are given, and the CPU's memory is the host's.
+    unsafe {
+        let status = sparsefold_network_from_bytes(
+            bytes.as_ptr().cast(),
+            bytes.len(),
+            c"cpu".as_ptr(),
+            SPARSEFOLD_F16,
+            &mut network,
+        );
+        assert_eq!(status, SPARSEFOLD_OK);
+        let info = &*sparsefold_network_describe(network);
+        assert_eq!((info.dtype, info.channels, info.point_columns), (SPARSEFOLD_F16, 1, 4));
+        #[rustfmt::skip]
+        let status = sparsefold_network_run(
+            network, null_mut(), SPARSEFOLD_DEVICE, 2, coords.as_ptr(), features.as_ptr().cast(), SPARSEFOLD_F32, 2,
+            shape.as_ptr(), &mut results,
+        );
+        assert_eq!(status, SPARSEFOLD_OK);
+        sparsefold_network_free(network);
+        let given = std::mem::take(&mut coords);
+
+        let [scores, image] = [0, 1].map(|index| &*sparsefold_results_output(results, index));
+        assert!(
+            sparsefold_results_output(results, 2).is_null()
+                && sparsefold_results_point_voxels(results).is_null()
+        );
+        assert_eq!((scores.kind, image.kind), (SPARSEFOLD_SPARSE, SPARSEFOLD_DENSE_CHANNELS_FIRST));
+        assert_eq!(*(*scores.coords).data.cast::<[i32; 8]>(), given);
+        assert_eq!(*scores.grid.cast::<[u32; 3]>(), shape);
+        let dense = &*image.features;
+        assert_eq!(
+            (dense.dtype, slice::from_raw_parts(dense.shape, dense.rank)),
+            (SPARSEFOLD_F16, &[2, 2, 1, 1, 3][..])
+        );
+
+        let mut values = [f32::NAN; 12];
+        let host = values.as_mut_ptr().cast();
+        assert_refused(sparsefold_results_download(results, dense, SPARSEFOLD_F32, host, 11), "12 elements");
+        assert_refused(sparsefold_results_download(results, dense, SPARSEFOLD_I32, host, 12), "dtype is 4");
+        assert_refused(sparsefold_results_download(results, scores.coords, SPARSEFOLD_F32, host, 12), "i32");
+        assert_refused(sparsefold_results_download(results, null(), SPARSEFOLD_F32, host, 12), "tensor");
+        assert_refused(
+            sparsefold_results_download(results, dense, SPARSEFOLD_F32, null_mut(), 12),
+            "host is null",
+        );
+        assert_eq!(sparsefold_results_download(results, dense, SPARSEFOLD_F32, host, 12), SPARSEFOLD_OK);
+        assert_eq!(values, [0., 2., 0., 0., -1., 0., 0., 0., 10., 0., 0., -5.]);
+        sparsefold_results_free(results);
+    }
+}
+
+#[test]
+fn each_bad_argument_is_named() {
+    let (folder, cpu) = (folder(), c"cpu".as_ptr());
+    let path = CString::new(folder.path().join("model.safetensors").to_str().unwrap()).unwrap();
+    let (mut network, zeros, ones) = (std::ptr::dangling_mut(), [0; 8], [1; 3]);
+    // SAFETY: each pointer is valid, or is one that the call must refuse without reading it.
+    unsafe {
+        assert_refused(sparsefold_network_load(null(), cpu, 0, &mut network), "path is null");
+        assert!(network.is_null() && sparsefold_network_describe(network).is_null());
+        sparsefold_network_free(network);
+        assert_refused(sparsefold_network_load(c"\xff".as_ptr(), cpu, 0, &mut network), "UTF-8");
+        assert_refused(sparsefold_network_load(path.as_ptr(), cpu, 9, &mut network), "dtype is 9");
+        assert_refused(sparsefold_network_load(path.as_ptr(), cpu, 0, null_mut()), "network is null");
+        assert_eq!(sparsefold_network_load(path.as_ptr(), cpu, 0, &mut network), SPARSEFOLD_OK);
+
+        let (coords, shape) = (zeros.as_ptr(), ones.as_ptr());
+        let run = |network, stream, memory, rows, coords, shape| {
+            let (stream, features) = (std::ptr::without_provenance_mut(stream), zeros.as_ptr().cast());
+            sparsefold_network_run(
+                network,
+                stream,
+                memory,
+                rows,
+                coords,
+                features,
+                SPARSEFOLD_F32,
+                1,
+                shape,
+                &mut null_mut(),
+            )
+        };
+        assert_refused(run(null(), 0, 0, 1, coords, shape), "network is null");
+        assert_refused(run(network, 2, 0, 1, coords, shape), "per-thread");
+        assert_refused(run(network, 0, 7, 1, coords, shape), "memory is 7");
+        assert_refused(run(network, 0, 0, 1, coords, null()), "shape is null");
+        for memory in [SPARSEFOLD_HOST, SPARSEFOLD_DEVICE] {
+            assert_refused(run(network, 0, memory, 1, null(), shape), "coords is null");
+            assert_refused(run(network, 0, memory, 1, coords.byte_add(1), shape), "aligned to 4");
+            assert_refused(run(network, 0, memory, usize::MAX / 2, coords, shape), "coords cannot have");
+        }
+        let points =
+            sparsefold_network_run_points(network, null_mut(), 0, 2, 3, coords.cast(), &mut null_mut());
+        assert_refused(points, "3 columns");
+        sparsefold_network_free(network);
+    }
+}
