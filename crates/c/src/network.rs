@@ -51,11 +51,8 @@ impl Network {
     unsafe fn new(model: &Model, device: *const c_char, dtype: Dtype) -> Result<Box<Self>> {
         let dtype = if dtype == SPARSEFOLD_AS_EXPORTED { model.dtype() } else { float_type(dtype)? };
         // SAFETY: the caller promises it.
-        let device = if device.is_null() {
-            Device::best()
-        } else {
-            Device::named(unsafe { text("device", device) }?)
-        }?;
+        let name = (!device.is_null()).then(|| unsafe { text("device", device) }).transpose()?;
+        let device = name.map_or_else(Device::best, Device::named)?;
         let (selector, outputs) = (device.selector().to_string(), model.outputs());
         let names =
             [&selector].into_iter().chain(outputs.iter().map(|output| &output.name)).chain(model.classes());
