@@ -94,7 +94,9 @@ fn header(source: &mut Source<'_>) -> Result<(Encoding, Vec<Element>), Cause> {
                 elements.push(Element { name: name.into(), rows, properties: Vec::new() });
                 continue;
             }
-            ["property", "list", length, value, name] => (Some(scalar(length)?), value, name.into()),
+            ["property", "list", length, value, ref name @ ..] => {
+                (Some(scalar(length)?), value, name.join(" "))
+            }
             ["property", value, ref name @ ..] if !name.is_empty() => (None, value, name.join(" ")),
             _ => return Err(line.fault("is nothing that a PLY header holds")),
         };

@@ -23,6 +23,7 @@ pub const SPELLINGS: &[&str] = &[
     "Scan 1 of 2\nPoints as x y z and more\n1.5 -2 3 7\n4 5.25 -6 9\n",
     "sep=;\n2024;01;15\nx;y;z;i\n1.5;-2;3;7\nx;y;z;i\n4;5.25;-6;9\n",
     "The yard,,,\n2,,,\n1.5,-2,3,7\n4,5.25,-6,9\n",
+    "x,y,z,i,note\n1.5,-2,3,7,\"two\n1,2,3\"\"\nlines\"\n4,5.25,-6,9,6\" pipe\n",
     "1\n1.5 -2 3 7\n1\n4 5.25 -6 9\n",
     "P1 1.5 -2 3 7 tree\nP2 4 5.25 -6 9 lamp post\n",
 ];
@@ -57,8 +58,13 @@ fn grouped_digits_are_read_where_the_file_shows_its_notation() {
 
 #[test]
 fn a_point_with_a_missing_coordinate_is_dropped_and_counted() {
-    let cloud = parse("a.csv", "x,y,z,i\n1.5,,,\nNaN,2,3,4\n1,2,3,\n#N/A,2,3,4\n1,-inf,3,4\n").unwrap();
+    let cloud = parse("a.csv", "x,y,z,i\n1.5,,,\nNaN,2,3,4\n1,2,3,\n#DIV/0!,2,3,4\n1,-inf,3,4\n").unwrap();
     assert_eq!((cloud.positions(), cloud.dropped()), (&[[1.0, 2.0, 3.0]][..], 4));
+}
+
+#[test]
+fn a_header_alone_is_an_empty_cloud() {
+    assert!(parse("a.csv", "Survey\nx,y,z\n").unwrap().is_empty());
 }
 
 #[test]
@@ -87,6 +93,7 @@ fn an_ambiguous_or_damaged_table_gets_its_cause() {
         ("1 2 3\n4 5 6 7", "more cells"),
         ("3\n1.000 2.000 3.000\n", "promises 3 points"),
         ("99999999999\n1 2 3\n", "truncated"),
+        ("1,2,3,\"open\n4,5,6", "never closed"),
         ("Dear reader", "no row"),
     ];
     cases.into_iter().for_each(|(text, cause)| assert_refused("a.txt", text, cause));

@@ -2,6 +2,8 @@
 
 use std::iter;
 
+use super::notation::SPREADSHEET_ERRORS;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Separator {
     Mark(char),
@@ -41,10 +43,25 @@ fn quoted_len(text: &str) -> usize {
     len
 }
 
+/// Whether a line ends within a quoted cell. A quote within a cell, as in `6" pipe`, starts none.
+pub fn is_open(line: &str) -> bool {
+    let mut rest = line;
+    while let Some(at) = rest.find('"') {
+        let len = quoted_len(&rest[at..]);
+        let starts_cell = rest[..at].ends_with([',', ';', '|', '\t']) || at == 0 && rest.len() == line.len();
+        if starts_cell && rest[at + len..].starts_with('"') {
+            return comment(line).is_none();
+        }
+        rest = &rest[at + if starts_cell { len } else { 1 }..];
+    }
+    false
+}
+
 /// A comment's text, if the line is one. A spreadsheet may have put it in quotes.
 pub fn comment(line: &str) -> Option<&str> {
     let line = line.trim_start().trim_start_matches('"');
-    let is_comment = (line.starts_with(['#', '%']) || line.starts_with("//")) && !line.starts_with("#N/A");
+    let is_comment = (line.starts_with(['#', '%']) || line.starts_with("//"))
+        && !SPREADSHEET_ERRORS.iter().any(|error| line.starts_with(error));
     is_comment.then(|| line.trim_start_matches(['#', '%', '/']))
 }
 

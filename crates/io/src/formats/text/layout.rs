@@ -4,13 +4,7 @@ use super::{
     Notation,
     cells::{self, Separator},
 };
-use crate::{
-    Cause,
-    error::reject,
-    limits::{MAX_HEADER, check_columns},
-    names,
-    source::Line,
-};
+use crate::{Cause, error::reject, limits::check_columns, names, source::Line};
 
 /// The rows from which the separator is chosen, and those that show the notation and the columns' kinds.
 const FEW_ROWS: usize = 32;
@@ -27,12 +21,14 @@ pub struct Layout {
     pub notation: Notation,
     /// Each column's name, which is empty if it holds no numbers.
     pub names: Vec<String>,
+    /// The columns of x, y and z.
+    pub axes: [usize; 3],
 }
 
 impl Layout {
     pub fn of(lines: &[Line<'_>], decimal: Option<char>) -> Result<Self, Cause> {
         let Some(start) = first_row(lines) else {
-            reject!("it has no row of x, y and z within its first {MAX_HEADER} bytes");
+            reject!("no row of x, y and z follows its first lines");
         };
         let (above, below) = lines.split_at(start);
         let rows: Vec<_> = below.iter().take(MANY_ROWS).filter(|line| is_row(line)).collect();
@@ -54,7 +50,7 @@ impl Layout {
         };
         let axes = names::axes(&names)?;
         for (number, name) in names.iter_mut().enumerate().filter(|(number, _)| !axes.contains(number)) {
-            if column(&table, number).any(|cell| !Notation::is_number(cell)) {
+            if !is_numeric(&table, number) {
                 name.clear();
             }
         }
@@ -76,7 +72,7 @@ impl Layout {
         let promised = above.iter().rev().find_map(|line| cells::count(line.text));
         let first =
             above.iter().filter(|line| cells::count(line.text).is_none()).find(is_damaged).unwrap_or(rows[0]);
-        Ok(Self { first_line: first.number, promised, separator, notation, names })
+        Ok(Self { first_line: first.number, promised, separator, notation, names, axes })
     }
 }
 
@@ -140,6 +136,10 @@ fn headings(line: &Line<'_>) -> impl Iterator<Item = Vec<String>> {
         .filter(|names| names::axes(names).is_ok())
 }
 
+pub fn is_only_a_header(lines: &[Line<'_>]) -> bool {
+    lines.last().is_some_and(|last| headings(last).next().is_some()) && !lines.iter().any(is_row)
+}
+
 pub fn is_header(line: &Line<'_>, names: &[String]) -> bool {
     headings(line).any(|own| names::axes(&own).ok() == names::axes(names).ok())
 }
@@ -156,6 +156,11 @@ fn fits(names: &[String], row: &[&str]) -> bool {
 /// The cells of one column that hold anything.
 fn column<'a>(table: &[Vec<&'a str>], number: usize) -> impl Iterator<Item = &'a str> {
     table.iter().filter_map(move |row| row.get(number).copied()).filter(|cell| !Notation::is_missing(cell))
+}
+
+fn is_numeric(table: &[Vec<&str>], number: usize) -> bool {
+    let numbers = column(table, number).filter(|cell| Notation::is_number(cell)).count();
+    numbers > 0 && 2 * numbers >= column(table, number).count()
 }
 
 /// The names in a header, or none if it is only a sentence that mentions x, y and z.
@@ -199,12 +204,8 @@ fn check_title(above: &[Line<'_>], separator: Separator, columns: usize) -> Resu
 
 /// With no header, the first three columns of numbers are x, y and z.
 fn names_by_position(line: &Line<'_>, table: &[Vec<&str>]) -> Result<Vec<String>, Cause> {
-    let is_numeric = |&number: &usize| {
-        let numbers = column(table, number).filter(|cell| Notation::is_number(cell)).count();
-        numbers > 0 && 2 * numbers >= column(table, number).count()
-    };
     let width = table.iter().map(|row| filled(row).len()).max().unwrap_or(0).min(table[0].len());
-    let numeric: Vec<_> = (0..width).filter(is_numeric).collect();
+    let numeric: Vec<_> = (0..width).filter(|&number| is_numeric(table, number)).collect();
     if numeric.len() < 3 {
         return Err(line.fault("has fewer than three numbers; a point needs x, y and z"));
     }

@@ -16,18 +16,15 @@ use crate::{
 };
 
 pub fn read(mut source: Source<'_>, decimal: Option<char>) -> Result<PointCloud, Cause> {
-    let layout = layout(source.head(), decimal)?;
+    let Some(layout) = layout(source.head(), decimal)? else { return Ok(PointCloud::default()) };
     let mut builder = Builder::new(&layout.names)?;
     // A PTS file may hold several scans, each under its own count.
     let mut promised = layout.promised;
     source.require(promised.unwrap_or(0), "0 0 0".len())?;
     let mut values = vec![0.0; layout.names.len()];
-    while let Some(line) = source.line()? {
-        if line.number < layout.first_line {
-            continue;
-        }
-        let is_note = || cells::comment(line.text).is_some() || cells::is_empty(line.text);
-        if is_note() {
+    let mut text = String::new();
+    while let Some(line) = next_row(&mut source, &mut text)? {
+        if line.number < layout.first_line || cells::comment(line.text).is_some() {
             continue;
         }
         let Err(fault) = parse_row(&layout, line, &mut values) else {
@@ -51,20 +48,46 @@ pub fn read(mut source: Source<'_>, decimal: Option<char>) -> Result<PointCloud,
     }
 }
 
-fn layout(head: &[u8], decimal: Option<char>) -> Result<Layout, Cause> {
+/// None for a header with no rows.
+fn layout(head: &[u8], decimal: Option<char>) -> Result<Option<Layout>, Cause> {
     if head.trim_ascii_end().split(|&byte| byte == 0).filter(|part| !part.is_empty()).count() > 1 {
         reject!(
             "it holds zero bytes, as binary files and UTF-16 with no byte-order mark do; save it as UTF-8"
         );
     }
-    let (mut source, mut lines) = (Source::new(head, head.len() as u64)?, Vec::new());
-    while let Some(Line { text, number }) = source.line()? {
-        lines.push((text.to_owned(), number));
+    // The last row of a full head may be cut short.
+    let is_cut = head.len() == MAX_HEADER;
+    let (mut source, mut text, mut rows) = (Source::new(head, head.len() as u64)?, String::new(), Vec::new());
+    loop {
+        match next_row(&mut source, &mut text) {
+            _ if is_cut && source.remaining() == 0 => break,
+            Ok(Some(Line { text, number })) => rows.push((text.to_owned(), number)),
+            Ok(None) => break,
+            Err(fault) => return Err(fault),
+        }
     }
-    // The last line of a full head may be cut short.
-    lines.truncate(lines.len().saturating_sub(usize::from(head.len() == MAX_HEADER)));
-    let lines = lines.iter().map(|(text, number)| Line { text, number: *number });
-    Layout::of(&lines.filter(|line| !cells::is_empty(line.text)).collect::<Vec<_>>(), decimal)
+    let lines: Vec<_> = rows.iter().map(|(text, number)| Line { text, number: *number }).collect();
+    (is_cut || !layout::is_only_a_header(&lines)).then(|| Layout::of(&lines, decimal)).transpose()
+}
+
+/// The next row that is not empty. It is one line, unless a quoted cell holds a line end.
+fn next_row<'a>(source: &mut Source<'_>, text: &'a mut String) -> Result<Option<Line<'a>>, Cause> {
+    let number = loop {
+        let Some(line) = source.line()? else { return Ok(None) };
+        if !cells::is_empty(line.text) {
+            line.text.clone_into(text);
+            break line.number;
+        }
+    };
+    let mut is_open = cells::is_open(text);
+    while is_open {
+        let Some(next) = source.line()?.filter(|_| text.len() < MAX_HEADER) else {
+            return Err(Line { text, number }.fault("has a quote that is never closed"));
+        };
+        text.extend([" ", next.text]);
+        is_open = next.text.matches('"').count() % 2 == 0;
+    }
+    Ok(Some(Line { text, number }))
 }
 
 fn parse_row(layout: &Layout, line: Line<'_>, values: &mut [f64]) -> Result<(), Cause> {
@@ -73,7 +96,7 @@ fn parse_row(layout: &Layout, line: Line<'_>, values: &mut [f64]) -> Result<(), 
         line.fault(format!("has {side} cells than the {columns} of line {first}"))
     };
     let mut cells = layout.separator.split(cells::uncommented(line.text));
-    for (name, value) in layout.names.iter().zip(values) {
+    for (column, (name, value)) in layout.names.iter().zip(values).enumerate() {
         let cell = cells.next();
         if name.is_empty() {
             continue;
@@ -81,8 +104,8 @@ fn parse_row(layout: &Layout, line: Line<'_>, values: &mut [f64]) -> Result<(), 
         let cell = cell.ok_or_else(|| miscounted("fewer"))?;
         *value = match layout.notation.parse(cell) {
             Some(value) => value,
-            None if Notation::is_missing(cell) => f64::NAN,
             None if Notation::is_number(cell) => return Err(Notation::doubt(line.number, cell)),
+            None if Notation::is_missing(cell) || !layout.axes.contains(&column) => f64::NAN,
             None => {
                 return Err(line.fault(format!("has {} in place of a number for {name:.60}", quoted(cell))));
             }

@@ -3,7 +3,8 @@
 use crate::{Cause, error::quoted};
 
 /// What people and programs write for a value that they do not have.
-const MISSING: &[&str] = &["", "-", "na", "n/a", "#n/a", "null", "none", "-nan(ind)", "-1.#ind", "1.#qnan"];
+const MISSING: &[&str] = &["", "-", "na", "n/a", "null", "none", "-nan(ind)", "-1.#ind", "1.#qnan"];
+pub const SPREADSHEET_ERRORS: &[&str] = &["#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"];
 /// Marks between groups of digits that mean nothing else.
 const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{2009}', '\u{202f}', '\'', '\u{2019}'];
 
@@ -61,7 +62,7 @@ impl Notation {
     }
 
     pub fn is_missing(cell: &str) -> bool {
-        MISSING.iter().any(|word| word.eq_ignore_ascii_case(cell))
+        MISSING.iter().chain(SPREADSHEET_ERRORS).any(|word| word.eq_ignore_ascii_case(cell))
     }
 
     pub fn parse(self, cell: &str) -> Option<f64> {
