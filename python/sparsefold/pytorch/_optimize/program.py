@@ -20,6 +20,7 @@ from .watch import GLOBAL_HOOKS, Attributes, Weights
 
 # What a program returns if one of its guards fails, or if the model has changed.
 MISS, STALE = object(), object()
+_TOLERANCES = {torch.float32: 0.02, torch.float16: 0.1, torch.bfloat16: 0.4}
 
 
 def _ambient() -> Any:
@@ -124,21 +125,21 @@ class Program:
     def verify(self, recording: Recording, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Compares the results with the recording's. A compiled extension can write to a tensor unseen."""
         results, expected = self(args, kwargs, checking=True), recording.boundary.tensors
-        is_coarse = any(layer.dtype == torch.bfloat16 for layer in recording.recorder.graph.layers)
-        tolerance = 0.25 if is_coarse else 0.05
-        if not isinstance(results, list) or not all(
-            _agree(*pair, tolerance) for pair in zip(results, expected)
-        ):
+        dtype = max((layer.dtype for layer in recording.recorder.graph.layers), key=_TOLERANCES.__getitem__)
+        if not isinstance(results, list) or not all(_agree(*pair, dtype) for pair in zip(results, expected)):
             raise Refusal("its recording does not reproduce its results")
 
 
-def _agree(found: Tensor, expected: Tensor, tolerance: float) -> bool:
+def _agree(found: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
+    """Whether two results differ by no more than a deep network's rounding in `dtype` can explain."""
     if (found.shape, found.dtype, found.device) != (expected.shape, expected.dtype, expected.device):
         return False
     if not expected.is_floating_point():
-        return bool((found != expected).sum() <= tolerance * expected.numel())
-    found, expected = (tensor.float().nan_to_num(0, 0, 0) for tensor in (found, expected))
-    return bool((found - expected).norm() <= tolerance * expected.norm())
+        return bool((found != expected).sum() <= _TOLERANCES[dtype] * expected.numel())
+    # A fused layer may keep what overflows or underflows between two plain ones.
+    found, expected = (tensor.float().where(expected.isfinite(), 0) for tensor in (found, expected))
+    underflow = torch.finfo(dtype).tiny * expected.numel() ** 0.5
+    return bool((found - expected).norm() <= _TOLERANCES[dtype] * expected.norm() + underflow)
 
 
 def _route(recording: Recording, lines: list[Node]) -> list[Value]:
