@@ -110,11 +110,11 @@ impl Device {
         if hides && self.tuner().wants_search(self.context(), &self.choose(&problem)?) {
             self.convolve(rulebook, input, &layer.with_post_ops(&[]))?;
         }
-        self.solve(&problem, rulebook, chain, dtype, &shape, &|rulebook, plan, output| {
+        self.solve(&problem, rulebook, chain, dtype, &shape, &|context, rulebook, plan, output| {
             let pass =
                 Forward { problem, plan, rulebook, input, weight, compressed: layer.compressed, chain };
             // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
-            unsafe { self.operations().forward(self.context(), &pass, output) }
+            unsafe { self.operations().forward(context, &pass, output) }
         })
     }
 
@@ -128,10 +128,10 @@ impl Device {
         let problem = self.layer_problem(Pass::InputGradient, rulebook, layer)?;
         self.check_operand("the upstream gradient", upstream, rulebook.output(), &problem)?;
         let shape = [rulebook.input().rows(), problem.channels.groups * problem.channels.output];
-        self.solve(&problem, rulebook, &[], problem.dtype, &shape, &|rulebook, plan, output| {
+        self.solve(&problem, rulebook, &[], problem.dtype, &shape, &|context, rulebook, plan, output| {
             let pass = InputGradient { problem, plan, rulebook, upstream, weight: layer.weight };
             // SAFETY: every tensor was checked against the problem, and the plan is one of the problem's.
-            unsafe { self.operations().input_gradient(self.context(), &pass, output) }
+            unsafe { self.operations().input_gradient(context, &pass, output) }
         })
     }
 
@@ -158,10 +158,10 @@ impl Device {
             &[],
             problem.dtype,
             &weight_shape(rulebook, channels),
-            &|rulebook, plan, output| {
+            &|context, rulebook, plan, output| {
                 let pass = WeightGradient { problem, plan, rulebook, input, upstream };
                 // SAFETY: the problem was made from the checked tensors, and the plan is one of the problem's.
-                unsafe { self.operations().weight_gradient(self.context(), &pass, output) }
+                unsafe { self.operations().weight_gradient(context, &pass, output) }
             },
         )
     }

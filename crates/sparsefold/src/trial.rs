@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sparsefold_core::{DType, Plan, PostOp, Result, Role, Rulebook, Tensor};
+use sparsefold_core::{DType, ExecutionContext, Plan, PostOp, Result, Role, Rulebook, Tensor};
 use sparsefold_tune::{Extent, Trial};
 
 use crate::{Device, tuning::Compute};
@@ -57,9 +57,9 @@ impl<'a> Call<'a> {
         })
     }
 
-    fn run(&mut self, plan: Plan) -> Result<()> {
+    fn run(&mut self, context: &ExecutionContext, plan: Plan) -> Result<()> {
         let rulebook = plan.sort_rows.map_or(self.rulebook, |sorted| &self.copies[usize::from(sorted)]);
-        (self.compute)(rulebook, plan, self.output)
+        (self.compute)(context, rulebook, plan, self.output)
     }
 
     /// How much longer a rulebook's first call takes than its second.
@@ -68,7 +68,11 @@ impl<'a> Call<'a> {
         for _ in 0..7 {
             let rulebook = self.rulebook.unbuilt();
             for least in &mut least {
-                *least = self.device.time(|| (self.compute)(&rulebook, plan, self.output))?.1.min(*least);
+                *least = self
+                    .device
+                    .time(|| (self.compute)(self.device.context(), &rulebook, plan, self.output))?
+                    .1
+                    .min(*least);
             }
         }
         Ok(least[0].saturating_sub(least[1]))
@@ -77,7 +81,20 @@ impl<'a> Call<'a> {
 
 impl Trial for Call<'_> {
     fn time(&mut self, plan: Plan, calls: u32) -> Result<Duration> {
-        Ok(self.device.time(|| (0..calls).try_for_each(|_| self.run(plan)))?.1)
+        let (device, context) = (self.device, self.device.context());
+        let mut run_all = |context: &ExecutionContext| (0..calls).try_for_each(|_| self.run(context, plan));
+        // A small layer's kernel is over before the host can launch the next, so only a replay tells plans apart.
+        let Some(tape) = device.operations().tape().filter(|_| calls > 1 && !plan.is_blas()) else {
+            return Ok(device.time(|| run_all(context))?.1);
+        };
+        // SAFETY: the tape and the context are the device's. The plan has run before, so its tables are built, and
+        // no placeholder outlives the calls.
+        let (replay, _) = unsafe {
+            run_all(&context.taping(tape.clone()))?;
+            tape.finish(context, &[], &[])?
+        };
+        replay.run()?;
+        Ok(device.time(|| replay.run())?.1)
     }
 
     fn layout_time(&mut self, plan: Plan) -> Result<Duration> {
@@ -95,7 +112,7 @@ impl Trial for Call<'_> {
         let (device, [not_numbers, zeros]) = (self.device, &self.poison);
         // SAFETY: all three came from this device's context, and the output has such a row for each number.
         unsafe { device.operations().gather(device.context(), not_numbers, zeros, self.output)? };
-        self.run(plan)?;
+        self.run(device.context(), plan)?;
         let sample = (extent == Extent::Sample).then(|| device.gather(self.output, &self.sampled_rows));
         let sample = sample.transpose()?;
         let values = sample.as_ref().unwrap_or(self.output);

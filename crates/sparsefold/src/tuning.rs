@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use sparsefold_core::{
-    DType, Error, Gemm, Pass, Plan, PostOp, Problem, Result, Role, Rulebook, Solvers, Tensor, require, warn,
+    DType, Error, ExecutionContext, Gemm, Pass, Plan, PostOp, Problem, Result, Role, Rulebook, Solvers,
+    Tensor, require, warn,
 };
 use sparsefold_tune::{Choice, Failure, Origin, SavedRulebook, Standing};
 
 use crate::{Convolution, Device, trial::Call};
 
-/// Fills an output by any of its problem's plans, through the layer's rulebook or an equal one.
-pub(crate) type Compute<'a> = &'a dyn Fn(&Rulebook, Plan, &mut Tensor) -> Result<()>;
+/// Fills an output by any of its problem's plans, in a context of the device and through the layer's rulebook or an equal one.
+pub(crate) type Compute<'a> = &'a dyn Fn(&ExecutionContext, &Rulebook, Plan, &mut Tensor) -> Result<()>;
 
 impl Device {
     /// The most bytes of [`Role::Workspace`] that one pass of a layer holds at once, whichever of the policy's
@@ -116,7 +117,7 @@ impl Device {
                 &mut trial,
             )?;
         }
-        compute(rulebook, self.suit(choice, rulebook, chain)?.plan, &mut output)?;
+        compute(self.context(), rulebook, self.suit(choice, rulebook, chain)?.plan, &mut output)?;
         Ok(output)
     }
 }

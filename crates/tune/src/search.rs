@@ -31,7 +31,7 @@ pub enum Extent {
 
 /// One pass on real tensors, which can be run with any plan.
 pub trait Trial {
-    /// The device's time for so many calls in a row.
+    /// The device's time for so many calls in a row, by a plan whose output has been read before.
     fn time(&mut self, plan: Plan, calls: u32) -> Result<Duration>;
 
     /// One call's share of the time that it takes to build the layout of the map that the plan reads.
