@@ -44,7 +44,7 @@ pub(super) struct TwoOfFour {
     source: &'static Source,
     /// The threads that hold one register tile.
     threads: u32,
-    /// Blocks and their register tiles, best first.
+    /// Blocks and their register tiles, best first. The gathering needs a row for every two threads.
     shapes: &'static [([u32; 2], [u32; 2])],
     stages: &'static [u32],
 }
@@ -70,9 +70,7 @@ pub(super) static WITH_WGMMA: TwoOfFour = TwoOfFour {
         ([128, 256], [128, 128]),
         ([128, 128], [128, 128]),
         ([256, 128], [256, 64]),
-        ([64, 256], [64, 128]),
         ([64, 128], [64, 128]),
-        ([64, 128], [64, 64]),
         ([128, 64], [128, 64]),
         ([64, 64], [64, 64]),
     ],
