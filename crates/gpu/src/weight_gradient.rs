@@ -1,6 +1,8 @@
 //! The weight gradient: partial sums over shares of the pairs, then their sum in a fixed order.
 
-use sparsefold_core::{Channels, DType, Plan, Policy, Result, Role, Tensor, WeightGradient, require};
+use sparsefold_core::{
+    Channels, DType, Plan, Policy, Problem, Result, Role, Tensor, WeightGradient, require,
+};
 
 use crate::{Backend, Program, TiledKernel, map::Pairs, queue::Queue, sources};
 
@@ -20,7 +22,7 @@ impl<B: Backend> Queue<'_, B> {
 
         let offsets = problem.offsets;
         let (units, policy) = (self.target().compute_units, self.context.policy());
-        let filling = filling_workers(&kernel, units, offsets, pairs.len() / 2);
+        let filling = filling_workers(&kernel, units, problem, pairs.len() / 2);
         let spare = spare_workers(policy, plan, filling, offsets, padded)?;
         let shape = [offsets + spare, groups, padded.output, padded.input];
         let partials = self.context.allocate(Role::Workspace, DType::F32, &shape)?;
@@ -58,13 +60,23 @@ impl<B: Backend> Queue<'_, B> {
 pub(crate) fn filling_workers(
     kernel: &TiledKernel,
     compute_units: u32,
-    offsets: usize,
+    problem: &Problem,
     most_pairs: usize,
 ) -> usize {
     const WORKERS_PER_OFFSET: usize = 4;
     const MIN_PAIRS: usize = 1024;
+    let Problem { dtype, tf32, channels, offsets, .. } = *problem;
     let wave = (compute_units as usize * kernel.resident_groups as usize / kernel.channel_tiles).max(1);
-    ((WORKERS_PER_OFFSET * offsets).next_multiple_of(wave) - offsets).min(most_pairs / MIN_PAIRS)
+    let filling = (WORKERS_PER_OFFSET * offsets).next_multiple_of(wave) - offsets;
+    if channels.groups > 1 || (dtype.size() > 2 && !tf32) {
+        return filling.min(most_pairs / MIN_PAIRS);
+    }
+    // On matrix units a partial sum costs as much as many pairs. The products' time falls as 1 / workers and the
+    // sums' rises with them, so the best number is a square root. The factor is fitted to an H100.
+    let likely_pairs = if offsets > 8 { most_pairs / 4 } else { most_pairs };
+    let repaid = offsets + 40 * likely_pairs.isqrt() / (channels.input * channels.output).isqrt().max(64);
+    let rounded = if repaid > wave { (repaid + wave / 2) / wave * wave } else { repaid };
+    filling.min(rounded.saturating_sub(offsets).max(offsets.min(repaid - offsets)))
 }
 
 /// The workers beyond the one that each offset has: the plan's, or else as near to `filling` as the policy

@@ -25,7 +25,7 @@ pub(crate) fn bytes(
     Ok(match problem.pass {
         Pass::WeightGradient => {
             let filling =
-                filling_workers(&kernel, target.compute_units, offsets, most_pairs(rulebook.forward()));
+                filling_workers(&kernel, target.compute_units, problem, most_pairs(rulebook.forward()));
             let workers = offsets + spare_workers(policy, plan, filling, offsets, padded)?;
             padded_copy(inputs, channels.input, padded.input)
                 + padded_copy(outputs, channels.output, padded.output)
