@@ -163,3 +163,32 @@ fn every_command_has_examples_and_completions() {
         assert!(script.contains(&format!("\"{command}\"")), "{command}");
     }
 }
+
+#[test]
+fn the_shipped_model_labels_the_simulated_street() {
+    let folder = Folder::new();
+    let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/street/street.safetensors");
+    fs::copy(model, folder.path("street.safetensors")).unwrap();
+    let report = folder.json("run --model street.safetensors --out a.ply");
+    let cloud = folder.cloud("a.ply");
+    assert_eq!(cloud.fields(), ["red", "green", "blue", "label"]);
+    let labels = |is_in: &dyn Fn([f64; 3]) -> bool| -> Vec<f32> {
+        let points = cloud.positions().iter().zip(cloud.values().chunks(4));
+        points.filter(|&(&position, _)| is_in(position)).map(|(_, values)| values[3]).collect()
+    };
+    let count = |labels: &[f32], label: f32| labels.iter().filter(|&&own| own == label).count();
+
+    // The road, the row of parked cars, the buildings and the trees.
+    let regions = [
+        labels(&|[_, _, z]| z < -1.7),
+        labels(&|[_, y, z]| y.abs() < 7.5 && (-1.4..-0.5).contains(&z)),
+        labels(&|[_, y, z]| y.abs() > 15.0 && z > -1.4),
+        labels(&|[_, y, z]| (9.5..11.0).contains(&y.abs()) && z > 0.0),
+    ];
+    let all = labels(&|_| true);
+    for (label, region) in regions.iter().enumerate() {
+        assert!(count(region, label as f32) * 4 > region.len() * 3, "label {label}");
+        assert_eq!(report["classes"][label]["points"], count(&all, label as f32));
+    }
+    assert_eq!(report["outside_points"], count(&all, -1.0));
+}
