@@ -1,0 +1,84 @@
+"""Measures how the command line's time and memory grow from 1 million to 10 million points.
+
+Usage: python benches/scale.py target/release/sparsefold [OPTIONS FOR `run`...]
+"""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+MODEL = Path(__file__).parents[1] / "examples" / "street" / "street.safetensors"
+SIZES = (1_000_000, 10_000_000)
+# A tile is as dense as a drone's survey.
+TILE_POINTS, TILE_SIDE = 100_000, 30.0
+
+
+def tiles(points: int) -> Iterator[NDArray[np.float32]]:
+    """A strip of rolling ground: x, y, z and intensity. It comes in tiles, so this process stays small."""
+    random = np.random.default_rng(0)
+    for tile in range(points // TILE_POINTS):
+        x, y = random.uniform(0, TILE_SIDE, (2, TILE_POINTS))
+        x += tile * TILE_SIDE
+        yield np.column_stack([x, y, np.sin(x / 9) * np.cos(y / 7), random.random(TILE_POINTS)]).astype("<f4")
+
+
+def ply(points: int) -> Iterator[bytes]:
+    fields = "".join(f"property float {name}\n" for name in ("x", "y", "z", "intensity"))
+    yield f"ply\nformat binary_little_endian 1.0\nelement vertex {points}\n{fields}end_header\n".encode()
+    yield from (tile.tobytes() for tile in tiles(points))
+
+
+def las(points: int) -> Iterator[bytes]:
+    start = struct.pack("<4s20xBB68xHIIBHI20x", b"LASF", 1, 2, 227, 227, 0, 0, 20, points)
+    yield start + struct.pack("<6d48x", 0.001, 0.001, 0.001, 0, 0, 0)
+    yield from (np.pad(tile * 1000, ((0, 0), (0, 1))).astype("<i4").tobytes() for tile in tiles(points))
+
+
+def csv(points: int) -> Iterator[bytes]:
+    # Python takes longer to format numbers than the reader to parse them, so one tile is repeated.
+    text = io.BytesIO()
+    np.savetxt(text, next(tiles(points)), "%.3f", ",")
+    yield b"x,y,z,intensity\n"
+    yield from [text.getvalue()] * (points // TILE_POINTS)
+
+
+def measure(*command: str | Path) -> str:
+    """A command's wall time and peak resident memory."""
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return f"{time.perf_counter() - start:.2f} s, {usage.ru_maxrss / 1024:.0f} MiB"
+
+
+def main(binary: str, *options: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for points in SIZES:
+            for writer in (csv, las, ply):
+                scan = Path(folder, f"scan.{writer.__name__}")
+                with scan.open("wb") as file:
+                    file.writelines(writer(points))
+                print(
+                    f"{points:>10} points, inspect {scan.name}: {measure(binary, 'inspect', scan)}",
+                    flush=True,
+                )
+            box = f"--range=0,0,-4.8,{math.ceil(points / TILE_POINTS) * TILE_SIDE + 4},32,8"
+            run = binary, "run", scan, "--model", MODEL, box, "--out", Path(folder, "labels.ply"), *options
+            print(f"{points:>10} points, run: {measure(*run)}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
