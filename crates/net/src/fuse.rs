@@ -11,6 +11,7 @@ use crate::{
     Model,
     graph::{Constant, Convolve, Graph, Layer, Link, Operation, Value},
     host::Unrounded,
+    int8::{SPARE_LINKS, rewrite},
     model::description::{self, Geometry, Operation as Plain},
 };
 
@@ -23,6 +24,7 @@ pub struct Fused {
 struct Fuser<'a> {
     model: &'a Model,
     dtype: DType,
+    max_links: usize,
     /// For each of the model's values, the outputs and the live layers that read it.
     readers: Vec<usize>,
     /// For each of the model's values, the layer that writes it. A layer moves on as its chain grows.
@@ -41,7 +43,9 @@ pub fn fuse(model: &Model, dtype: DType) -> Result<Fused> {
             layer.inputs.iter().for_each(|input| readers[input.0] += 1);
         }
     }
-    let mut fuser = Fuser { model, dtype, readers, writers: vec![None], constants: Vec::new() };
+    let is_calibrated = layers.iter().any(|layer| layer.scale.is_some());
+    let max_links = MAX_POST_OPS - if is_calibrated { SPARE_LINKS } else { 0 };
+    let mut fuser = Fuser { model, dtype, max_links, readers, writers: vec![None], constants: Vec::new() };
     for (number, layer) in layers.iter().enumerate() {
         let fused = (fuser.readers[number + 1] > 0).then(|| fuser.layer(layer, Value(number + 1)));
         fuser.writers.push(fused.transpose()?);
@@ -63,16 +67,23 @@ impl Fuser<'_> {
             operation,
             inputs: plain.inputs.clone(),
             chain: Vec::new(),
+            first: value,
+            last: value,
             channels: shape.channels,
             dtype,
         };
         let operation = match &plain.operation {
-            Plain::Convolution(description::Convolution { geometry, groups, weight, bias }) => {
+            Plain::Convolution(description::Convolution { geometry, groups, weight, bias, int8 }) => {
                 let weight = &self.model.tensors[weight];
                 let weight = self.constant(dtype, weight.shape(), weight.values()?);
                 let inverse = *geometry == Geometry::Inverse;
-                let mut layer =
-                    alone(Operation::Convolve(Convolve { key: key(), inverse, weight, groups: *groups }));
+                let mut layer = alone(Operation::Convolve(Convolve {
+                    key: key(),
+                    inverse,
+                    weight,
+                    groups: *groups,
+                    int8: *int8,
+                }));
                 if let Some(bias) = bias {
                     self.add_bias(&mut layer, self.values(bias)?);
                 }
@@ -107,7 +118,7 @@ impl Fuser<'_> {
         let (input, others) = (alone.inputs[0], alone.inputs.split_off(1));
         let links = if matches!(plain, Plain::BatchNorm { .. }) { 2 } else { 1 };
         let before = self.is_open(input, links).then(|| self.writers[input.0].take());
-        let mut layer = before.flatten().unwrap_or(alone);
+        let mut layer = Layer { last: alone.last, ..before.flatten().unwrap_or(alone) };
         match *plain {
             Plain::BatchNorm { ref mean, ref variance, ref weight, ref bias, epsilon } => {
                 let (mut scale, mut shift) = (self.values(weight)?, self.values(bias)?);
@@ -147,7 +158,7 @@ impl Fuser<'_> {
         // Only a last cast sets the result's type.
         self.readers[value.0] == 1
             && matches!(layer.operation, Operation::Convolve(_) | Operation::Apply)
-            && layer.chain.len() + links <= MAX_POST_OPS
+            && layer.chain.len() + links <= self.max_links
             && !matches!(layer.chain.last(), Some(Link::Plain(PostOp::Cast(_))))
     }
 
@@ -209,7 +220,7 @@ impl Fuser<'_> {
     }
 
     /// Closes the gaps that fused and dropped layers left in the numbering.
-    fn finish(self) -> Fused {
+    fn finish(mut self) -> Fused {
         let (mut layers, mut numbers) = (Vec::new(), Vec::new());
         for writer in self.writers {
             if let Some(mut layer) = writer {
@@ -218,7 +229,9 @@ impl Fuser<'_> {
             }
             numbers.push(Value(layers.len()));
         }
-        let outputs = self.model.description.outputs.iter().map(|output| numbers[output.value.0]).collect();
+        let description = &self.model.description;
+        let mut outputs: Vec<_> = description.outputs.iter().map(|output| numbers[output.value.0]).collect();
+        let layers = rewrite(description, layers, &mut outputs, &mut self.constants);
         let graph = Graph::new(self.model.structure.joints.clone(), layers, outputs);
         Fused { graph, constants: self.constants }
     }

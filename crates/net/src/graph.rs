@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use sparsefold::{DType, Grid, Layout, Pooling, PostOp, Result, Tensor, Window};
 use sparsefold_core::{MAX_AXES, invalid};
 
+use crate::host::Uploaded;
+
 /// A tensor in a graph: 0 is the input, and `n + 1` is the result of layer `n`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Value(pub usize);
@@ -82,10 +84,14 @@ pub enum Link {
 }
 
 impl Link {
-    pub fn bind<'a>(self, constants: &'a [Tensor], features: impl FnOnce(Value) -> &'a Tensor) -> PostOp<'a> {
+    pub fn bind<'a>(
+        self,
+        constants: &'a [Uploaded],
+        features: impl FnOnce(Value) -> &'a Tensor,
+    ) -> PostOp<'a> {
         match self {
-            Self::Bias(bias) => PostOp::Bias(&constants[bias.0]),
-            Self::Scale(scale) => PostOp::Scale(&constants[scale.0]),
+            Self::Bias(bias) => PostOp::Bias(constants[bias.0].tensor()),
+            Self::Scale(scale) => PostOp::Scale(constants[scale.0].tensor()),
             Self::Residual(value, 1.0) => PostOp::Residual(features(value)),
             Self::Residual(value, factor) => PostOp::ScaledResidual(features(value), factor),
             Self::Plain(operation) => operation,
@@ -100,6 +106,8 @@ pub struct Convolve {
     pub inverse: bool,
     pub weight: Constant,
     pub groups: usize,
+    /// Whether its input and weight are `i8`.
+    pub int8: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -121,6 +129,9 @@ pub struct Layer {
     pub inputs: Vec<Value>,
     /// What follows a convolution or makes up an `Apply`. Other operations have none.
     pub chain: Vec<Link>,
+    /// The first and the last of the model's values that were fused into it.
+    pub first: Value,
+    pub last: Value,
     pub channels: usize,
     pub dtype: DType,
 }

@@ -1,7 +1,7 @@
-//! Weights in host memory.
+//! Weights on their way from a file to a device.
 
 use half::slice::HalfFloatSliceExt;
-use sparsefold::{DType, Device, Error, Result, Selector, Tensor, bf16, f16};
+use sparsefold::{Convolution, DType, Device, Error, PackedWeight, Result, Selector, Tensor, bf16, f16};
 use sparsefold_core::require;
 
 /// An empty vector with room for `len` elements, or an error if memory has run out.
@@ -66,13 +66,46 @@ pub struct Unrounded {
     pub values: Vec<f32>,
 }
 
+/// Such a tensor on a device.
+#[derive(Debug)]
+pub enum Uploaded {
+    Plain(Tensor),
+    Packed(PackedWeight),
+}
+
+impl Uploaded {
+    pub fn tensor(&self) -> &Tensor {
+        match self {
+            Self::Plain(tensor) => tensor,
+            Self::Packed(weight) => weight.dense(),
+        }
+    }
+
+    /// The convolution whose weight it is.
+    pub fn convolution(&self) -> Convolution<'_> {
+        match self {
+            Self::Plain(weight) => Convolution::new(weight),
+            Self::Packed(weight) => Convolution::packed(weight),
+        }
+    }
+}
+
 impl Unrounded {
-    pub fn upload(&self, device: &Device) -> Result<Tensor> {
-        match self.dtype {
+    pub fn upload(&self, device: &Device) -> Result<Uploaded> {
+        let tensor = match self.dtype {
+            DType::I8 => {
+                device.upload(&Vec::from_iter(self.values.iter().map(|&value| value as i8)), &self.shape)
+            }
             DType::F16 => device.upload(&self.rounded::<f16>()?, &self.shape),
             DType::BF16 => device.upload(&self.rounded::<bf16>()?, &self.shape),
             _ => device.upload(&self.values, &self.shape),
+        }?;
+        // Packing reads a weight back, which is wasted on one with too few zeros for the 2:4 pattern.
+        let zeros = self.values.iter().filter(|&&value| value == 0.0).count();
+        if self.shape.len() > 1 && 2 * zeros >= self.values.len() {
+            return device.pack(tensor).map(Uploaded::Packed);
         }
+        Ok(Uploaded::Plain(tensor))
     }
 
     fn rounded<T: Copy + Default>(&self) -> Result<Vec<T>>

@@ -27,6 +27,7 @@ mod architectures;
 mod fuse;
 mod graph;
 mod host;
+mod int8;
 mod model;
 mod network;
 mod random;
@@ -38,6 +39,7 @@ mod voxelization;
 pub use architectures::Architecture;
 #[doc(hidden)]
 pub use host::HostTensor;
+pub use int8::{Int8Layer, Int8Report};
 pub use model::{Model, OutputInfo, OutputKind};
 #[doc(hidden)]
 pub use network::Step;

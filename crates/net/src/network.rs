@@ -11,6 +11,7 @@ use crate::{
     Architecture, Model, OutputInfo, Voxelization,
     fuse::{Fused, fuse},
     graph::{Graph, Layer, Operation},
+    host::Uploaded,
     run::Run,
 };
 
@@ -23,7 +24,7 @@ use crate::{
 pub struct Network {
     device: Device,
     graph: Graph,
-    constants: Vec<Tensor>,
+    constants: Vec<Uploaded>,
     replayer: Replayer,
     dtype: DType,
     axes: usize,
@@ -232,7 +233,11 @@ impl Network {
         })
     }
 
-    fn walk(
+    pub(crate) fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    pub(crate) fn walk(
         &self,
         sites: &Sites,
         features: &Tensor,

@@ -5,13 +5,14 @@ use sparsefold::{Convolution, Device, Grid, PostOp, Result, Rulebook, Sites, Spa
 use crate::{
     Output,
     graph::{Convolve, Graph, Joint, Key, Layer, Operation, Sampling, Stage, Value},
+    host::Uploaded,
 };
 
 /// What is alive at one moment of a run.
 pub struct Run<'a> {
     pub device: &'a Device,
     graph: &'a Graph,
-    constants: &'a [Tensor],
+    constants: &'a [Uploaded],
     input: (&'a Sites, &'a Tensor),
     values: Vec<Option<Output>>,
     rulebooks: Vec<Option<Rulebook>>,
@@ -21,7 +22,7 @@ impl<'a> Run<'a> {
     pub fn new(
         device: &'a Device,
         graph: &'a Graph,
-        constants: &'a [Tensor],
+        constants: &'a [Uploaded],
         input: (&'a Sites, &'a Tensor),
     ) -> Self {
         Self {
@@ -117,12 +118,11 @@ impl<'a> Run<'a> {
     pub fn with_convolution<T>(
         &self,
         layer: &Layer,
-        Convolve { key, inverse, weight, groups }: Convolve,
+        Convolve { key, inverse, weight, groups, .. }: Convolve,
         work: impl FnOnce(&Rulebook, &Convolution<'_>) -> Result<T>,
     ) -> Result<T> {
         let (rulebook, chain) = (self.rulebook(key), self.chain(layer));
-        let convolution =
-            Convolution::new(&self.constants[weight.0]).with_groups(groups).with_post_ops(&chain);
+        let convolution = self.constants[weight.0].convolution().with_groups(groups).with_post_ops(&chain);
         if inverse { work(&rulebook.inverse(), &convolution) } else { work(rulebook, &convolution) }
     }
 

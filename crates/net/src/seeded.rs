@@ -98,7 +98,7 @@ impl Builder {
     }
 
     fn push(&mut self, name: String, inputs: &[Value], operation: Operation) -> Value {
-        self.layers.push(Layer { name, inputs: inputs.into(), operation });
+        self.layers.push(Layer { name, inputs: inputs.into(), operation, scale: None });
         Value(self.layers.len())
     }
 
@@ -129,7 +129,8 @@ impl Builder {
         let weight =
             self.parameter(format!("{name}.weight"), &[channels, offsets, input.channels], deviation)?;
         let bias = Some(self.parameter(format!("{name}.bias"), &[channels], BIAS_DEVIATION)?);
-        let convolution = Operation::Convolution(Convolution { geometry, groups: 1, weight, bias });
+        let convolution =
+            Operation::Convolution(Convolution { geometry, groups: 1, weight, bias, int8: false });
         let mut value = self.push(name.clone(), &[input.value], convolution);
         if let Some(residual) = residual {
             value = self.push(format!("{name}.add"), &[value, residual], Operation::Add { factor: 1.0 });

@@ -20,6 +20,12 @@ use crate::{
 /// A tensor's type, shape and elements.
 type Stored<'py> = (String, Vec<usize>, Bound<'py, PyBytes>);
 
+/// An input's features, indices, spatial shape and batch size.
+type Input<'py> = [Bound<'py, PyAny>; 4];
+
+/// The fields of an `Int8Layer`.
+type Finding = (String, bool, f64, f64, f64);
+
 /// An output's features, indices and spatial shape.
 type Returned<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>, Vec<u32>);
 
@@ -44,6 +50,26 @@ impl Model {
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
         py.detach(|| self.0.save(path)).map_err(|error| PyOSError::new_err(error.to_string()))
+    }
+
+    /// The calibrated model, each convolution's findings, the share of the FLOPs in int8, and those as text.
+    fn quantize(
+        &self,
+        scans: Vec<Input<'_>>,
+        keep: Vec<String>,
+        example: &Bound<'_, PyAny>,
+    ) -> PyResult<(Self, Vec<Finding>, f64, String)> {
+        let call = Call::new(example.py(), &Place::of("the input", example)?)?;
+        let scans = scans.iter().map(|scan| view(&call, scan.each_ref()));
+        let (scans, keep) =
+            (scans.collect::<PyResult<Vec<_>>>()?, Vec::from_iter(keep.iter().map(String::as_str)));
+        let (model, report) = call.run(|device| self.0.quantize(device, &scans, &keep))?;
+        let (share, text) = (report.share(), report.to_string());
+        let layers = report
+            .layers
+            .into_iter()
+            .map(|layer| (layer.name, layer.int8, layer.flops, layer.input_error, layer.error));
+        Ok((Self(model), layers.collect(), share, text))
     }
 
     #[getter]
@@ -95,19 +121,16 @@ impl Network {
         is_current: Py<PyAny>,
     ) -> PyResult<Option<Vec<Returned<'py>>>> {
         let py = features.py();
-        let grid =
-            Grid::new(size("batch size", batch)?, &sizes("spatial shape", shape)?).map_err(exception)?;
         let call = Call::new(py, &self.place)?;
-        let (features, coords) = (call.view("the input", features)?, call.view("the indices", indices)?);
+        let (sites, features) = view(&call, [features, indices, shape, batch])?;
         let mut verdict = Ok(false);
         let outputs = call.run(|device| {
             let mut check = || verdict = Python::attach(|py| is_current.bind(py).call0()?.is_truthy());
-            let input = (Sites::new(coords, grid)?, features);
             let there = self.device_for(device);
             if there.selector() == device.selector() {
-                return self.network.run_beside(device.context(), &input.0, &input.1, &mut check);
+                return self.network.run_beside(device.context(), &sites, &features, &mut check);
             }
-            let (sites, features) = transfer(device, &there, &input.0, &input.1)?;
+            let (sites, features) = transfer(device, &there, &sites, &features)?;
             let outputs = self.network.run_beside(there.context(), &sites, &features, &mut check)?;
             let back = outputs.into_iter().map(|mut output| {
                 (output.sites, output.features) = transfer(&there, device, &output.sites, &output.features)?;
@@ -131,6 +154,15 @@ impl Network {
         }
         self.network.device().with_policy(|policy| policy.clone_from(device.context().policy()))
     }
+}
+
+fn view(
+    call: &Call<'_>,
+    [features, indices, shape, batch]: [&Bound<'_, PyAny>; 4],
+) -> PyResult<(Sites, Tensor)> {
+    let grid = Grid::new(size("batch size", batch)?, &sizes("spatial shape", shape)?).map_err(exception)?;
+    let sites = Sites::new(call.view("the tensor of indices", indices)?, grid).map_err(exception)?;
+    Ok((sites, call.view("the input", features)?))
 }
 
 /// Copies a sparse tensor to another device.

@@ -14,7 +14,7 @@ pub(crate) struct Place {
     pub(crate) torch_device: Py<PyAny>,
     pub(crate) empty: Py<PyAny>,
     streams: Option<Py<PyAny>>,
-    dtypes: [(DType, Py<PyAny>); 4],
+    dtypes: [(DType, Py<PyAny>); 5],
     threads: Py<PyAny>,
     is_deterministic: Py<PyAny>,
 }
@@ -41,6 +41,7 @@ impl Place {
                 dtype(DType::F32, "float32")?,
                 dtype(DType::BF16, "bfloat16")?,
                 dtype(DType::I32, "int32")?,
+                dtype(DType::I8, "int8")?,
             ],
             threads: torch.getattr("get_num_threads")?.unbind(),
             is_deterministic: torch.getattr("are_deterministic_algorithms_enabled")?.unbind(),
@@ -86,7 +87,8 @@ impl Place {
     }
 
     pub(crate) fn dtype(&self, what: &str, dtype: &Bound<'_, PyAny>) -> PyResult<DType> {
-        let known = self.dtypes.iter().find(|(_, known)| dtype.is(known));
+        // Only a network holds `i8`, and never hands it out.
+        let known = self.dtypes.iter().find(|(ours, known)| dtype.is(known) && *ours != DType::I8);
         known.map(|&(dtype, _)| dtype).ok_or_else(|| {
             PyTypeError::new_err(format!(
                 "{what} is {dtype}; indices must be int32, and values float32, float16 or bfloat16"

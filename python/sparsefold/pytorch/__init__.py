@@ -3,7 +3,8 @@
 from .._enums import ConvAlgo
 from . import conv, core, functional, hash, identity, modules, ops, pool, spatial, tables, utils
 from ._layouts import convert_checkpoint
-from ._optimize import Report, export, optimize
+from ._optimize import Int8, Int8Report, Report, export, optimize
+from ._pruning import finish_pruning, prune_two_of_four
 from .conv import (
     SparseConv1d,
     SparseConv2d,
@@ -53,6 +54,8 @@ __all__ = [
     "ConcatTable",
     "ConvAlgo",
     "Identity",
+    "Int8",
+    "Int8Report",
     "JoinTable",
     "RemoveGrid",
     "Report",
@@ -94,6 +97,7 @@ __all__ = [
     "convert_checkpoint",
     "core",
     "export",
+    "finish_pruning",
     "functional",
     "hash",
     "identity",
@@ -101,6 +105,7 @@ __all__ = [
     "ops",
     "optimize",
     "pool",
+    "prune_two_of_four",
     "spatial",
     "tables",
     "utils",

@@ -17,7 +17,7 @@ from ._eager import outside_graph
 from ._fx import trace_or_refuse
 from ._layer import WindowedLayer, per_axis
 from ._layouts import convert_weight
-from ._recording import RECORDERS, current_recorder
+from ._recorders import RECORDERS, current_recorder
 from .core import PerAxis, SparseConvTensor
 from .ops import get_deconv_output_size
 

@@ -16,7 +16,7 @@ from .._enums import ConvAlgo
 from .._native import Sites
 from . import _autograd
 from ._eager import outside_graph
-from ._recording import RECORDERS, current_recorder
+from ._recorders import RECORDERS, current_recorder
 from ._rulebooks import IndiceData
 
 __all__ = ["ConvAlgo", "IndiceData", "SparseConvTensor", "expand_nd"]

@@ -13,7 +13,7 @@ from . import _autograd, _rulebooks
 from ._eager import outside_graph
 from ._fx import trace_or_refuse
 from ._layer import WindowedLayer
-from ._recording import RECORDERS, current_recorder
+from ._recorders import RECORDERS, current_recorder
 from .core import PerAxis, SparseConvTensor
 from .modules import SparseModule
 

@@ -24,6 +24,7 @@ pub struct Shape {
     pub dense: Option<Layout>,
     /// The rulebook of the layer that writes it.
     pub key: Option<Key>,
+    pub has_scale: bool,
 }
 
 /// What follows from a valid description.
@@ -57,7 +58,7 @@ pub fn check<'a>(
     voxelization.as_ref().map_or(Ok(()), |voxelization| voxelization.check(axes, channels))?;
     classes.iter().try_for_each(|name| check_name(name))?;
 
-    let shapes = vec![Shape { level: Level::Input, channels, dense: None, key: None }];
+    let shapes = vec![Shape { level: Level::Input, channels, dense: None, key: None, has_scale: false }];
     let structure = Structure { shapes, ..Structure::default() };
     let mut checker = Checker { axes, unused: tensors.collect(), keys: HashMap::new(), structure };
     for (number, layer) in layers.iter().enumerate() {
@@ -158,7 +159,9 @@ impl<'a> Checker<'a> {
             | Operation::Cast { .. } => {}
         }
         check_channels(shape.channels)?;
-        Ok(shape)
+        let is_sound = layer.scale.is_none_or(|scale| scale.is_normal() && scale > 0.0);
+        require!(is_sound, "its scale must be positive and finite");
+        Ok(Shape { has_scale: layer.scale.is_some(), ..shape })
     }
 
     fn input(&self, Value(value): Value) -> Result<Shape> {
@@ -169,7 +172,8 @@ impl<'a> Checker<'a> {
     }
 
     fn convolution(&mut self, convolution: &Convolution, input: Shape) -> Result<Shape> {
-        let Convolution { geometry, groups, weight, bias } = convolution;
+        let Convolution { geometry, groups, weight, bias, int8 } = convolution;
+        require!(input.has_scale || !int8, "it is int8, but its input has no scale");
         let shape = match geometry {
             Geometry::Linear => self.join(input, Window::new(&vec![1; self.axes])?, Sampling::Submanifold)?,
             Geometry::Submanifold { kernel, dilation } => {

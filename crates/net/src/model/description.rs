@@ -44,6 +44,9 @@ pub struct Layer {
     pub name: String,
     pub inputs: Vec<Value>,
     pub operation: Operation,
+    /// What 1 stands for if its result is held in `i8`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scale: Option<f32>,
 }
 
 /// What a layer computes. Its result has the type of its first input, unless it is a cast.
@@ -105,6 +108,9 @@ pub struct Convolution {
     pub weight: Parameter,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bias: Option<Parameter>,
+    /// Whether its input and its weight are rounded to `i8`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub int8: bool,
 }
 
 /// Which rows a convolution joins.

@@ -119,7 +119,7 @@ pub fn read(mut source: impl Read, len: u64) -> Result<Model> {
 }
 
 /// Writes a model. Equal models give equal bytes.
-pub fn write(model: &Model, sink: &mut impl Write) -> io::Result<()> {
+pub fn write(model: &Model, sink: &mut dyn Write) -> io::Result<()> {
     // The widest elements come first, which aligns them all for readers that map the file.
     let mut tensors: Vec<_> = model.tensors.iter().collect();
     tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().size()));

@@ -4,16 +4,11 @@ pub(crate) mod check;
 pub(crate) mod description;
 mod file;
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    fs::File,
-    io::{self, BufReader, BufWriter},
-    path::Path,
-};
+use std::{collections::BTreeMap, fmt, fs::File, io::BufReader, path::Path};
 
 use sparsefold::{DType, Error, Layout, Result};
 use sparsefold_core::invalid;
+use sparsefold_io::write_atomically;
 
 use self::{check::Structure, description::Description};
 use crate::{Architecture, Voxelization, host::HostTensor, seeded::Builder};
@@ -82,16 +77,8 @@ impl Model {
     /// Writes the model's file. Whatever happens, `path` holds either what it held or the whole model.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        let write = || -> io::Result<()> {
-            let folder = path.parent().unwrap_or(path);
-            let draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-            let mut sink = BufWriter::new(draft.as_file());
-            file::write(self, &mut sink)?;
-            sink.into_inner()?.sync_all()?;
-            draft.persist(path)?;
-            Ok(())
-        };
-        write().map_err(|error| invalid!("could not write {}: {error}", path.display()))
+        let written = write_atomically(path, |sink| file::write(self, sink));
+        written.map_err(|error| invalid!("could not write {}: {error}", path.display()))
     }
 
     /// A built-in network for input of `channels` channels, with random weights in place of trained ones.

@@ -77,3 +77,102 @@ fn no_cut_and_no_flipped_bit_gives_another_model() -> Result<()> {
     }
     Ok(())
 }
+
+/// It has every operation and geometry, and must load for ever. The expected values are PyTorch's.
+const VERSION_1: &[u8] = include_bytes!("version1.safetensors");
+
+#[test]
+fn a_file_of_version_1_gives_its_recorded_results() -> Result<()> {
+    let expected: Json = serde_json::from_str(include_str!("version1.json")).unwrap();
+    let numbers = |list: &Json| serde_json::from_value::<Vec<f32>>(list.clone()).unwrap();
+    let (model, device, points) =
+        (Model::from_bytes(VERSION_1)?, Device::best()?, numbers(&expected["points"]));
+    assert_eq!(model.classes(), ["near", "far"]);
+    let points = device.upload(&points, &[points.len() / 3, 3])?;
+    let input = model.voxelization().unwrap().voxelize(&device, &points)?;
+    let outputs = Network::new(&device, &model, model.dtype())?.run(&input.sites, &input.features)?;
+    assert_eq!(outputs.len(), 5);
+    for (output, info) in outputs.iter().zip(model.outputs()) {
+        let found = device.download::<f32>(&device.cast(&output.features, DType::F32)?)?;
+        let expected = numbers(&expected[&info.name]);
+        let share = if info.name == "int8" { 2e-2 } else { 1e-4 };
+        let bound = share * expected.iter().fold(0f32, |largest, value| largest.max(value.abs()));
+        let is_near =
+            found.len() == expected.len() && found.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= bound);
+        assert!(is_near, "{}: {found:?}", info.name);
+    }
+    Ok(())
+}
+
+/// Replaces one part of some JSON by a troublesome number, or by another of its parts.
+fn mutate(graph: &mut Json, random: &mut fastrand::Rng) {
+    fn any_part<'a>(json: &'a mut Json, random: &mut fastrand::Rng) -> &'a mut Json {
+        let len = json.as_array().map(Vec::len).or(json.as_object().map(|object| object.len())).unwrap_or(0);
+        if len == 0 || random.u8(..12) == 0 {
+            return json;
+        }
+        let part = match json {
+            Json::Object(object) => object.values_mut().nth(random.usize(..len)),
+            array => array.get_mut(random.usize(..len)),
+        };
+        any_part(part.unwrap(), random)
+    }
+    let extremes = [
+        json!(-1),
+        json!(1e39),
+        json!(1e-42),
+        json!(i32::MAX),
+        json!(u32::MAX),
+        json!(u64::MAX),
+        json!(null),
+    ];
+    let replacement = match random.u8(..4) {
+        0 => random.choice(extremes).unwrap(),
+        1 => any_part(graph, random).clone(),
+        _ => json!(random.usize(..6)),
+    };
+    let target = if random.u8(..4) > 0 && graph["layers"].is_array() { &mut graph["layers"] } else { graph };
+    *any_part(target, random) = replacement;
+}
+
+/// A checksum stops accidents, and anyone can compute one. `SPARSEFOLD_FUZZ_ROUNDS` makes this run longer.
+#[test]
+fn any_graph_is_refused_or_runs() -> Result<()> {
+    let rounds = std::env::var("SPARSEFOLD_FUZZ_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap());
+    let (header, metadata) = safetensors::SafeTensors::read_metadata(VERSION_1).unwrap();
+    let original: Json =
+        serde_json::from_str(&metadata.metadata().as_ref().unwrap()["sparsefold.graph"]).unwrap();
+    let device = Device::named("cpu")?;
+    let points = device.upload(&[0.5f32, 0.5, 1.0, 1.5, 0.5, 2.0, 3.5, 2.5, -1.0], &[3, 3])?;
+    let (mut loaded, mut ran) = (0, 0);
+    for seed in 0..rounds {
+        let (mut graph, mut random) = (original.clone(), fastrand::Rng::with_seed(seed));
+        (0..random.u8(1..3)).for_each(|_| mutate(&mut graph, &mut random));
+        let checksum =
+            xxhash_rust::xxh3::xxh3_64(&[graph.to_string().as_bytes(), &VERSION_1[8 + header..]].concat());
+        let file = edited(VERSION_1, |header| {
+            header["__metadata__"]["sparsefold.graph"] = graph.to_string().into();
+            header["__metadata__"]["sparsefold.checksum"] = format!("{checksum:016x}").into();
+        });
+        let Ok(model) = Model::from_bytes(&file) else { continue };
+        loaded += 1;
+        let network = Network::new(&device, &model, model.dtype());
+        if let (Ok(network), Some(voxelization)) = (network, model.voxelization())
+            && let Ok(input) = voxelization.voxelize(&device, &points)
+            && is_small(&graph)
+        {
+            ran += u64::from(network.run(&input.sites, &input.features).is_ok());
+        }
+    }
+    assert!(loaded < rounds / 2 && ran > rounds / 50, "{loaded} loaded and {ran} ran");
+    Ok(())
+}
+
+/// Whether a graph has no huge grid, whose dense output would be legal and would fill the memory.
+fn is_small(json: &Json) -> bool {
+    match json {
+        Json::Array(items) => items.iter().all(is_small),
+        Json::Object(fields) => fields.values().all(is_small),
+        _ => json.as_f64().is_none_or(|number| number.abs() < 1000.0),
+    }
+}

@@ -6,7 +6,8 @@ a few checks, the graph's one call, and whatever torch operations the results st
 """
 
 from .export import export
+from .int8 import Int8, Int8Report
 from .module import optimize
 from .report import Report
 
-__all__ = ["Report", "export", "optimize"]
+__all__ = ["Int8", "Int8Report", "Report", "export", "optimize"]

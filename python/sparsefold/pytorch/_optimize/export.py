@@ -12,8 +12,10 @@ from torch import nn
 
 from ..utils import PointToVoxel
 from .graph import Value
+from .int8 import Int8, Int8Report, as_arguments
 from .module import require_eval
-from .program import Program, Recording
+from .program import Program
+from .recording import Recording
 from .tape import Node, Refusal, concrete
 
 _CONVERSIONS = {"to", "type", "int", "float", "half", "bfloat16"}
@@ -28,7 +30,8 @@ def export(
     classes: Sequence[str] | None = None,
     voxelizer: PointToVoxel | None = None,
     features: Sequence[str] | None = None,
-) -> None:
+    int8: Int8 | None = None,
+) -> Int8Report | None:
     """Writes an eval-mode model as one safetensors file, which runs without Python. The write is atomic.
 
     `example` is the model's argument, or a tuple of them. The file takes any grid, batch size and rows.
@@ -36,26 +39,26 @@ def export(
     `classes` names the channels of the first. `voxelizer` and `features` say how the input is made of points:
     each channel is `"mean:C"`, the mean of column C, `"offset:A"`, that mean's distance in voxels from
     the centre, or `"count"`, the share of the voxel's slots that are filled. The default is every mean.
+    With `int8` the file is calibrated, and the findings are returned.
     """
     require_eval(model)
-    args = example if type(example) is tuple else (example,)
+    if features is not None and voxelizer is None:
+        raise ValueError("features says how voxels are made of points, so it needs a voxelizer")
     try:
         if model._forward_hooks or model._forward_pre_hooks:
             raise Refusal("it has forward hooks")
         with torch.no_grad():
-            recording = Recording(model, args, {})
-            values = _outputs(recording, outputs)
+            recording = Recording(model, as_arguments(example), {})
+            values, graph = _outputs(recording, outputs), recording.recorder.graph
             _check_self_contained(recording)
-            Program(recording, None).verify(recording, args, {})
+            program, shape = Program(recording, None, None), concrete(graph.input.level.shape)
+            voxelization = voxelizer and _voxelization(voxelizer, features, shape)
+            native = graph.model(values, classes=[*(classes or ())], voxelization=voxelization)
+            native, report = program.calibrate(native, int8) if int8 else (native, None)
     except Refusal as refusal:
         raise ValueError(f"the model cannot be exported, because {refusal}") from None
-    graph = recording.recorder.graph
-    entries: dict[str, Any] = {"classes": [*(classes or ())]}
-    if voxelizer is not None:
-        entries["voxelization"] = _voxelization(voxelizer, features, concrete(graph.input.level.shape))
-    elif features is not None:
-        raise ValueError("features says how voxels are made of points, so it needs a voxelizer")
-    graph.model(values, **entries).save(os.fspath(path))
+    native.save(os.fspath(path))
+    return report
 
 
 def _outputs(recording: Recording, names: Sequence[str] | None) -> dict[str, Value]:

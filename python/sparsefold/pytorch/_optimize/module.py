@@ -13,10 +13,13 @@ from torch import nn
 from ..._native import Network
 from .._eager import outside_graph
 from .._layer import WindowedLayer
-from .._recording import RECORDERS, current_recorder
+from .._recorders import RECORDERS, current_recorder
 from ..core import SparseConvTensor
-from .program import MISS, STALE, Program, Recording
+from .int8 import Int8
+from .program import Program
+from .recording import Recording
 from .report import Report
+from .source import MISS, STALE
 from .tape import Refusal
 
 M = TypeVar("M", bound=nn.Module)
@@ -26,33 +29,37 @@ _MAX_PROGRAMS = 4
 _LOGGER = logging.getLogger("sparsefold")
 
 
-def optimize(model: M, device: str | torch.device | None = None) -> M:
+def optimize(model: M, device: str | torch.device | None = None, *, int8: Int8 | None = None) -> M:
     """A module with the results of an eval-mode `model`, which runs its layers as one native call.
 
     It shares the model's parameters and attributes, and follows changes to them. The first call records
     `forward`. What cannot be taken over stays in PyTorch, and the module's `report` says what and why.
     `device`, such as `"opencl:0"`, runs a model whose tensors are on the CPU on that device.
+    With `int8` the model is recorded and calibrated at once, and must be one native call.
     """
     require_eval(model)
     name = None if device is None else Network.open(str(device))
-    accelerator = Accelerator(model, "", name)
-    return cast(
-        M,
-        _twin(
-            model,
-            forward=outside_graph(lambda _, *args, **kwargs: accelerator(args, kwargs)),
-            report=property(lambda _: accelerator.report()),
-            __reduce_ex__=lambda *_: (_restore, (model, name)),
-        ),
+    accelerator = Accelerator(model, "", name, int8)
+    if int8 is not None:
+        try:
+            with torch.no_grad():
+                accelerator.add_program(Recording(model, int8.scans[0], {}))
+        except Refusal as refusal:
+            raise ValueError(f"the model cannot run in int8, because {refusal}") from None
+    return cast(M, _front(accelerator))
+
+
+def _front(accelerator: Accelerator) -> nn.Module:
+    return _twin(
+        accelerator.module,
+        forward=outside_graph(lambda _, *args, **kwargs: accelerator(args, kwargs)),
+        report=property(lambda _: accelerator.report()),
+        __reduce_ex__=lambda *_: (_restore, (accelerator.module, accelerator.device, accelerator.int8)),
     )
 
 
-def _restore(model: nn.Module, device: str | None) -> nn.Module:
-    modes = {module: module.training for module in model.modules()}
-    optimized = optimize(model.eval(), device)
-    for module, mode in modes.items():
-        module.training = mode
-    return optimized
+def _restore(model: nn.Module, device: str | None, int8: Int8 | None) -> nn.Module:
+    return _front(Accelerator(model, "", device, int8))
 
 
 def _in_training(model: nn.Module) -> str | None:
@@ -84,8 +91,8 @@ def _needs_gradients(thing: Any) -> bool:
 class Accelerator:
     """Runs one module: as a program if it can, or else as its own `forward` over accelerated children."""
 
-    def __init__(self, module: nn.Module, path: str, device: str | None) -> None:
-        self.module, self.path, self.device = module, path, device
+    def __init__(self, module: nn.Module, path: str, device: str | None, int8: Int8 | None = None) -> None:
+        self.module, self.path, self.device, self.int8 = module, path, device, int8
         self.programs: list[Program] = []
         self.last: Program | str | None = None
         self.refusal: str | None = None
@@ -128,12 +135,12 @@ class Accelerator:
             if self.programs is tried and self.refusal is None:
                 self.programs = [program for program in tried if program.is_current()]
                 try:
-                    return self._add_program(args, kwargs)
+                    return self._record_and_run(args, kwargs)
                 except Refusal as refusal:
                     self._refuse(str(refusal))
         return self(args, kwargs)
 
-    def _add_program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _record_and_run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(self.programs) == _MAX_PROGRAMS:
             raise Refusal(f"its inputs led it down more than {_MAX_PROGRAMS} different paths")
         try:
@@ -143,18 +150,19 @@ class Accelerator:
         except Exception as error:
             failure = f"recording it raised {type(error).__name__}: {error}"
         else:
-            program = Program(recording, self.device)
-            program.verify(recording, args, kwargs)
-            # No rows verify nothing, so the next scan is recorded again.
-            if len(recording.recorder.example):
-                self.programs = [*self.programs, program]
-            self.last = program
-            result = program(args, kwargs)
+            result = self.add_program(recording)(args, kwargs)
             return self.module.forward(*args, **kwargs) if result is MISS or result is STALE else result
         # If the input is at fault, the model raises its own error here, and nothing is held against it.
         result = self.module.forward(*args, **kwargs)
         self._refuse(failure)
         return result
+
+    def add_program(self, recording: Recording) -> Program:
+        self.last = program = Program(recording, self.device, self.int8)
+        # No rows verify nothing, so the next scan is recorded again.
+        if len(recording.recorder.example):
+            self.programs = [*self.programs, program]
+        return program
 
     def _refuse(self, reason: str) -> None:
         self.refusal, self.programs = reason, []
@@ -195,7 +203,7 @@ class Accelerator:
                 yield from child._all()
 
     def report(self) -> Report:
-        report = Report()
+        report = Report(int8=self.last.int8 if isinstance(self.last, Program) else None)
         for part in self._all():
             if isinstance(part.last, Program):
                 report.native[part.path] = [*part.last.in_torch]

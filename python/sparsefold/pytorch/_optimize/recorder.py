@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from .._recording import RECORDERS
+from .._recorders import RECORDERS
 from .._rulebooks import IndiceData
 from ..core import SparseConvTensor
 from .graph import FLOATS, Graph, Level, Value

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .int8 import Int8Report
+
 
 @dataclass(frozen=True)
 class Report:
@@ -14,6 +16,9 @@ class Report:
 
     in_pytorch: dict[str, str] = field(default_factory=dict)
     """Those whose own `forward` runs, each with the reason."""
+
+    int8: Int8Report | None = None
+    """What calibration found, if the model runs in int8."""
 
     @property
     def whole(self) -> bool:
@@ -29,4 +34,5 @@ class Report:
                 operations = ", ".join(self.native[path])
                 outcome = "is one native call" + (f", with {operations} in PyTorch" if operations else "")
             lines.append(f"{path or 'The model'} {outcome}.")
+        lines += [str(self.int8)] if self.int8 else []
         return "\n".join(lines) or "The model has not been called yet."
