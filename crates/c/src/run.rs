@@ -32,8 +32,8 @@ impl Call {
     /// # Safety
     ///
     /// The stream must be null or the device's.
-    unsafe fn new(network: &Network, stream: *mut c_void, memory: Memory) -> Result<Self> {
-        let (device, stream) = (network.network.device(), stream.expose_provenance() as u64);
+    unsafe fn new(device: &Device, stream: *mut c_void, memory: Memory) -> Result<Self> {
+        let stream = stream.expose_provenance() as u64;
         require!(
             [SPARSEFOLD_HOST, SPARSEFOLD_DEVICE].contains(&memory),
             "memory is {memory}; use SPARSEFOLD_HOST or SPARSEFOLD_DEVICE"
@@ -98,8 +98,8 @@ pub unsafe extern "C" fn sparsefold_network_run(
     // SAFETY: the caller promises it.
     unsafe {
         create("results", results, || {
-            let handle = object("network", network)?;
-            let (call, network) = (Call::new(handle, stream, memory)?, &handle.network);
+            let network = &object("network", network)?.network;
+            let call = Call::new(network.device(), stream, memory)?;
             let grid = Grid::new(batch, array("shape", shape, network.axes())?)?;
             let sites = Sites::new(call.matrix("coords", coords, [rows, 1 + network.axes()])?, grid)?;
             let extents = [rows, network.channels()];
@@ -132,8 +132,8 @@ pub unsafe extern "C" fn sparsefold_network_run_points(
     // SAFETY: the caller promises it.
     unsafe {
         create("results", results, || {
-            let handle = object("network", network)?;
-            let (call, network) = (Call::new(handle, stream, memory)?, &handle.network);
+            let network = &object("network", network)?.network;
+            let call = Call::new(network.device(), stream, memory)?;
             let voxelization = network.voxelization();
             let voxelization =
                 voxelization.ok_or_else(|| invalid!("the model has no voxeliser; export it with one"))?;

@@ -92,8 +92,10 @@ fn compute(device: &Device, failure: &Failure, problem: &Problem) -> Result<(Pla
     let upstream = random.tensor(device, dtype, &[rows, outputs], (rows as f32).powf(-0.25))?;
 
     let layer = Convolution::new(&weight).with_groups(groups);
-    let failed =
-        device.plans(pass, rulebook, &layer)?.into_iter().find(|plan| Some(plan.to_string()) == failure.plan);
+    let failed = device
+        .plans(pass, rulebook, &layer)?
+        .into_iter()
+        .find_map(|plan| plan.with_name(failure.plan.as_ref()?));
     let device = device.with_policy(|policy| (policy.plan, policy.failure_dir) = (failed, None));
     let result = match pass {
         Pass::InputGradient => device.input_gradient(rulebook, &upstream, &layer),

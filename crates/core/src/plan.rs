@@ -177,6 +177,19 @@ impl Plan {
         self.tiling == Tiling::NONE
     }
 
+    /// The plan, or the variant of it, that has this name. A backend need not have that variant.
+    #[doc(hidden)]
+    pub fn with_name(self, name: &str) -> Option<Self> {
+        let base = self.base();
+        let plan = match name.strip_prefix(&base.to_string())? {
+            "" => base,
+            "-sorted" => Self { sort_rows: Some(true), ..base },
+            "-unsorted" => Self { sort_rows: Some(false), ..base },
+            split => Self { split_k: Some(split.strip_prefix("-k")?.parse().ok()?), ..base },
+        };
+        Some(plan)
+    }
+
     /// The plan of which this is a variant, or else itself.
     #[doc(hidden)]
     pub const fn base(self) -> Self {
@@ -205,4 +218,23 @@ pub struct Footprint {
     pub shared_percent: u32,
     /// The channels as its kernel reads them, padding included.
     pub channels: Channels,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_variant_is_found_by_its_name() {
+        let plan = Plan::new("a", Tiling::new([64, 32], [8, 4], 16, 2));
+        for ending in ["", "-k12", "-sorted", "-unsorted"] {
+            let name = format!("a/64x32x16-r8x4-s2{ending}");
+            assert_eq!(plan.with_name(&name).unwrap().to_string(), name);
+        }
+        assert!(
+            ["a/64x32x16-r8x4-s24", "a/64x32x16-r8x4-s2-k", "b"]
+                .iter()
+                .all(|name| plan.with_name(name).is_none())
+        );
+    }
 }

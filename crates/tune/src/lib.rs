@@ -12,6 +12,7 @@ mod choice;
 mod database;
 mod expected;
 mod failure;
+mod offer;
 mod parallel;
 mod record;
 mod search;

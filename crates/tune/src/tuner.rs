@@ -1,16 +1,18 @@
 //! The order in which a plan is looked for.
 
-use std::{fs, num::NonZeroU32, path::Path};
+use std::{fs, path::Path};
 
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 use sparsefold_core::{
-    Compile, Config, Constraints, DeviceInfo, Error, ExecutionContext, Operations, Plan, Policy, Problem,
-    Result, Rulebook, Solvers, Tiling, invalid, require,
+    Compile, Config, Constraints, DeviceInfo, ExecutionContext, Operations, Plan, Policy, Problem, Result,
+    Rulebook, Solvers, invalid,
 };
 
 use crate::{
-    Choice, Entry, Origin, Record, Standing, Timings, Trial, parallel,
+    Choice, Entry, Origin, Record, Standing, Timings, Trial,
+    offer::Offer,
+    parallel,
     record::microseconds,
     search::Race,
     store::Store,
@@ -25,7 +27,6 @@ pub struct Tuner {
     standings: RwLock<FxHashMap<Problem, Vec<Standing>>>,
     store: Store,
     site_table: Table,
-    group_size: Option<NonZeroU32>,
 }
 
 /// A problem, and all of a policy that bears on its plan.
@@ -69,7 +70,6 @@ impl Tuner {
             standings: RwLock::default(),
             store: Store::new()?,
             site_table: config.table.as_deref().map(read_table).transpose()?.unwrap_or_default(),
-            group_size: config.group_size,
         })
     }
 
@@ -79,7 +79,7 @@ impl Tuner {
         if let Some(&choice) = self.choices.read().get(&key) {
             return Ok(choice);
         }
-        let (plan, origin) = self.look_up(backend, policy, problem)?;
+        let (plan, origin) = self.look_up(self.offer(backend, policy, problem))?;
         Ok(*self.choices.write().entry(key).or_insert(Choice {
             problem: *problem,
             plan,
@@ -105,44 +105,34 @@ impl Tuner {
         trial: &mut dyn Trial,
     ) -> Result<Choice> {
         let (problem, incumbent) = (&current.problem, current.plan);
-        let (plans, compile) = (&self.candidates(backend, policy, problem)?, &|plan| {
-            backend.load(problem, plan, policy.compile)
-        });
-        let variety = Variety::new(problem, policy);
-        let variants = &|plan| variety.tried(backend, problem, plan);
+        let offer = self.offer(backend, policy, problem);
+        let (plans, variety) = (&offer.plans()?, offer.variety());
+        let (compile, variants) = (&|plan| offer.load(plan), &|plan| variety.tried(backend, problem, plan));
         let race = Race { problem, plans, incumbent, budget: policy.budget, compile, variants };
         let Some(standings) = race.run(trial)? else { return Ok(current) };
-        let revision = variety.revision(backend, problem, plans);
-        let record = |rank: usize| {
+
+        // The best of the other plans serves wherever BLAS cannot. The winner is saved last, and so is found first.
+        let has_stand_in = standings[0].plan.is_blas() && standings.len() > 1;
+        let (revision, mut entries, mut choice) =
+            (variety.revision(backend, problem, plans), Vec::new(), current);
+        for rank in (0..=usize::from(has_stand_in)).rev() {
             let (plan, timings) = (standings[rank].plan, Timings::of(&standings[rank..], incumbent));
-            let record = Record {
+            entries.push(Entry::Plan(Record {
                 backend: self.device.selector.backend.name().into(),
                 architecture: self.device.architecture.clone(),
                 compute_units: self.device.compute_units,
                 compiler: self.device.compiler.clone().unwrap_or_default(),
-                revision: with_library(
-                    &revision,
-                    plan.is_blas().then(|| backend.blas_plan(policy, problem)).flatten(),
-                ),
+                revision: offer.stamp(&revision, &plan.to_string()),
                 problem: problem.to_string(),
                 plan: plan.to_string(),
                 workspace: backend.workspace(policy, problem, plan, rulebook)? as u64,
                 microseconds: microseconds(timings.after),
-            };
-            Ok::<_, Error>((
-                Choice { plan, origin: Origin::Search, timings: Some(timings), ..current },
-                Entry::Plan(record),
-            ))
-        };
-        let (choice, winner) = record(0)?;
-        // The best of the other plans serves wherever BLAS cannot. The newer record comes first.
-        let (other, runner_up) =
-            (choice.plan.is_blas() && standings.len() > 1).then(|| record(1)).transpose()?.unzip();
-        self.store.save(policy, &Vec::from_iter(runner_up.into_iter().chain([winner])));
-        let without_blas =
-            Key { solvers: policy.solvers.without(Solvers::BLAS), ..Key::new(problem, policy) };
-        let stand_in = other.map(|other| (without_blas, other));
-        self.choices.write().extend([(Key::new(problem, policy), choice)].into_iter().chain(stand_in));
+            }));
+            let solvers = if rank == 0 { policy.solvers } else { policy.solvers.without(Solvers::BLAS) };
+            choice = Choice { plan, origin: Origin::Search, timings: Some(timings), ..current };
+            self.choices.write().insert(Key { solvers, ..Key::new(problem, policy) }, choice);
+        }
+        self.store.save(policy, &entries);
         self.standings.write().insert(*problem, standings);
         Ok(choice)
     }
@@ -156,9 +146,10 @@ impl Tuner {
     pub fn compile(&self, backend: &dyn Operations, policy: &Policy, problems: &[Problem]) -> Result<()> {
         let mut jobs = Vec::new();
         for problem in problems {
-            jobs.extend(self.candidates(backend, policy, problem)?.into_iter().map(|plan| (problem, plan)));
+            let offer = self.offer(backend, policy, problem);
+            jobs.extend(offer.plans()?.into_iter().map(|plan| (offer, plan)));
         }
-        parallel::map(&jobs, |&(problem, plan)| backend.load(problem, plan, policy.compile));
+        parallel::map(&jobs, |&(offer, plan)| offer.load(plan));
         Ok(())
     }
 
@@ -190,107 +181,33 @@ impl Tuner {
         policy: &Policy,
         problem: &Problem,
     ) -> Result<Vec<Plan>> {
-        let blas = blas_plan(backend, policy, problem).map(|(plan, _)| plan);
-        match (self.kernel_plans(backend, policy, problem), blas) {
-            (Ok(plans), _) => Ok(plans.into_iter().chain(blas).collect()),
-            (Err(_), Some(blas)) => Ok(vec![blas]),
-            (Err(error), None) => Err(error),
-        }
+        self.offer(backend, policy, problem).plans()
     }
 
-    /// Those of them that are not BLAS, and so can be listed without loading it.
-    fn kernel_plans(
-        &self,
-        backend: &dyn Operations,
-        policy: &Policy,
-        problem: &Problem,
-    ) -> Result<Vec<Plan>> {
-        let (selector, mut candidates) = (self.device.selector, Vec::new());
-        for plan in backend.plans(problem) {
-            let footprint = backend.footprint(problem, plan)?;
-            if policy.solvers.contains(footprint.family) {
-                candidates.push((plan, footprint));
-            }
-        }
-        require!(
-            !candidates.is_empty(),
-            "no solver that the policy allows on {selector} computes {problem}; see SPARSEFOLD_SOLVERS"
-        );
-        if let Some(most) = self.group_size {
-            candidates.retain(|(_, footprint)| footprint.threads <= most.get());
-            require!(
-                !candidates.is_empty(),
-                "no plan for {problem} has work-groups of at most {most} threads; raise SPARSEFOLD_GROUP_SIZE"
-            );
-        }
-        if let Some(constraints) = &policy.constraints {
-            constraints.narrow(problem, &mut candidates)?;
-        }
-        let mut plans: Vec<_> = candidates.into_iter().map(|(plan, _)| plan).collect();
-        if policy.compile != Compile::Anything {
-            plans.retain(|&plan| backend.load(problem, plan, policy.compile).is_ok());
-            require!(
-                !plans.is_empty(),
-                "no plan for {problem} is compiled for {selector}; run once with SPARSEFOLD_COMPILE=anything"
-            );
-        }
-        Ok(plans)
+    fn offer<'a>(&self, backend: &'a dyn Operations, policy: &'a Policy, problem: &'a Problem) -> Offer<'a> {
+        Offer { device: self.device.selector, backend, policy, problem }
     }
 
-    fn look_up(
-        &self,
-        backend: &dyn Operations,
-        policy: &Policy,
-        problem: &Problem,
-    ) -> Result<(Plan, Origin)> {
+    fn look_up(&self, offer: Offer<'_>) -> Result<(Plan, Origin)> {
+        let Offer { backend, policy, problem, .. } = offer;
         if let Some(plan) = policy.plan {
-            let base = plan.base();
-            let is_known = match plan.is_blas() {
-                true => backend.blas_plan(policy, problem).is_some_and(|(known, _)| known == base),
-                false => backend.plans(problem).contains(&base),
-            };
-            require!(
-                is_known && (plan == base || backend.variants(problem, base).contains(&plan)),
-                "the plan {plan} does not fit {problem} on {}; pick one of `plans`",
-                self.device.selector
-            );
-            if policy.compile != Compile::Anything {
-                backend.load(problem, plan, policy.compile)?;
-            }
-            return Ok((plan, Origin::Forced));
+            return offer.check_forced(plan).map(|()| (plan, Origin::Forced));
         }
-        let plans = self
-            .kernel_plans(backend, policy, problem)
-            .or_else(|_| self.candidates(backend, policy, problem))?;
-        let blas_named = |name: &str| {
-            let is_blas = name.ends_with(&Tiling::NONE.to_string());
-            is_blas.then(|| blas_plan(backend, policy, problem))?.filter(|(plan, _)| plan.to_string() == name)
-        };
-        let variety = Variety::new(problem, policy);
-        // A variant that the policy rules out still names a good tiling.
-        let named = |name: &str| {
-            let mut bases = plans.iter().copied().filter(|plan| name.starts_with(&plan.to_string()));
-            let own = bases.find_map(|base| {
-                let mut family = [base].into_iter().chain(backend.variants(problem, base));
-                let plan = family.find(|plan| plan.to_string() == name)?;
-                Some(if variety.allows(&plan) { plan } else { base })
-            });
-            own.or_else(|| Some(blas_named(name)?.0))
-        };
+        let plans = offer.kernel_plans().or_else(|_| offer.plans())?;
+        let named = |name: &str| offer.named(&plans, name);
 
         let records = self.store.read(policy, |database| database.find(self.device, problem));
         if !records.is_empty() {
             // The winner among all plans is also the winner among any that include it.
             let revisions = [
-                variety.revision(backend, problem, &plans),
+                offer.variety().revision(backend, problem, &plans),
                 Variety::default().revision(backend, problem, &backend.plans(problem)),
             ];
-            let current = records.iter().filter(|record| {
-                revisions
-                    .iter()
-                    .any(|revision| with_library(revision, blas_named(&record.plan)) == record.revision)
-            });
-            if let Some(plan) = current.rev().find_map(|record| named(&record.plan)) {
+            let is_current = |record: &&Record| {
+                revisions.iter().any(|revision| offer.stamp(revision, &record.plan) == record.revision)
+            };
+            if let Some(plan) = records.iter().rev().filter(is_current).find_map(|record| named(&record.plan))
+            {
                 return Ok((plan, Origin::Database));
             }
         }
@@ -300,17 +217,6 @@ impl Tuner {
         });
         Ok(listed.unwrap_or((plans[0], Origin::Heuristic)))
     }
-}
-
-/// Constraints rule BLAS out, since its tiles are not known.
-fn blas_plan<'a>(backend: &'a dyn Operations, policy: &Policy, problem: &Problem) -> Option<(Plan, &'a str)> {
-    let is_free = policy.constraints.as_ref().is_none_or(|constraints| !constraints.apply_to(problem));
-    (policy.solvers.contains(Solvers::BLAS) && is_free).then(|| backend.blas_plan(policy, problem))?
-}
-
-/// A win by BLAS holds only for the library that won.
-fn with_library(revision: &str, blas: Option<(Plan, &str)>) -> String {
-    blas.map_or_else(|| revision.into(), |(_, library)| format!("{revision} {library}"))
 }
 
 fn read_table(path: &Path) -> Result<Table> {

@@ -108,7 +108,8 @@ impl Layer {
         let layer = Convolution::packed(&self.weight);
         let chosen = self.device.choice(pass, &self.rulebook, &layer)?.plan;
         let mut plans = self.device.plans(pass, &self.rulebook, &layer)?;
-        plans.sort_by_key(|&plan| plan != chosen);
+        plans.retain(|&plan| plan != chosen);
+        plans.insert(0, chosen);
         Ok(plans)
     }
 

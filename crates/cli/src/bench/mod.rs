@@ -180,6 +180,9 @@ pub fn load(
 
 /// The plans that the options allow, of which there is at least one.
 fn select(arguments: &Arguments, plans: &[Plan]) -> Result<Vec<Plan>> {
+    if let Some(plan) = plans.iter().find_map(|plan| plan.with_name(arguments.plan.as_ref()?)) {
+        return Ok(vec![plan]);
+    }
     let (what, wanted, name): (_, _, fn(&Plan) -> String) = match (&arguments.plan, &arguments.solver) {
         (Some(plan), _) => ("plan", plan, Plan::to_string),
         (_, Some(solver)) => ("solver", solver, |plan| plan.solver.into()),

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use sparsefold_net::LayerProfile;
+use sparsefold_net::{LayerProfile, Plan};
 
 use crate::output::{milliseconds, table};
 
@@ -79,8 +79,8 @@ pub struct Verification {
 
 impl From<LayerProfile> for Layer {
     fn from(LayerProfile { name, kind, rows, channels, choice, time, .. }: LayerProfile) -> Self {
-        let (solver, tiling) =
-            choice.map(|choice| (choice.plan.solver, choice.plan.tiling.to_string())).unzip();
+        let name_of = |plan: Plan| (plan.solver, plan.to_string().split_off(plan.solver.len() + 1));
+        let (solver, tiling) = choice.map(|choice| name_of(choice.plan)).unzip();
         let (problem, origin) =
             choice.map(|choice| (choice.problem.to_string(), choice.origin.name())).unzip();
         Self { name, kind, rows, channels, solver, tiling, problem, origin, milliseconds: milliseconds(time) }
