@@ -168,6 +168,28 @@ fn a_graph_that_does_not_add_up_is_refused() {
 }
 
 #[test]
+fn calibration_survives_a_file_and_spares_the_layers_to_keep() -> Result<()> {
+    let layers: &[(&[usize], _)] =
+        &[(&[0], neighbours("a")), (&[1], neighbours("b")), (&[2], neighbours("c"))];
+    let tensors = ["a", "b", "c"].map(|name| (name, &[1, 3, 1][..], &[0.3, 1.0, -0.7][..]));
+    let (floats, device) = (model(&graph(1, layers, &[3]), &tensors)?, Device::named("cpu")?);
+    let (integers, report) = floats.quantize(&device, &[input(&device)?], &["l2"])?;
+    let found: Vec<_> = report.layers.iter().map(|layer| (&*layer.name, layer.int8, layer.flops)).collect();
+    assert_eq!(found, [("l0", false, 10.0), ("l1", true, 10.0), ("l2", false, 10.0)]);
+    assert_eq!(report.share(), 1.0 / 3.0);
+
+    let integers = Model::from_bytes(&files::saved(&integers))?;
+    let (exact, rounded) = (&run(&floats, DType::F32)?.0[0], &run(&integers, DType::F32)?.0[0]);
+    let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| value * value).sum::<f32>().sqrt();
+    let error = norm(&mut exact.iter().zip(rounded).map(|(a, b)| a - b)) / norm(&mut exact.iter().copied());
+    assert!(
+        error > 0.0 && error < 0.02 && (f64::from(error) - report.layers[2].error).abs() < 1e-6,
+        "{error}"
+    );
+    Ok(())
+}
+
+#[test]
 fn voxel_features_follow_the_model() -> Result<()> {
     let mut graph = graph(3, &[(&[0], json!("relu"))], &[1]);
     graph["voxelization"] = json!({

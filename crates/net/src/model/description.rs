@@ -1,7 +1,8 @@
 //! The JSON that describes a model: plain layers, each of which reads the results of earlier ones.
 //!
-//! These types are the file format, which `docs/deployment.md` specifies. A released spelling never changes
-//! its meaning. Anything new is a new variant or an optional field, which older readers refuse.
+//! These types are the file format, which `docs/model-file.md` specifies. A released spelling never changes
+//! its meaning. Anything new is a new variant or an optional field, and raises the version of the files
+//! that use it.
 
 use serde::{Deserialize, Serialize};
 use sparsefold::{DType, Result};

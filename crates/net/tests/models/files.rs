@@ -2,7 +2,7 @@ use std::fs;
 
 use super::*;
 
-fn saved(model: &Model) -> Vec<u8> {
+pub fn saved(model: &Model) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.safetensors");
     model.save(&path).unwrap();
