@@ -2,7 +2,9 @@
 
 import collections
 import copy
+import gc
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +14,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import sparsefold.pytorch as sp
-from backbones import BACKBONES, Written, assert_alike, scan, scans, trained
+from backbones import BACKBONES, Written, assert_alike, plain, scan, scans, trained
 from samples import assert_same
 from sparsefold._native import Network
 
@@ -169,6 +171,36 @@ def test_the_result_stands_in_for_the_model(device):
     ):
         assert_alike(other(x), model(x))
         assert str(other.report) == "The model is one native call."
+
+
+def test_slices_of_containers_are_plain_modules():
+    def forward(m, x):
+        x = m.a(x.replace_feature(x.features * len(x.features)))
+        for block in m.blocks[1:]:
+            x = block(x)
+        return x
+
+    model, x = Written(forward, blocks=nn.ModuleList(plain(8, 8, None) for _ in range(3))), scan()
+    fast = sp.optimize(model)
+    assert_alike(fast(x), model(x))
+    assert [*fast.report.native] == ["a", "blocks.1", "blocks.2"]
+    chain = nn.Sequential(model.a, model.b).eval()
+    assert_alike(sp.optimize(sp.optimize(chain))[:1](x), model.a(x))
+
+
+def test_nothing_is_kept_from_scan_to_scan(device):
+    model, inputs = Written(lambda m, x: m.up(m.down(m.a(x)))).to(device), scans(device)
+    fast, held = sp.optimize(model), []
+    for _ in range(3):
+        for x in inputs * 10:
+            fast(x)
+        gc.collect()
+        tensors = sum(type(thing) is torch.Tensor for thing in gc.get_objects())
+        held.append((tensors, torch.cuda.memory_allocated() if device == "cuda" else 0))
+    assert held[1] == held[2]
+    accelerator = weakref.ref(fast._accelerator)
+    del fast
+    assert accelerator() is None
 
 
 def test_threads_share_one_module(device):

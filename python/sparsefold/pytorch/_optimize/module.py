@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import nn
 
 from ..._native import Network
-from .._eager import outside_graph
 from .._layer import WindowedLayer
 from .._recorders import RECORDERS, current_recorder
 from ..core import SparseConvTensor
@@ -21,6 +21,7 @@ from .recording import Recording
 from .report import Report
 from .source import MISS, STALE
 from .tape import Refusal
+from .twins import Accelerated, Parent, Twin, twin
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -38,6 +39,7 @@ def optimize(model: M, device: str | torch.device | None = None, *, int8: Int8 |
     With `int8` the model is recorded and calibrated at once, and must be one native call.
     """
     require_eval(model)
+    model = cast(M, model._accelerator.module) if isinstance(model, Twin) else model
     name = None if device is None else Network.open(str(device))
     accelerator = Accelerator(model, "", name, int8)
     if int8 is not None:
@@ -46,20 +48,20 @@ def optimize(model: M, device: str | torch.device | None = None, *, int8: Int8 |
                 accelerator.add_program(Recording(model, int8.scans[0], {}))
         except Refusal as refusal:
             raise ValueError(f"the model cannot run in int8, because {refusal}") from None
-    return cast(M, _front(accelerator))
+    return cast(M, twin(accelerator, Optimized))
 
 
-def _front(accelerator: Accelerator) -> nn.Module:
-    return _twin(
-        accelerator.module,
-        forward=outside_graph(lambda _, *args, **kwargs: accelerator(args, kwargs)),
-        report=property(lambda _: accelerator.report()),
-        __reduce_ex__=lambda *_: (_restore, (accelerator.module, accelerator.device, accelerator.int8)),
-    )
+class Optimized(Accelerated):
+    @property
+    def report(self) -> Report:
+        return self._accelerator.report()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _restore, (self._accelerator.module, self._accelerator.device, self._accelerator.int8)
 
 
 def _restore(model: nn.Module, device: str | None, int8: Int8 | None) -> nn.Module:
-    return _front(Accelerator(model, "", device, int8))
+    return twin(Accelerator(model, "", device, int8), Optimized)
 
 
 def _in_training(model: nn.Module) -> str | None:
@@ -71,14 +73,6 @@ def require_eval(model: nn.Module) -> None:
         raise TypeError(f"the model is a {type(model).__name__}, not an nn.Module")
     if name := _in_training(model):
         raise ValueError(f"the model must be in eval mode, but {name} is in training mode; call model.eval()")
-
-
-def _twin(module: nn.Module, **members: Any) -> nn.Module:
-    """An instance of a subclass with these members, which has the very attributes of `module`."""
-    kind: Any = type(module)
-    twin: nn.Module = object.__new__(type(kind)(kind.__name__, (kind,), members))
-    object.__setattr__(twin, "__dict__", vars(module))
-    return twin
 
 
 def _needs_gradients(thing: Any) -> bool:
@@ -97,10 +91,6 @@ class Accelerator:
         self.last: Program | str | None = None
         self.refusal: str | None = None
         self.children: dict[nn.Module, Accelerator] = {}
-        self.stand_in = _twin(module, **self._with_children())
-        self.twin = _twin(
-            module, forward=lambda _, *args, **kwargs: self(args, kwargs), **self._with_children()
-        )
         # A lone layer gains nothing, and would lose the rulebook that it shares.
         is_lone = isinstance(module, WindowedLayer) and path != "" and device is None
         self.is_worthwhile = not is_lone and any(isinstance(part, WindowedLayer) for part in module.modules())
@@ -174,23 +164,18 @@ class Accelerator:
             self._told.add(reason)
             _LOGGER.warning("%s stays in PyTorch, because %s", type(self.module).__name__, reason)
 
-    def _with_children(self) -> dict[str, Any]:
-        """The members that make a twin of the module find its children's twins."""
-        inherited: Callable[..., Any] = type(self.module).__getattr__
+    @functools.cached_property
+    def stand_in(self) -> nn.Module:
+        return twin(self, Parent)
 
-        def attribute(twin: nn.Module, name: str) -> Any:
-            found = inherited(twin, name)
-            return self._child(name, found) if isinstance(found, nn.Module) else found
+    @functools.cached_property
+    def twin(self) -> nn.Module:
+        return twin(self, Accelerated, Parent)
 
-        def modules(_: nn.Module) -> dict[str, Any]:
-            return {
-                name: None if child is None else self._child(name, child)
-                for name, child in self.module._modules.items()
-            }
-
-        return {"__getattr__": attribute, "_modules": property(modules)}
-
-    def _child(self, name: str, module: nn.Module) -> nn.Module:
+    def child(self, name: str, module: nn.Module) -> nn.Module:
+        """What the module's own `forward` finds in place of one of its children."""
+        if isinstance(module, Twin):
+            return module
         if module not in self.children:
             self.children[module] = Accelerator(module, f"{self.path}.{name}".lstrip("."), self.device)
         child = self.children[module]
