@@ -15,13 +15,30 @@ DEVICE void record_total(GLOBAL const uint* starts, GLOBAL uint* extents, uint r
     if (extents && GROUP == 0 && THREAD == 0) extents[record] = starts[GROUP_COUNT];
 }
 
+// `site_of` for a bitmap's cells, which 32 bits can number.
+DEVICE Site site_of_small(uint cell, const uint* grid) {
+    Site site;
+    UNROLL for (int i = AXES; i > 0; i--) site.at[i] = (int)(cell % grid[i]), cell /= grid[i];
+    site.at[0] = (int)cell;
+    return site;
+}
+
 KERNEL(THREADS) decode_bits(GLOBAL const uint* bitmap, uint words, DECODE_PARAMETERS) {
     SHARED uint scratch[THREADS];
     GRID(grid);
     const uint word = GROUP * THREADS + THREAD;
     uint bits = word < words ? bitmap[word] : 0;
     uint row = starts[GROUP] + sum_below(popcount(bits), scratch);
-    for (; bits && row < most_rows; bits &= bits - 1) store_site(coords, row++, site_of(word * 32 + lowest_bit(bits), grid));
+    // Most cells follow the one before along the last axis, which spares the divisions.
+    Site site = {{0}};
+    site.at[AXES] = (int)grid[AXES];
+    for (uint last = 0; bits && row < most_rows; bits &= bits - 1) {
+        const uint bit = lowest_bit(bits), position = (uint)site.at[AXES] + bit - last;
+        if (position < grid[AXES]) site.at[AXES] = (int)position;
+        else site = site_of_small(word * 32 + bit, grid);
+        store_site(coords, row++, site);
+        last = bit;
+    }
     record_total(starts, extents, record);
 }
 

@@ -1,4 +1,4 @@
-// Convolution for groups too narrow to fill a tile, depthwise above all. Each thread computes whole sums.
+// Convolution for groups too narrow to fill a tile. Each thread computes whole sums.
 //
 // A work-group takes BLOCK_COLUMNS channels across the groups, and a thread one channel of REGISTER_ROWS
 // rows, so that each weight is read once for all of them.

@@ -25,6 +25,8 @@ files! {
     APPLY = "apply.c",
     CELLS = "cells.c",
     DENSE = "dense.c",
+    DEPTHWISE = "depthwise.c",
+    DEPTHWISE_GRADIENT = "depthwise_gradient.c",
     DIRECT = "direct.c",
     DIRECT_GRADIENT = "direct_gradient.c",
     DUPLICATES = "duplicates.c",

@@ -1,4 +1,4 @@
-// Looks up each target's sources, with one thread for each target.
+// Looks up each target's sources, with one thread for each target and word of its mask.
 //
 // CENTRE is the offset through which a row reads itself, or OFFSETS if there is none.
 
@@ -16,11 +16,12 @@ KERNEL(THREADS) write_sources(INDEX_PARAMETERS(const), GLOBAL const int* RESTRIC
     SHARED uint first_ranks[KEPT];
     SHARED uint used[THREADS / 32];
     INDEX(index);
-    const uint slot = GROUP * THREADS + THREAD, rows = LIVE_ROWS;
+    const uint tile = GROUP / DIVIDE_UP(OFFSETS, 32), word = GROUP % DIVIDE_UP(OFFSETS, 32);
+    const uint slot = tile * THREADS + THREAD, rows = LIVE_ROWS;
     const uint row = slot >= rows ? 0 : order ? (uint)order[slot] : slot;
     const Surroundings around = survey(&index, NEARBY, load_site(target_coords, row));
 
-    _Pragma("unroll 1") for (int first = 0; first < OFFSETS; first += BATCH) {
+    _Pragma("unroll 1") for (int first = word * 32; first < min((int)word * 32 + 32, OFFSETS); first += BATCH) {
         uint entries[BATCH], mask = 0;
         UNROLL for (int i = 0; i < BATCH; i++) {
             uint bit;
@@ -42,7 +43,7 @@ KERNEL(THREADS) write_sources(INDEX_PARAMETERS(const), GLOBAL const int* RESTRIC
         BARRIER();
         uint written = order ? 0 : ~0u;
         UNROLL for (int i = 0; i < THREADS / 32; i++) written |= used[i];
-        if (masks && THREAD < THREADS / 32) masks[(u64)(first / 32) * (pitch / 32) + GROUP * (THREADS / 32) + THREAD] = used[THREAD];
+        if (masks && THREAD < THREADS / 32) masks[(u64)word * (pitch / 32) + tile * (THREADS / 32) + THREAD] = used[THREAD];
 
         const uint dead = slot < rows ? 0 : ~0u;
         GLOBAL int* to = sources + (u64)first * pitch + slot;

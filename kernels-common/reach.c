@@ -22,10 +22,15 @@ KERNEL(THREADS) mark_cells(REACH_PARAMETERS, GLOBAL uint* bitmap) {
     const uint rows = LIVE_ROWS;
     FOR_EACH(row, rows) {
         const Site site = load_site(coords, (uint)row);
+        // Cells that follow each other mostly share a word, and then one atomic.
+        uint word = 0, bits = 0;
         FOR_EACH_OFFSET(offset) {
             const u64 cell = cell_reached(site, offset, grid, limits);
-            if (cell != NO_CELL) atomic_or(&bitmap[cell / 32], 1u << cell % 32);
+            if (cell == NO_CELL) continue;
+            if (bits && word != (uint)cell / 32) atomic_or(&bitmap[word], bits), bits = 0;
+            word = (uint)cell / 32, bits |= 1u << (uint)cell % 32;
         }
+        if (bits) atomic_or(&bitmap[word], bits);
     }
 }
 

@@ -18,7 +18,13 @@ DEVICE Site load_site(GLOBAL const int* coords, uint row) {
 }
 
 DEVICE void store_site(GLOBAL int* coords, uint row, Site site) {
+#if AXES == 3
+    int4 four;
+    four.x = site.at[0], four.y = site.at[1], four.z = site.at[2], four.w = site.at[3];
+    ((GLOBAL int4*)coords)[row] = four;
+#else
     UNROLL for (int i = 0; i <= AXES; i++) coords[(u64)row * (1 + AXES) + i] = site.at[i];
+#endif
 }
 
 // The batch size, then the extent of each axis.

@@ -1,12 +1,13 @@
 // Adds up each offset's partial weight gradients, in the order of its workers, and drops the padding.
+// The gradient has fewer than 2^31 elements.
 
-KERNEL(THREADS) sum_partials(GLOBAL const float* RESTRICT partials, WORKER_PARAMETERS, uint groups, uint outputs,
+KERNEL(THREADS) sum_partials(GLOBAL const float* RESTRICT partials, WORKER_PARAMETERS, uint count, uint groups, uint outputs,
                              uint offsets, uint inputs, uint padded_outputs, uint padded_inputs,
                              GLOBAL Element* RESTRICT gradient) {
     const u64 worker_size = (u64)groups * padded_outputs * padded_inputs;
-    FOR_EACH(i, (u64)groups * outputs * offsets * inputs) {
-        const uint offset = (uint)(i / inputs % offsets), channel = (uint)(i / inputs / offsets);
-        const u64 at = ((u64)(channel / outputs) * padded_outputs + channel % outputs) * padded_inputs + i % inputs;
+    FOR_EACH(i, count) {
+        const uint tap = (uint)i / inputs, offset = tap % offsets, channel = tap / offsets;
+        const u64 at = (u64)(channel / outputs * padded_outputs + channel % outputs) * padded_inputs + (uint)i % inputs;
         const uint end = first_worker(WORKERS, offsets, offset + 1);
         float sum = 0.0f;
         _Pragma("unroll 8") for (uint worker = first_worker(WORKERS, offsets, offset); worker < end; worker++)

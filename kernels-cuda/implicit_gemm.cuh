@@ -28,18 +28,6 @@ struct Lists {
 
 DEVICE Lists& lists() { return *(Lists*)(shared_memory + LISTS_START); }
 
-// Tells the host that, in a graph, the kernel may start while the one before it on the features still runs.
-#if __CUDA_ARCH__ >= 900
-extern "C" __device__ const int starts_early = 1;
-#endif
-
-// Waits for that kernel, and lets the next one start. Only the map may be read before this.
-DEVICE void await_features() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
-
 // The work-group's share of the offsets in one mask word.
 DEVICE uint own_offsets(int word) {
     uint every = 0;
@@ -109,7 +97,7 @@ DEVICE bool reduce(Unit& unit, Tile tile, const Element* input, const Element* w
     if (mask == 0) {
         bool has_target = false;
         _Pragma("unroll 1") for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS) has_target |= lists().targets[row] >= 0;
-        if (!__syncthreads_or(has_target)) return await_features(), false;
+        if (!__syncthreads_or(has_target)) return false;
     }
 
     _Pragma("unroll 1") for (int word = 0; word < MASK_WORDS; word++) {
@@ -123,7 +111,6 @@ DEVICE bool reduce(Unit& unit, Tile tile, const Element* input, const Element* w
             commit_copies();
         };
         list_offsets(sources, pitch, tile.first_slot, word, mask);
-        if (word == 0) await_features();
         _Pragma("unroll 1") for (uint step = 0; step < AHEAD; step++) gather(step);
         _Pragma("unroll 1") for (uint step = 0; step < steps; step++) {
             await_copies<AHEAD - 1>();

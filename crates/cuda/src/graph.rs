@@ -10,22 +10,8 @@ use crate::{
     Cuda,
     device::Context,
     launch::raw,
-    library::{check, driver, output},
+    library::{driver, output},
 };
-
-const USE_PRIORITIES: u64 = 8;
-
-/// `cuGraphAddDependencies_v2`, which drivers have from CUDA 12.3 on.
-type AddEdges = unsafe extern "C" fn(
-    sys::CUgraph,
-    *const sys::CUgraphNode,
-    *const sys::CUgraphNode,
-    *const [u8; 8],
-    usize,
-) -> sys::CUresult;
-
-/// The `CUgraphEdgeData` with which a kernel starts once the earlier one allows it.
-const PROGRAMMATIC_EDGE: [u8; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
 
 pub(crate) struct Executable(sys::CUgraphExec, Context);
 
@@ -41,7 +27,7 @@ impl Executable {
         context.run(|| unsafe {
             let graph = output(|graph| driver!(cuGraphCreate(graph, 0)))?;
             let executable = add_nodes(graph, nodes).and_then(|()| {
-                output(|executable| driver!(cuGraphInstantiateWithFlags(executable, graph, USE_PRIORITIES)))
+                output(|executable| driver!(cuGraphInstantiateWithFlags(executable, graph, 0)))
             });
             _ = driver!(cuGraphDestroy(graph));
             Ok(Self(executable?, context))
@@ -53,14 +39,11 @@ impl Executable {
 ///
 /// The graph's context must be current, and the nodes' arguments must match their kernels.
 unsafe fn add_nodes(graph: sys::CUgraph, nodes: &[Node<Cuda>]) -> Result<()> {
-    // SAFETY: the driver is loaded, and that is the function's signature.
-    let add_edges = unsafe { sys::culib().get::<AddEdges>(c"cuGraphAddDependencies_v2") }.ok();
-    let add_edges = add_edges.filter(|_| std::env::var("SF_NO_EARLY").is_err());
     let mut handles = Vec::new();
-    for Node { kernel, launch, arguments, after, on_features } in nodes {
+    for Node { kernel, launch, arguments, after } in nodes {
         let mut pointers = Vec::from_iter(arguments.iter().map(Argument::as_ptr));
         let parameters = sys::CUDA_KERNEL_NODE_PARAMS {
-            func: kernel.function,
+            func: kernel.0,
             gridDimX: launch.groups,
             gridDimY: 1,
             gridDimZ: 1,
@@ -73,32 +56,12 @@ unsafe fn add_nodes(graph: sys::CUgraph, nodes: &[Node<Cuda>]) -> Result<()> {
             kern: ptr::null_mut(),
             ctx: ptr::null_mut(),
         };
-        let may_overlap = kernel.starts_early && add_edges.is_some();
-        let overlapped = after.iter().copied().find(|&earlier| may_overlap && nodes[earlier].on_features);
-        let awaited = after.iter().filter(|&&earlier| Some(earlier) != overlapped);
-        let awaited = Vec::from_iter(awaited.map(|&earlier| handles[earlier]));
-        let first = if awaited.is_empty() { ptr::null() } else { awaited.as_ptr() };
-        // SAFETY: the caller vouches for the arguments, which the driver copies at once. The nodes are the graph's.
-        unsafe {
-            let node = output(|node| {
-                driver!(cuGraphAddKernelNode_v2(node, graph, first, awaited.len(), &parameters))
-            })?;
-            if let Some((earlier, add_edges)) = overlapped.zip(add_edges.as_ref()) {
-                check(
-                    "cuGraphAddDependencies_v2",
-                    add_edges(graph, &handles[earlier], &node, &PROGRAMMATIC_EDGE, 1),
-                )?;
-            }
-            // A map is a chain of short kernels, each of which would otherwise queue behind a whole convolution.
-            if !on_features && std::env::var("SF_NO_PRIORITY").is_err() {
-                let (name, urgent) = (
-                    sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY,
-                    sys::CUlaunchAttributeValue { priority: -1 },
-                );
-                driver!(cuGraphKernelNodeSetAttribute(node, name, &urgent))?;
-            }
-            handles.push(node);
-        }
+        let after = Vec::from_iter(after.iter().map(|&earlier| handles[earlier]));
+        let first = if after.is_empty() { ptr::null() } else { after.as_ptr() };
+        // SAFETY: the caller vouches for the arguments, which the driver copies at once.
+        handles.push(unsafe {
+            output(|node| driver!(cuGraphAddKernelNode_v2(node, graph, first, after.len(), &parameters)))?
+        });
     }
     Ok(())
 }

@@ -17,11 +17,7 @@ use crate::{
 pub struct Module(sys::CUmodule, Context);
 
 /// An entry point of a [`Module`].
-pub struct Kernel {
-    pub(crate) function: sys::CUfunction,
-    /// Whether it waits by itself for the kernel before it on the features, as `implicit_gemm.cuh` describes.
-    pub(crate) starts_early: bool,
-}
+pub struct Kernel(pub(crate) sys::CUfunction);
 
 // SAFETY: the driver's handles may be used from any thread.
 unsafe impl Send for Module {}
@@ -101,10 +97,7 @@ impl Backend for Cuda {
                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                 shared_bytes as i32
             ))?;
-            let (mut address, mut bytes) = (0, 0);
-            let marker =
-                sys::cuModuleGetGlobal_v2(&mut address, &mut bytes, module.0, c"starts_early".as_ptr());
-            Ok(Kernel { function, starts_early: marker == sys::CUresult::CUDA_SUCCESS })
+            Ok(Kernel(function))
         })
     }
 
@@ -121,7 +114,7 @@ impl Backend for Cuda {
         // SAFETY: the caller vouches for the stream and the arguments, which the driver copies at once.
         self.context.run(|| unsafe {
             driver!(cuLaunchKernel(
-                kernel.function,
+                kernel.0,
                 groups,
                 1,
                 1,

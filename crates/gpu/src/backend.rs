@@ -102,8 +102,6 @@ pub struct Node<B: Backend> {
     pub arguments: Vec<Argument>,
     /// The nodes that must finish first.
     pub after: Vec<usize>,
-    /// Whether it works on features. If not, it works on coords alone, and some later layer waits for it.
-    pub on_features: bool,
 }
 
 /// Launches that a driver queues with one call, and runs side by side where it may.

@@ -132,7 +132,8 @@ impl<B: Backend> Queue<'_, B> {
         masks: Option<&Tensor>,
     ) -> Result<()> {
         let (index, targets) = (self.index(&map.sources)?, self.aligned(map.targets.coords())?);
-        let (program, groups) = (program_of(map), pitch.div_ceil(THREADS));
+        let (program, groups) =
+            (program_of(map), pitch.div_ceil(THREADS) * map.window.offsets().div_ceil(32));
         self.launch(
             &program,
             "write_sources",

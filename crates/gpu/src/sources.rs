@@ -14,6 +14,8 @@ sources! {
     APPLY "apply": [ELEMENT_H, CHAIN_H],
     CELLS "cells": [SCAN_H, SITE_H],
     DENSE "dense": [ELEMENT_H, SITE_H, LINKS_H],
+    DEPTHWISE "depthwise": [ELEMENT_H, LINKS_H, CHAIN_H, CONVOLUTION_H],
+    DEPTHWISE_GRADIENT "depthwise_gradient": [ELEMENT_H, WORKERS_H, WEIGHT_GRADIENT_H],
     DIRECT "direct": [ELEMENT_H, LINKS_H, CHAIN_H, CONVOLUTION_H],
     DIRECT_GRADIENT "direct_gradient": [ELEMENT_H, WORKERS_H, WEIGHT_GRADIENT_H],
     DUPLICATES "duplicates": [ELEMENT_H, LINKS_H],

@@ -63,8 +63,7 @@ impl<B: Backend> Recorder<B> {
                 None => notes.kept.push(buffer),
             }
         }
-        let (arguments, on_features) = (arguments.into(), step.lane == 0);
-        notes.nodes.push(Node { kernel, launch, arguments, after: Vec::new(), on_features });
+        notes.nodes.push(Node { kernel, launch, arguments: arguments.into(), after: Vec::new() });
         notes.steps.push(step);
     }
 

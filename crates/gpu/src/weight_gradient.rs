@@ -41,6 +41,7 @@ impl<B: Backend> Queue<'_, B> {
                 starts,
                 stride,
                 &spare,
+                &output.len(),
                 &groups,
                 &outputs,
                 &offsets,

@@ -41,7 +41,7 @@ impl Executable {
 /// The graph's card must be current, and the nodes' arguments must match their kernels.
 unsafe fn add_nodes(rocm: &Rocm, graph: Handle, nodes: &[Node<Hip>]) -> Result<()> {
     let mut handles = Vec::new();
-    for Node { kernel, launch, arguments, after, .. } in nodes {
+    for Node { kernel, launch, arguments, after } in nodes {
         check_size(*launch)?;
         let mut pointers = Vec::from_iter(arguments.iter().map(Argument::as_ptr));
         let parameters = KernelNode {

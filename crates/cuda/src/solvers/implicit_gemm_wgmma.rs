@@ -27,7 +27,11 @@ static SOURCE: Source = Source {
 const WIDTHS: [u32; 7] = [16, 32, 64, 96, 128, 192, 256];
 
 /// The sizes of a cluster that shares one tile. Its tiling's depth is that of all their steps together.
-const SPLITS: [u32; 5] = [2, 3, 4, 6, 8];
+const SPLITS: [u32; 4] = [2, 3, 4, 8];
+
+fn split(whole: Tiling, splits: u32) -> Tiling {
+    Tiling::new(whole.block, whole.register, splits * whole.depth, whole.stages)
+}
 
 #[derive(Debug)]
 pub(super) struct ImplicitGemmWgmma;
@@ -45,11 +49,20 @@ impl Solver for ImplicitGemmWgmma {
         let shape =
             |rows, own_rows, columns, stages| tiling(problem, [rows, columns], [own_rows, columns], stages);
         let is_short = problem.offsets <= 8;
+        let small = shape(64, 64, widths[1], 4);
+        let (small_waves, steps) = (
+            waves(target, problem, small.block),
+            problem.offsets * problem.channels.input / small.depth as usize,
+        );
         let default = match widths[0] {
+            // A cluster shortens a long reduction, as long as two work-groups on each compute unit cover the layer.
+            _ if small_waves <= 1.0 && steps >= 24 && !is_short => {
+                split(small, if small_waves <= 0.5 { 4 } else { 2 })
+            }
             // Few work-groups each have a compute unit to themselves, and only a deep pipeline hides their waits.
-            _ if waves(target, problem, [64, widths[1]]) < 1.0 => shape(64, 64, widths[2], 5),
+            _ if small_waves < 1.0 => shape(64, 64, widths[2], 5),
             _ if is_short => shape(64, 64, widths[1], 2),
-            columns if waves(target, problem, [128, columns]) < 2.0 => shape(64, 64, widths[1], 4),
+            columns if waves(target, problem, [128, columns]) < 2.0 => small,
             columns @ ..=64 => shape(64, 64, columns, 3),
             columns @ ..=128 => shape(128, 64, columns, 3),
             columns => shape(128, 64, columns, 4),
@@ -64,17 +77,16 @@ impl Solver for ImplicitGemmWgmma {
                 (2..=5).map(move |stages| shape(rows, own_rows, columns, stages))
             })
         });
-        let shapes = [(64, widths[2], 4), (64, widths[1], 4), (128, widths[1], 4), (128, widths[0], 4)];
-        let split = shapes.into_iter().flat_map(|(rows, columns, stages)| {
-            let (whole, waves) = (shape(rows, 64, columns, stages), waves(target, problem, [rows, columns]));
-            let is_useful =
-                move |&splits: &u32| problem.offsets >= 3 * splits as usize && waves * splits as f32 <= 4.0;
-            SPLITS
-                .into_iter()
-                .filter(is_useful)
-                .map(move |splits| Tiling::new(whole.block, whole.register, splits * whole.depth, stages))
-        });
-        Weights::Dense.fitting(target, problem, [default].into_iter().chain(others).chain(split))
+        let clustered = [shape(64, 64, widths[2], 4), small, shape(128, 64, widths[1], 3)]
+            .into_iter()
+            .flat_map(|whole| {
+                let waves = waves(target, problem, whole.block);
+                let is_useful = move |&splits: &u32| {
+                    problem.offsets >= 3 * splits as usize && waves * splits as f32 <= 4.0
+                };
+                SPLITS.into_iter().filter(is_useful).map(move |splits| split(whole, splits))
+            });
+        Weights::Dense.fitting(target, problem, [default].into_iter().chain(others).chain(clustered))
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {

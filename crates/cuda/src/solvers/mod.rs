@@ -5,6 +5,7 @@ mod implicit_gemm_mma;
 mod implicit_gemm_wgmma;
 mod pair_gemm_mma;
 mod pair_gemm_wgmma;
+mod register_gemm_mma;
 mod two_of_four;
 
 use sparsefold_core::{DType, Problem};
@@ -30,11 +31,13 @@ impl Mma {
 
 /// The solvers for a compute capability, best first. `hopper` says that `sm_90a` code is being built.
 pub(crate) fn for_capability(capability: i32, hopper: bool) -> Vec<&'static dyn Solver> {
-    use {implicit_gemm_mma::ImplicitGemmMma, pair_gemm_mma::PairGemmMma};
+    use {
+        implicit_gemm_mma::ImplicitGemmMma, pair_gemm_mma::PairGemmMma, register_gemm_mma::RegisterGemmMma,
+    };
     let mma: &[&dyn Solver] = match capability {
         ..75 => &[],
-        75..80 => &[&ImplicitGemmMma(Mma::Turing), &PairGemmMma(Mma::Turing)],
-        80.. => &[&ImplicitGemmMma(Mma::Ampere), &PairGemmMma(Mma::Ampere)],
+        75..80 => &[&ImplicitGemmMma(Mma::Turing), &RegisterGemmMma(Mma::Turing), &PairGemmMma(Mma::Turing)],
+        80.. => &[&ImplicitGemmMma(Mma::Ampere), &RegisterGemmMma(Mma::Ampere), &PairGemmMma(Mma::Ampere)],
     };
     let wgmma: &[&dyn Solver] = if hopper {
         &[&implicit_gemm_wgmma::ImplicitGemmWgmma, &pair_gemm_wgmma::PairGemmWgmma]

@@ -46,7 +46,7 @@ impl Solver for PairGemmWgmma {
         let mut registers = vec![[PANEL, columns]];
         registers.extend((rows > PANEL && columns <= 128).then_some([rows, columns]));
         let deep = if columns > 128 { [(64, 4), (64, 3)] } else { [(64, 3), (64, 4)] };
-        let pipelines = [deep, [(32, 4), (32, 6)], [(64, 2), (128, 2)]].concat();
+        let pipelines = [deep, [(64, 2), (32, 4)]].concat();
         let tilings = registers.into_iter().flat_map(|register| {
             pipelines
                 .iter()

@@ -1,4 +1,4 @@
-//! All three passes for groups too narrow to fill a tile, depthwise layers above all.
+//! All three passes for groups too narrow to fill a tile.
 
 use sparsefold_core::{Channels, Pass, Problem, Tiling};
 

@@ -1,5 +1,6 @@
 //! The solvers that run on every GPU, and their place among a vendor's.
 
+mod depthwise;
 mod direct;
 mod fma;
 
@@ -7,9 +8,9 @@ use sparsefold_core::{DType, Footprint, Pass, Plan, Problem, Result, Solvers, Sp
 
 use crate::{Solver, Target, TiledKernel, map::is_sortable};
 
-/// All of a target's solvers, best first. `direct` leads because it applies only where tiles are no use.
+/// All of a target's solvers, best first. Two lead because they apply only where tiles are no use.
 pub(crate) fn of(target: &Target) -> impl Iterator<Item = &'static dyn Solver> {
-    let first: [&dyn Solver; 1] = [&direct::Direct];
+    let first: [&dyn Solver; 2] = [&depthwise::Depthwise, &direct::Direct];
     let last: [&dyn Solver; 2] = [&fma::ImplicitGemm, &fma::PairGemm];
     first.into_iter().chain(target.solvers.iter().copied()).chain(last)
 }

@@ -1,0 +1,44 @@
+//! All three passes of a depthwise layer of floats, four channels to a thread.
+
+use sparsefold_core::{Channels, DType, Pass, Problem, Tiling};
+
+use crate::{Solver, Target, TiledKernel, sources};
+
+#[derive(Debug)]
+pub(super) struct Depthwise;
+
+impl Solver for Depthwise {
+    fn name(&self) -> &'static str {
+        "depthwise"
+    }
+
+    fn tilings(&self, _: &Target, problem: &Problem) -> Vec<Tiling> {
+        let Channels { groups, input, output } = problem.channels;
+        if input * output > 1 || !groups.is_multiple_of(4) || problem.dtype == DType::I8 {
+            return Vec::new();
+        }
+        let columns =
+            if groups.is_multiple_of(64) { 64 } else { groups.next_power_of_two().clamp(16, 32) as u32 };
+        // The rows of threads that make a work-group of 256.
+        let down = 1024 / columns;
+        match problem.pass {
+            Pass::WeightGradient => {
+                [4, 8].map(|pairs| Tiling::new([down, columns], [1, 4], pairs * down, 1)).into()
+            }
+            _ => [4, 8].map(|rows| Tiling::new([(rows * down).min(256), columns], [rows, 4], 1, 1)).into(),
+        }
+    }
+
+    fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
+        let source = if problem.pass == Pass::WeightGradient {
+            &sources::DEPTHWISE_GRADIENT
+        } else {
+            &sources::DEPTHWISE
+        };
+        TiledKernel {
+            channel_tiles: problem.channels.groups.div_ceil(tiling.block[1] as usize),
+            resident_groups: 6,
+            ..TiledKernel::new(source, problem, tiling, 1, tiling.register_tiles())
+        }
+    }
+}
