@@ -47,6 +47,7 @@ impl Axis {
     }
 
     /// The position that `target` reads through `tap`, if there is such a position.
+    #[inline]
     pub fn source(&self, rule: Rule, target: i32, tap: u32) -> Option<i32> {
         let shift = i64::from(tap) * i64::from(self.dilation) - i64::from(self.padding);
         let (target, stride) = (i64::from(target), i64::from(self.stride));

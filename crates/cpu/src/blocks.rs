@@ -5,7 +5,7 @@ use std::{marker::PhantomData, ops::Range, slice};
 use sparsefold_core::{DType, Result, Tensor};
 
 use crate::{
-    chain::Chain,
+    chain::{Chain, Rows},
     floats::store,
     memory::{Aligned, view_mut},
     pairs::{BLOCK_ROWS, Block, Pairs},
@@ -68,11 +68,11 @@ pub fn write_blocks(
         sum(block, &strip, sums);
 
         let (first, len) = (strip.group * strips.columns + strip.columns.start, strip.columns.len());
-        for (&row, sums) in block.rows.iter().zip(sums.chunks_exact_mut(strips.width)) {
-            let (start, sums) = (row as usize * columns + first, &mut sums[..len]);
-            chain.apply(start, first, sums, rest)?;
+        let start = |slot: usize| block.rows[slot] as usize * columns + first;
+        chain.apply(&Rows { pitch: strips.width, channels: first..first + len, start }, sums, rest)?;
+        for (slot, sums) in sums.chunks_exact(strips.width).enumerate() {
             // SAFETY: no other task has both this row and these columns.
-            unsafe { output.store(start, sums) };
+            unsafe { output.store(start(slot), &sums[..len]) };
         }
         Ok(())
     })

@@ -1,6 +1,9 @@
-//! Chains of post-operations, applied to a run of values at a time.
+//! Chains of post-operations, applied to a block of rows at a time.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::{
+    f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI},
+    ops::Range,
+};
 
 use half::{bf16, f16};
 use sparsefold_core::{DType, PostOp, Result, Tensor, before_store, invalid};
@@ -15,6 +18,16 @@ use crate::{
 #[derive(Default)]
 pub struct Chain<'a>(Vec<(PostOp<'a>, Vec<f32>)>);
 
+/// Where the rows of some values lie in their tensor.
+pub struct Rows<Start> {
+    /// The distance between two rows. What lies between them may change.
+    pub pitch: usize,
+    /// The channels that each row has.
+    pub channels: Range<usize>,
+    /// The element at which the row with some number starts.
+    pub start: Start,
+}
+
 impl<'a> Chain<'a> {
     pub fn new(chain: &[PostOp<'a>]) -> Result<Self> {
         let prepare = |&step: &PostOp<'a>| {
@@ -26,19 +39,31 @@ impl<'a> Chain<'a> {
         before_store(chain).iter().map(prepare).collect::<Result<_>>().map(Self)
     }
 
-    /// Changes the values of the elements from `start`, which is in `channel`. `scratch` is at least as long.
-    pub fn apply(&self, start: usize, channel: usize, values: &mut [f32], scratch: &mut [f32]) -> Result<()> {
+    /// Changes the values, with `scratch` for one of their rows.
+    pub fn apply(
+        &self,
+        rows: &Rows<impl Fn(usize) -> usize>,
+        values: &mut [f32],
+        scratch: &mut [f32],
+    ) -> Result<()> {
+        let Rows { pitch, ref channels, ref start } = *rows;
+        let mut add_residual = |values: &mut [f32], residual, factor: f32| {
+            for (number, row) in values.chunks_mut(pitch).enumerate() {
+                let terms = &mut scratch[..channels.len().min(row.len())];
+                load(residual, start(number), terms);
+                row.iter_mut().zip(terms).for_each(|(value, term)| *value += factor * *term);
+            }
+        };
         for (step, per_channel) in &self.0 {
+            let own = per_channel.get(channels.clone()).unwrap_or_default();
             match *step {
-                PostOp::Bias(_) => add_to(values, &per_channel[channel..]),
-                PostOp::Scale(_) => {
-                    values.iter_mut().zip(&per_channel[channel..]).for_each(|(x, by)| *x *= by)
-                }
+                PostOp::Bias(_) => values.chunks_mut(pitch).for_each(|row| add_to(row, own)),
+                PostOp::Scale(_) => values
+                    .chunks_mut(pitch)
+                    .for_each(|row| row.iter_mut().zip(own).for_each(|(x, by)| *x *= by)),
                 PostOp::Multiply(factor) => change(values, |x| x * factor),
-                PostOp::Residual(tensor) => add_residual(values, tensor, 1.0, start, scratch),
-                PostOp::ScaledResidual(tensor, factor) => {
-                    add_residual(values, tensor, factor, start, scratch)
-                }
+                PostOp::Residual(tensor) => add_residual(values, tensor, 1.0),
+                PostOp::ScaledResidual(tensor, factor) => add_residual(values, tensor, factor),
                 PostOp::Relu => change(values, |x| if x < 0.0 { 0.0 } else { x }),
                 PostOp::LeakyRelu(slope) => change(values, |x| if x < 0.0 { x * slope } else { x }),
                 PostOp::Gelu => change(values, |x| 0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2))),
@@ -70,27 +95,21 @@ fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + (-x).exp())
 }
 
-fn add_residual(values: &mut [f32], residual: &Tensor, factor: f32, start: usize, scratch: &mut [f32]) {
-    let terms = &mut scratch[..values.len()];
-    load(residual, start, terms);
-    values.iter_mut().zip(terms).for_each(|(value, term)| *value += factor * *term);
-}
-
 pub fn apply(team: &Team, input: &Tensor, chain: &[PostOp<'_>], output: &mut Tensor) -> Result<()> {
     let (chain, dtype) = (Chain::new(chain)?, output.dtype());
-    // A run is a row if some step needs to know the channels.
+    // Unless a step tells channels apart, rows of any length will do, and the last may be short.
     let by_channel = chain.0.iter().any(|(_, per_channel)| !per_channel.is_empty());
-    let run = if by_channel { output.shape().last().copied().unwrap_or(1) } else { output.len().min(1024) };
-    let share = CHUNK.next_multiple_of(run);
+    let channels = if by_channel { output.shape().last().copied().unwrap_or(1) } else { 1024 };
+    let share = CHUNK.next_multiple_of(channels).min(output.len());
     let tasks = view_mut::<u8>(output).chunks_mut(share * dtype.size()).enumerate();
-    let scratch = || filled(0.0, 2 * run);
+    let scratch = || filled(0.0, share + channels);
     team.try_for_each(tasks, scratch, |scratch, (task, bytes)| {
-        for (start, bytes) in (task * share..).step_by(run).zip(bytes.chunks_mut(run * dtype.size())) {
-            let (values, scratch) = scratch.split_at_mut(bytes.len() / dtype.size());
-            load(input, start, values);
-            chain.apply(start, 0, values, scratch)?;
-            store(values, dtype, bytes);
-        }
+        let (values, scratch) = scratch.split_at_mut(bytes.len() / dtype.size());
+        let rows =
+            Rows { pitch: channels, channels: 0..channels, start: |row| task * share + row * channels };
+        load(input, task * share, values);
+        chain.apply(&rows, values, scratch)?;
+        store(values, dtype, bytes);
         Ok(())
     })
 }

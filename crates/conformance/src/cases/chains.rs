@@ -54,6 +54,9 @@ pub fn cases() -> Vec<Case> {
             let shapes: [&[usize]; 4] = [&[0, 8], &[8], &[3, 5, 8], &[2100, 36]];
             shapes.into_iter().try_for_each(|shape| check_alone(trial, F16, shape, EXACT, Data::Integers))
         }),
+        Case::new("chains/alone/no-channels", Normal, |trial| {
+            check_alone(trial, F16, &[40_001], &[Residual(F16), Relu], Data::Integers)
+        }),
         Case::new("chains/alone/integers", Normal, |trial| {
             check_alone(trial, I8, &[9000, 4], &[Multiply(0.3), Cast(F16)], Data::Reals)?;
             check_alone(trial, I32, &[20, 3], &[], Data::Integers)
