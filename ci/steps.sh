@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # What the scripts in this folder share. Each is a list of steps, which are shell functions.
 
+ci=$PWD/ci
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
@@ -10,7 +11,7 @@ export SPARSEFOLD_CACHE_DIR=$scratch/cache
 # toolchain NAME: sets `folder` to where it is installed. One that cannot be had is skipped, except in CI.
 toolchain() {
     # shellcheck disable=SC2034
-    folder=$(ci/setup "$1") && return
+    folder=$("$ci/setup" "$1") && return
     if [ "${CI:-}" = true ]; then
         echo "FAILED: $1 could not be installed" >&2
         exit 1

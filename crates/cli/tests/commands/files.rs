@@ -1,6 +1,6 @@
 //! Reading scans and models, and writing results.
 
-use std::{fs, path::PathBuf, process::Stdio, thread, time::Duration};
+use std::{fs, path::PathBuf};
 
 use serde_json::json;
 use sparsefold_io::{PointCloud, read_points};
@@ -134,7 +134,7 @@ fn a_write_that_runs_out_of_room_leaves_the_old_file() {
 #[test]
 #[cfg(unix)]
 fn an_interrupt_during_a_write_leaves_only_whole_files() {
-    use std::os::unix::process::ExitStatusExt;
+    use std::{os::unix::process::ExitStatusExt, process::Stdio, thread, time::Duration};
 
     let folder = Folder::new();
     fs::create_dir(folder.path("out")).unwrap();

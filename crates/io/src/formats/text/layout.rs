@@ -4,7 +4,13 @@ use super::{
     Notation,
     cells::{self, Separator},
 };
-use crate::{Cause, error::reject, limits::check_columns, names, source::Line};
+use crate::{
+    Cause,
+    error::reject,
+    limits::{MAX_COLUMNS, check_columns},
+    names,
+    source::Line,
+};
 
 /// The rows from which the separator is chosen, and those that show the notation and the columns' kinds.
 const FEW_ROWS: usize = 32;
@@ -125,7 +131,10 @@ fn split_names(line: &Line<'_>, separator: Separator) -> Vec<String> {
         is_outside
     };
     let text: String = cells::comment(line.text).unwrap_or(line.text).chars().filter(is_outside).collect();
-    filled(&separator.split(&text).collect::<Vec<_>>()).iter().map(|name| names::tidy(name)).collect()
+    filled(&separator.split(&text).take(MAX_COLUMNS).collect::<Vec<_>>())
+        .iter()
+        .map(|name| names::tidy(name))
+        .collect()
 }
 
 /// The ways to split a line into names that include x, y and z. A header's separator may differ from the rows'.

@@ -15,6 +15,9 @@ use crate::{
     source::{Line, Source},
 };
 
+/// The lines in which titles, the header and the first rows are looked for.
+const SAMPLED_LINES: usize = 5000;
+
 pub fn read(mut source: Source<'_>, decimal: Option<char>) -> Result<PointCloud, Cause> {
     let Some(layout) = layout(source.head(), decimal)? else { return Ok(PointCloud::default()) };
     let mut builder = Builder::new(&layout.names)?;
@@ -55,17 +58,18 @@ fn layout(head: &[u8], decimal: Option<char>) -> Result<Option<Layout>, Cause> {
             "it holds zero bytes, as binary files and UTF-16 with no byte-order mark do; save it as UTF-8"
         );
     }
-    // The last row of a full head may be cut short.
-    let is_cut = head.len() == MAX_HEADER;
     let (mut source, mut text, mut rows) = (Source::new(head, head.len() as u64)?, String::new(), Vec::new());
-    loop {
+    let is_cut = loop {
         match next_row(&mut source, &mut text) {
-            _ if is_cut && source.remaining() == 0 => break,
+            // The last row of a full head may be cut short.
+            _ if rows.len() == SAMPLED_LINES || head.len() == MAX_HEADER && source.remaining() == 0 => {
+                break true;
+            }
             Ok(Some(Line { text, number })) => rows.push((text.to_owned(), number)),
-            Ok(None) => break,
+            Ok(None) => break false,
             Err(fault) => return Err(fault),
         }
-    }
+    };
     let lines: Vec<_> = rows.iter().map(|(text, number)| Line { text, number: *number }).collect();
     (is_cut || !layout::is_only_a_header(&lines)).then(|| Layout::of(&lines, decimal)).transpose()
 }
