@@ -3,7 +3,7 @@
 
 #![no_main]
 
-use std::{collections::BTreeMap, env, sync::LazyLock};
+use std::{env, sync::LazyLock};
 
 use sparsefold_io::{Reader, Scalar};
 use sparsefold_net::{
@@ -35,13 +35,17 @@ fn points(ending: &str, bytes: &[u8]) {
 }
 
 /// A model file's checksum stops nearly every mutation, so graphs are also checked, fused and run without it.
+///
+/// A tensor's name gives its shape, as in `2x3x2#stem`.
 fn graph(json: &str) -> Result<()> {
-    let tensor = |(name, shape): (&str, &[usize])| {
-        let ones = 1f32.to_le_bytes().repeat(shape.iter().product());
-        Ok((name.to_owned(), HostTensor::new(DType::F32, shape, ones)?))
+    let tensor = |name: &str| {
+        let extents =
+            name.split_once('#')?.0.split('x').map(|extent| extent.parse::<u8>().ok().map(usize::from));
+        let shape: Vec<_> = extents.take(3).collect::<Option<_>>()?;
+        let len = Some(shape.iter().product()).filter(|&len| len < 4096)?;
+        Some((name.to_owned(), HostTensor::new(DType::F32, &shape, 1f32.to_le_bytes().repeat(len)).ok()?))
     };
-    let shapes: [(_, &[_]); 4] = [("v", &[2]), ("w1", &[2, 1, 2]), ("w2", &[2, 2, 2]), ("w3", &[2, 3, 2])];
-    let model = Model::from_parts(json, shapes.into_iter().map(tensor).collect::<Result<BTreeMap<_, _>>>()?)?;
+    let model = Model::from_parts(json, json.split('"').filter_map(tensor).collect())?;
     let device = Device::open(Selector::CPU)?.with_policy(|policy| policy.threads = 1.try_into().ok());
     let network = Network::new(&device, &model, model.dtype())?;
     let sites = Sites::new(device.upload(&[0, 2, 0, 3], &[2, 2])?, Grid::new(1, &[8])?)?;

@@ -18,7 +18,7 @@ impl<'a> Literal<'a> {
 
     /// Takes one literal off the start of `rest`.
     fn take(rest: &mut &'a str, depth: usize) -> Option<Self> {
-        let text = rest.trim_start();
+        let text = (depth <= MAX_DEPTH).then_some(rest.trim_start())?;
         // Python 2 marked its Unicode strings.
         let text = text.strip_prefix('u').unwrap_or(text);
         let close = match text.chars().next()? {
@@ -44,7 +44,7 @@ impl<'a> Literal<'a> {
         };
         let mut items = Vec::new();
         *rest = &text[1..];
-        while depth < MAX_DEPTH {
+        loop {
             *rest = rest.trim_start_matches([',', ':', ' ', '\n']);
             if let Some(after) = rest.strip_prefix(close) {
                 *rest = after;
@@ -52,7 +52,6 @@ impl<'a> Literal<'a> {
             }
             items.push(Self::take(rest, depth + 1)?);
         }
-        None
     }
 
     pub fn items(&self) -> Option<&[Self]> {
