@@ -12,6 +12,7 @@ mod logging;
 mod memory;
 mod network;
 mod place;
+mod points;
 mod policy;
 mod pooling;
 mod rulebook;
@@ -27,6 +28,7 @@ mod _native {
         convolution::{convolve, convolve_backward, workspace_size},
         network::{Model, Network},
         place::Place,
+        points::read_points,
         policy::set_policy,
         pooling::{Pooling, global_pool, global_pool_gradient, pool, pool_gradient},
         rulebook::Rulebook,
