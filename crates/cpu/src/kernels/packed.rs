@@ -8,6 +8,7 @@ use super::{Product, vector::Vector};
 
 /// How the factors of a reduction are packed into words.
 #[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86 has kernels for some"))]
 pub enum Packing {
     /// Two `i16`. The instructions for `i8` that lack VNNI saturate, so they cannot serve.
     Shorts,
