@@ -5,7 +5,7 @@
 // Each step has three arguments: a tensor that is aligned to 16 bytes, and two numbers. A null tensor makes its
 // step change nothing, so that the usual chains can share a kernel.
 
-enum Operation { NOTHING, BIAS, SCALE, MULTIPLY_BY, RESIDUAL, AT_LEAST, LEAKY_RELU, GELU, GELU_TANH, SILU, SIGMOID, CLAMP, ROUND };
+enum Operation { NOTHING, BIAS, SCALE, MULTIPLY_BY, RESIDUAL, AT_LEAST, LEAKY_RELU, GELU, GELU_TANH, SILU, SIGMOID, CLAMP, ROUND, NORMALIZE };
 
 #define THREE_STEPS(X, word) X(word, 0) X(word, 1) X(word, 2)
 #define EIGHT_STEPS(X, word) THREE_STEPS(X, word) X(word, 3) X(word, 4) X(word, 5) X(word, 6) X(word, 7)
@@ -29,6 +29,7 @@ DEVICE float after_step(int operation, int type, bool has_tensor, float term, fl
     switch (operation) {
     case BIAS: return x + term;
     case SCALE: return has_tensor ? x * term : x;
+    case NORMALIZE: return x * rsqrt(term + a);
     case MULTIPLY_BY: return x * a;
     case RESIDUAL: return fma(term, a, x);
     case AT_LEAST: return x < a ? a : x;
@@ -56,7 +57,7 @@ typedef struct {
 DEVICE void take_step(int code, GLOBAL const Byte* tensor, float a, float b, int stages, bool exists, u64 at, uint channel,
                       int count, float* terms, float* values) {
     const int operation = code & 15, type = code >> 4;
-    const bool by_channel = operation == BIAS || operation == SCALE, by_element = operation == RESIDUAL;
+    const bool by_channel = operation == BIAS || operation == SCALE || operation == NORMALIZE, by_element = operation == RESIDUAL;
     if (stages & (by_channel ? FETCH_CHANNELS : by_element ? FETCH_ELEMENTS : 0))
         fetch_as(type, count, exists && tensor != 0, tensor + (by_channel ? channel : at) * size_of(type), terms);
     UNROLL for (int i = 0; i < 4; i++)

@@ -9,7 +9,7 @@
 //   THREAD, GROUP, GROUP_COUNT        the thread's number in its work-group, the group's, and how many there are
 //   BARRIER()                         orders a work-group's accesses to shared memory
 //   popcount, clz, mul_hi, min, max,  as in OpenCL; popcount also takes u64
-//   as_float, as_uint, fma, floor, exp, erf
+//   as_float, as_uint, fma, floor, exp, erf, rsqrt
 //   atomic_add, atomic_or, atomic_max, atomic_xchg, atomic_cmpxchg
 //                                     as in OpenCL, on global and shared uint
 //   half_to_float, float_to_half      between float and the ushort bits of a half, to nearest even

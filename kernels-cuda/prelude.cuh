@@ -23,6 +23,7 @@ typedef unsigned long long u64;
 #define divide __fdiv_rn
 #define exp expf
 #define erf erff
+#define rsqrt rsqrtf
 #define atomic_add atomicAdd
 #define atomic_or atomicOr
 #define atomic_max atomicMax

@@ -24,6 +24,7 @@ typedef unsigned long long u64;
 #define floor __builtin_floorf
 #define exp expf
 #define erf erff
+#define rsqrt rsqrtf
 #define atomic_add atomicAdd
 #define atomic_or atomicOr
 #define atomic_max atomicMax

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from typing_extensions import TypeAlias
 
+from .pytorch._fusion import Tail
 from .pytorch._places import Streams
 
 __version__: str
@@ -108,7 +109,13 @@ class Network:
     ) -> list[tuple[Tensor, Tensor, list[int]]] | None: ...
 
 def convolve(
-    rulebook: Rulebook, features: Tensor, weight: Tensor, bias: Tensor | None, groups: int, autocast: bool
+    rulebook: Rulebook,
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    groups: int,
+    autocast: bool,
+    tail: Tail | None,
 ) -> Tensor: ...
 def convolve_backward(
     rulebook: Rulebook,

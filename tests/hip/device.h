@@ -29,6 +29,7 @@ template <class T> static inline T min(T a, T b) { return b < a ? b : a; }
 template <class T> static inline T max(T a, T b) { return a < b ? b : a; }
 #define expf __builtin_expf
 #define erff __builtin_erff
+#define rsqrtf(x) (1.0f / __builtin_sqrtf(x))
 static inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 static inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long)a * b >> 32; }
 static inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }

@@ -20,6 +20,11 @@ impl Chain {
         let seeded = |&step: &Step| {
             let array = match step {
                 Step::Bias(dtype) | Step::Scale(dtype) => trial.array(data, dtype, &shape[shape.len() - 1..]),
+                Step::Normalize(dtype, _) => {
+                    let mut variance = trial.array(data, dtype, &shape[shape.len() - 1..]);
+                    variance.values.iter_mut().for_each(|value| *value = value.abs());
+                    variance
+                }
                 Step::Residual(DType::I8) | Step::ScaledResidual(DType::I8, _) => {
                     trial.array(data, DType::I8, shape)
                 }
@@ -41,6 +46,7 @@ impl Chain {
             match *step {
                 Step::Bias(_) => PostOp::Bias(tensor()),
                 Step::Scale(_) => PostOp::Scale(tensor()),
+                Step::Normalize(_, epsilon) => PostOp::Normalize(tensor(), epsilon),
                 Step::Multiply(factor) => PostOp::Multiply(factor),
                 Step::Residual(_) => PostOp::Residual(tensor()),
                 Step::ScaledResidual(_, factor) => PostOp::ScaledResidual(tensor(), factor),

@@ -16,6 +16,8 @@ pub enum PostOp<'a> {
     Bias(&'a Tensor),
     /// `x * scale[channel]`. The tensor has any float type.
     Scale(&'a Tensor),
+    /// `x / √(variance[channel] + epsilon)`, as in batch norm. The tensor has any float type.
+    Normalize(&'a Tensor, f32),
     /// `x * factor`.
     Multiply(f32),
     /// Adds a tensor of the output's shape, in any float type or `i8`.
@@ -48,6 +50,7 @@ impl<'a> PostOp<'a> {
         match *self {
             Self::Bias(tensor)
             | Self::Scale(tensor)
+            | Self::Normalize(tensor, _)
             | Self::Residual(tensor)
             | Self::ScaledResidual(tensor, _) => Some(tensor),
             _ => None,

@@ -31,10 +31,14 @@ pub struct Rows<Start> {
 impl<'a> Chain<'a> {
     pub fn new(chain: &[PostOp<'a>]) -> Result<Self> {
         let prepare = |&step: &PostOp<'a>| {
-            let (PostOp::Bias(tensor) | PostOp::Scale(tensor)) = step else { return Ok((step, Vec::new())) };
+            let (PostOp::Bias(tensor) | PostOp::Scale(tensor) | PostOp::Normalize(tensor, _)) = step else {
+                return Ok((step, Vec::new()));
+            };
             let mut values = filled(0.0, tensor.len())?;
             load(tensor, 0, &mut values);
-            Ok((step, values))
+            let PostOp::Normalize(_, epsilon) = step else { return Ok((step, values)) };
+            values.iter_mut().for_each(|variance| *variance = (*variance + epsilon).sqrt().recip());
+            Ok((PostOp::Scale(tensor), values))
         };
         before_store(chain).iter().map(prepare).collect::<Result<_>>().map(Self)
     }

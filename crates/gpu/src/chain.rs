@@ -28,6 +28,7 @@ enum Operation {
     Sigmoid,
     Clamp,
     Round,
+    Normalize,
 }
 
 struct Step<'a> {
@@ -49,6 +50,7 @@ impl<'a> Step<'a> {
         let (operation, numbers) = match step {
             PostOp::Bias(_) => (Operation::Bias, [0.0; 2]),
             PostOp::Scale(_) => (Operation::Scale, [0.0; 2]),
+            PostOp::Normalize(_, epsilon) => (Operation::Normalize, [epsilon, 0.0]),
             PostOp::Multiply(factor) => (Operation::Multiply, [factor, 0.0]),
             PostOp::Residual(_) => (Operation::Residual, [1.0, 0.0]),
             PostOp::ScaledResidual(_, factor) => (Operation::Residual, [factor, 0.0]),

@@ -6,8 +6,11 @@ mod files;
 use serde_json::{Value as Json, json};
 use sparsefold_net::{DType, Device, Grid, HostTensor, Model, Network, Result, Sites, Tensor};
 
-/// A one-dimensional model whose layers are `(inputs, operation)`.
-fn graph(channels: usize, layers: &[(&[usize], Json)], outputs: &[usize]) -> Json {
+/// Each layer's inputs and operation.
+type Layers<'a> = [(&'a [usize], Json)];
+
+/// A one-dimensional model.
+fn graph(channels: usize, layers: &Layers, outputs: &[usize]) -> Json {
     let layers = layers.iter().enumerate();
     let layers =
         layers.map(|(n, (inputs, op))| json!({"name": format!("l{n}"), "inputs": inputs, "operation": op}));
@@ -148,7 +151,7 @@ fn a_graph_that_does_not_add_up_is_refused() {
     let (relu, add) = (|| json!("relu"), || json!({"add": {"factor": 1.0}}));
     let pool = || json!({"pool": {"pooling": "max", "window": halving()}});
     let dense = json!({"dense": {"channels_first": true}});
-    let cases: [(&[(&[usize], Json)], &[usize], &str); 11] = [
+    let cases: [(&Layers, &[usize], &str); 11] = [
         (&[(&[0], neighbours("w")), (&[2], relu())], &[2], "no earlier layer writes"),
         (&[(&[0], neighbours("w")), (&[1], add())], &[2], "needs 2"),
         (&[(&[0], neighbours("w")), (&[1], pool()), (&[1, 2], add())], &[3], "different sites"),

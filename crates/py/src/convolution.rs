@@ -4,12 +4,41 @@
 //! a torch operation nor a node of its graph.
 
 use pyo3::prelude::*;
-use sparsefold::{Convolution, DType, Device, Pass, Result, Tensor};
+use smallvec::SmallVec;
+use sparsefold::{Convolution, DType, Device, Pass, PostOp, Result, Tensor};
 
-use crate::{memory, rulebook::Rulebook};
+use crate::{call::Call, memory, rulebook::Rulebook};
 
 fn with_dtype(device: &Device, tensor: Tensor, dtype: DType) -> Result<Tensor> {
     if tensor.dtype() == dtype { Ok(tensor) } else { device.cast(&tensor, dtype) }
+}
+
+/// An eval-mode batch norm's mean, variance, weight, bias and epsilon, and whether a ReLU follows it.
+#[derive(FromPyObject)]
+pub(crate) struct Tail<T>(T, T, Option<T>, Option<T>, f32, bool);
+
+impl Tail<Bound<'_, PyAny>> {
+    fn view(self, call: &Call<'_>) -> PyResult<Tail<Tensor>> {
+        let Self(mean, variance, weight, bias, epsilon, relu) = self;
+        let (mean, variance) =
+            (call.view("the norm's mean", &mean)?, call.view("the norm's variance", &variance)?);
+        let weight = call.view_optional("the norm's weight", weight.as_ref())?;
+        Ok(Tail(mean, variance, weight, call.view_optional("the norm's bias", bias.as_ref())?, epsilon, relu))
+    }
+}
+
+impl Tail<Tensor> {
+    fn chain(&self) -> SmallVec<[PostOp<'_>; 7]> {
+        let Self(mean, variance, weight, bias, epsilon, relu) = self;
+        let negate = PostOp::Multiply(-1.0);
+        let standardize = [negate, PostOp::Bias(mean), negate, PostOp::Normalize(variance, *epsilon)];
+        let rest = [
+            weight.as_ref().map(PostOp::Scale),
+            bias.as_ref().map(PostOp::Bias),
+            relu.then_some(PostOp::Relu),
+        ];
+        standardize.into_iter().chain(rest.into_iter().flatten()).collect()
+    }
 }
 
 /// A layer's output. With `autocast`, the weight and bias are first cast to the features' type.
@@ -21,14 +50,17 @@ pub(crate) fn convolve<'py>(
     bias: Option<&Bound<'py, PyAny>>,
     groups: usize,
     autocast: bool,
+    tail: Option<Tail<Bound<'py, PyAny>>>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (call, rulebook) = rulebook.enter(features.py())?;
     let features = call.view("the input", features)?;
     let (weight, bias) = (call.view("the weight", weight)?, call.view_optional("the bias", bias)?);
+    let tail = tail.map(|tail| tail.view(&call)).transpose()?;
     call.produce(|device| {
         let cast = |tensor| if autocast { with_dtype(device, tensor, features.dtype()) } else { Ok(tensor) };
         let (weight, bias) = (cast(weight)?, bias.map(cast).transpose()?);
-        let layer = Convolution::new(&weight).with_groups(groups);
+        let chain = tail.as_ref().map(Tail::chain).unwrap_or_default();
+        let layer = Convolution::new(&weight).with_groups(groups).with_post_ops(&chain);
         device.convolve(&rulebook, &features, &bias.as_ref().map_or(layer, |bias| layer.with_bias(bias)))
     })
 }

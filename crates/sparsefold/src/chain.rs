@@ -42,6 +42,7 @@ impl Device {
             match step {
                 PostOp::Bias(bias) => per_channel("the bias", bias)?,
                 PostOp::Scale(scale) => per_channel("the scale", scale)?,
+                PostOp::Normalize(variance, _) => per_channel("the variance", variance)?,
                 PostOp::Residual(residual) | PostOp::ScaledResidual(residual, _) => {
                     self.check_factor("the residual", residual)?;
                     self.check_exactly("the residual", residual, residual.dtype(), shape)?;

@@ -12,6 +12,7 @@ from torch.autograd import Function, forward_ad
 
 from .. import _native
 from .._native import Pooling, Rulebook, Sites
+from ._fusion import Tail
 
 LinearMap = Callable[[Tensor], Tensor]
 
@@ -28,8 +29,14 @@ def autocast_features(features: Tensor) -> tuple[Tensor, bool]:
 
 
 def convolve(
-    rulebook: Rulebook, features: Tensor, weight: Tensor, bias: Tensor | None, groups: int
+    rulebook: Rulebook,
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    groups: int,
+    tail: Tail | None = None,
 ) -> Tensor:
+    """A `tail` takes no gradient."""
     autocast = torch._C._is_any_autocast_enabled()
     if autocast:
         features, autocast = autocast_features(features)
@@ -40,7 +47,7 @@ def convolve(
     if backward or forward_ad._current_level >= 0:
         output: Tensor = _Convolution.apply(features, weight, bias, rulebook, groups, autocast)
         return output
-    return _native.convolve(rulebook, features, weight, bias, groups, autocast)
+    return _native.convolve(rulebook, features, weight, bias, groups, autocast, tail)
 
 
 # A convolution and its two gradients are the three partial derivatives of one trilinear form in the features,
@@ -61,7 +68,7 @@ class _Convolution(Function):
         needs = ctx.needs_input_grad
         ctx.save_for_backward(features if needs[1] else None, weight if needs[0] else None)
         ctx.layer = rulebook, groups, weight.dtype
-        return _native.convolve(rulebook, features, weight, bias, groups, autocast)
+        return _native.convolve(rulebook, features, weight, bias, groups, autocast, None)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:

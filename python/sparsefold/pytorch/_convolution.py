@@ -14,6 +14,7 @@ from .. import _native, constants
 from .._enums import Activation, ConvAlgo
 from . import _autograd, _compile, _rulebooks
 from ._eager import outside_graph
+from ._fusion import Tail, is_plain
 from ._fx import trace_or_refuse
 from ._layer import WindowedLayer, per_axis
 from ._layouts import convert_weight
@@ -124,6 +125,14 @@ class SparseConvolution(WindowedLayer):
         weight = self.weight.detach().to(input._features.dtype).contiguous()
         return _native.workspace_size(rulebook, weight, self.groups, gradients)
 
+    def _forward_with(self, input: SparseConvTensor, tail: Tail) -> SparseConvTensor | None:
+        is_usual = type(self).forward is _FORWARD and self.act_type is _NO_ACTIVATION and is_plain(self)
+        if not is_usual or (self.conv1x1 and self.groups == 1):
+            return None
+        output = input.replace_feature(input._features)
+        output._features = self._convolve(output, tail)
+        return output
+
     # The next three methods take a copy of the input, and turn it into the output but for its features.
 
     def _rulebook(self, tensor: SparseConvTensor) -> _native.Rulebook:
@@ -139,13 +148,13 @@ class SparseConvolution(WindowedLayer):
             self._count_voxels(rulebook.output.rows)
         return rulebook
 
-    def _convolve(self, tensor: SparseConvTensor) -> Tensor:
+    def _convolve(self, tensor: SparseConvTensor, tail: Tail | None = None) -> Tensor:
         rulebook = self._rulebook(tensor)
         # Module's attribute look-up is a fifth of this layer's host time. Parametrisations still need it.
         parameters: dict[str, Any] = self._parameters
         weight = parameters["weight"] if "weight" in parameters else self.weight
         bias = parameters["bias"] if "bias" in parameters else self.bias
-        return _autograd.convolve(rulebook, tensor._features, weight, bias, self.groups)
+        return _autograd.convolve(rulebook, tensor._features, weight, bias, self.groups, tail)
 
     def _multiply(self, tensor: SparseConvTensor) -> Tensor:
         features, bias = tensor._features, self.bias
@@ -179,6 +188,7 @@ class SparseConvolution(WindowedLayer):
         return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}{groups}{bias}"
 
 
+_FORWARD = SparseConvolution.forward
 _NO_ACTIVATION = Activation.None_
 _convolve_outside_graph = outside_graph(SparseConvolution._convolve)
 

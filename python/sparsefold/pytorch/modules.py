@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 from torch.fx import Proxy
 
+from ._fusion import Tail, is_unobserved, tail_at
 from ._fx import on_features, trace_or_refuse
 from .core import SparseConvTensor
 
@@ -20,6 +21,10 @@ class SparseModule(nn.Module):
         super().__init__()
         self.name = name
         self._sparse_unique_name = ""
+
+    def _forward_with(self, input: SparseConvTensor, tail: Tail) -> SparseConvTensor | None:
+        """The result of this module and of the modules that follow it, if it can compute them too."""
+        return None
 
 
 class SparseBatchNorm(nn.BatchNorm1d):
@@ -108,9 +113,16 @@ class SparseSequential(SparseModule):
         return list(self)[idx]
 
     def forward(self, input: Any) -> Any:
-        module: Any
-        # Dense modules run even on zero rows: SyncBatchNorm would leave the other ranks waiting.
-        for module in self._modules.values():
+        modules: list[Any] = [*self._modules.values()]
+        may_fuse, at = is_unobserved(), 0
+        while at < len(modules):
+            module, at = modules[at], at + 1
+            if may_fuse and isinstance(module, SparseModule) and type(input) is SparseConvTensor:
+                tail = tail_at(modules, at)
+                if tail and (output := module._forward_with(input, tail)):
+                    input, at = output, at + 1 + tail.relu
+                    continue
+            # Dense modules run even on zero rows: SyncBatchNorm would leave the other ranks waiting.
             input = module(input) if isinstance(module, _SPARSE) else on_features(module, input)
         return input
 

@@ -34,8 +34,18 @@ const EXACT: &[Step] = &[
 ];
 
 /// Each activation where it bends, in a chain that forgets none of its steps.
-const CURVES: &[Step] =
-    &[Multiply(0.25), Gelu, Bias(BF16), GeluTanh, Residual(F32), Silu, Scale(F32), Sigmoid, Cast(F32)];
+const CURVES: &[Step] = &[
+    Multiply(0.25),
+    Normalize(F16, 0.5),
+    Gelu,
+    Bias(BF16),
+    GeluTanh,
+    Residual(F32),
+    Silu,
+    Scale(F32),
+    Sigmoid,
+    Cast(F32),
+];
 
 fn longest() -> Vec<Step> {
     let round = [Bias(F16), LeakyRelu(0.5), Residual(F32), Multiply(-1.0), Cast(F16)];

@@ -11,6 +11,7 @@ use crate::array::round;
 pub enum Step {
     Bias(DType),
     Scale(DType),
+    Normalize(DType, f32),
     Multiply(f32),
     Residual(DType),
     ScaledResidual(DType, f32),
@@ -66,6 +67,9 @@ impl Estimate {
             Step::Bias(_) | Step::Residual(_) => self.plus(term),
             Step::ScaledResidual(_, factor) => self.plus(term.times(factor.into())),
             Step::Scale(_) => self.times(operand),
+            // The sum is rounded, and OpenCL lets `rsqrt` be 2 units off.
+            Step::Normalize(_, epsilon) => Self { error: self.error + 3.0 * EPSILON * size, ..self }
+                .times((operand + f64::from(epsilon)).sqrt().recip()),
             Step::Multiply(factor) => self.times(factor.into()),
             Step::Relu => self.monotone(|x| if x < 0.0 { 0.0 } else { x }),
             Step::LeakyRelu(slope) => {

@@ -8,11 +8,12 @@ import torch
 from torch import nn
 from torch.autograd import forward_ad
 
+from .._fusion import GLOBAL_HOOKS
 from .boundary import Boundary
 from .operations import autocast_state
 from .recorder import Recorder
 from .tape import Refusal
-from .watch import GLOBAL_HOOKS, Attributes
+from .watch import Attributes
 
 
 def _ambient() -> Any:

@@ -14,11 +14,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as torch_module
 
+from .._fusion import GLOBAL_HOOKS
 from .graph import host_bytes
 
-GLOBAL_HOOKS = torch_module._global_forward_hooks, torch_module._global_forward_pre_hooks
 # Arrays of settings, such as a grid's size, are compared by value.
 _SMALL_ARRAY = 1024
 
