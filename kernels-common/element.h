@@ -23,6 +23,7 @@ typedef float Sum;
 
 // An element of any type.
 typedef unsigned char Byte;
+typedef struct __attribute__((aligned(4 * sizeof(Element)))) { Element at[4]; } FourElements;
 
 DEVICE uint size_of(int type) { return type == I8 ? 1 : type == F16 || type == BF16 ? 2 : 4; }
 

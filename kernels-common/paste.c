@@ -17,15 +17,21 @@ KERNEL(THREADS) paste(GLOBAL const From* RESTRICT input, u64 count, u64 columns,
 
 // Four elements that are aligned to their joint size.
 typedef struct __attribute__((aligned(4 * sizeof(From)))) { From at[4]; } FourFrom;
-typedef struct __attribute__((aligned(4 * sizeof(Element)))) { Element at[4]; } FourElements;
+
+DEVICE FourElements convert_four(FourFrom from) {
+    FourElements to;
+    UNROLL for (int j = 0; j < 4; j++) to.at[j] = convert(from.at[j]);
+    return to;
+}
+
+// The same when both are aligned, and all sizes count fours.
+KERNEL(THREADS) paste_fours(GLOBAL const FourFrom* RESTRICT input, u64 count, u64 columns, u64 start, u64 width,
+                            GLOBAL FourElements* RESTRICT output) {
+    FOR_EACH(i, count) output[start + i + i / columns * (width - columns)] = convert_four(input[i]);
+}
 
 // The same for a whole matrix, when both are aligned.
 KERNEL(THREADS) cast(GLOBAL const From* RESTRICT input, u64 count, GLOBAL Element* RESTRICT output) {
-    FOR_EACH(i, count / 4) {
-        const FourFrom from = ((GLOBAL const FourFrom*)input)[i];
-        FourElements to;
-        UNROLL for (int j = 0; j < 4; j++) to.at[j] = convert(from.at[j]);
-        ((GLOBAL FourElements*)output)[i] = to;
-    }
+    FOR_EACH(i, count / 4) ((GLOBAL FourElements*)output)[i] = convert_four(((GLOBAL const FourFrom*)input)[i]);
     FOR_EACH(i, count % 4) output[count - 1 - i] = convert(input[count - 1 - i]);
 }

@@ -12,11 +12,18 @@ KERNEL(THREADS) gather(GLOBAL const Element* input, uint input_rows, u64 columns
     }
 }
 
-// Widens each run of `channels` elements to `padded` with zeros. If `links` has duplicates, it reads `merged`.
+// Widens each run of `channels` elements to `padded` with zeros, four elements to a thread. If `links` has
+// duplicates, it reads `merged`.
 KERNEL(THREADS) pad(GLOBAL const Element* input, GLOBAL const Element* merged, GLOBAL const int* links, uint channels,
                     uint padded, u64 count, GLOBAL Element* output) {
     if (has_duplicates(links)) input = merged;
-    FOR_EACH(i, count) output[i] = i % padded < channels ? input[i / padded * channels + i % padded] : 0;
+    FOR_EACH(i, count / 4) {
+        const u64 run = i / (padded / 4);
+        const uint first = (uint)(4 * i - run * padded);
+        FourElements four;
+        UNROLL for (int j = 0; j < 4; j++) four.at[j] = first + j < channels ? input[run * channels + first + j] : 0;
+        ((GLOBAL FourElements*)output)[i] = four;
+    }
 }
 
 #define SQUARE 32

@@ -1,7 +1,8 @@
 // Convolution of narrow 16-bit layers with mma.sync, from sm_75 on. INPUTS is a whole number of instructions.
 //
-// Each warp works alone on REGISTER_ROWS slots, with no shared memory and no barriers. It gathers rows straight
-// into its operand registers, STAGES offsets at a time, and reads the weights through the L1 cache.
+// A work-group stays on its compute unit, and keeps its part of the weight in shared memory. Each warp then works
+// alone, on one run of REGISTER_ROWS slots after another. It gathers rows straight into its operand registers,
+// STAGES offsets at a time.
 //
 // A product does not care in which order its rows, columns and reduction come. So each lane takes neighbouring
 // slots, neighbouring input channels and neighbouring output channels, and every access is a wide one.
@@ -19,7 +20,7 @@ struct alignas(16) Sources {
     int at[OWN_ROWS];
 };
 
-// Zeros, unless `present`. Features are read once, and must not push the weights out of the cache.
+// Zeros, unless `present`. Features are read once.
 DEVICE Words gather(const void* from, bool present) {
     Words words = {};
     if (!present) return words;
@@ -35,14 +36,24 @@ DEVICE Words gather(const void* from, bool present) {
 // The column of the tile that an instruction's column stands for. Lane l ends up with runs of four from l % 4 * 4.
 DEVICE uint column_of(int group, uint column) { return group / 2 * 16 + column / 2 * 4 + group % 2 * 2 + column % 2; }
 
-// `taps` points at the lane's words of this offset, in the tile's first output channel.
-DEVICE void multiply(Sums<BANDS>& sums, const Words (&rows)[CHUNKS][OWN_ROWS], const Element* taps, uint columns) {
+// The weight as the lanes read it.
+using Taps = Words[CHUNKS][COLUMN_GROUPS][32];
+
+DEVICE void keep_weight(const Element* weight, Tile tile) {
+    constexpr uint EACH = CHUNKS * COLUMN_GROUPS * 32;
+    _Pragma("unroll 8") for (uint i = THREAD; i < OFFSETS * EACH; i += THREADS) {
+        // Columns past the last are never stored, so any weights will do for them.
+        const uint column = min(tile.first_column + column_of(i / 32 % COLUMN_GROUPS, i % 32 / 4), OUTPUTS - 1u);
+        const uint channel = i / 32 / COLUMN_GROUPS % CHUNKS * CHUNK + i % 4 * (CHUNK / 4);
+        ((Words*)shared_memory)[i] = *(const Words*)(weight + (((u64)tile.group * OUTPUTS + column) * OFFSETS + i / EACH) * INPUTS + channel);
+    }
+}
+
+DEVICE void multiply(Sums<BANDS>& sums, const Words (&rows)[CHUNKS][OWN_ROWS], uint offset) {
+    const Taps& taps = ((const Taps*)shared_memory)[offset];
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
         UNROLL for (int group = 0; group < COLUMN_GROUPS; group++) {
-            // Columns past the last are never stored, so any weights will do for them.
-            const uint column = column_of(group, THREAD % 32 / 4);
-            const uint channel = OUTPUTS % BLOCK_COLUMNS == 0 || column < columns ? column : 0;
-            const Words b = *(const Words*)(taps + (u64)channel * OFFSETS * INPUTS + chunk * CHUNK);
+            const Words b = taps[chunk][group][THREAD % 32];
             UNROLL for (int word = 0; word < WORDS; word += 2)
                 UNROLL for (int band = 0; band < BANDS; band++) {
                     const Words &upper = rows[chunk][2 * band], &lower = rows[chunk][2 * band + 1];
@@ -51,50 +62,58 @@ DEVICE void multiply(Sums<BANDS>& sums, const Words (&rows)[CHUNKS][OWN_ROWS], c
         }
 }
 
-KERNEL(THREADS) convolve(CONVOLVE_PARAMETERS) {
-    const Tile tile = own_tile();
-    const uint first_slot = tile.first_slot + THREAD / 32 * REGISTER_ROWS, own_slot = first_slot + THREAD % 32 / 4 * OWN_ROWS;
-    const uint own_channel = THREAD % 4 * (CHUNK / 4);
-    const Element* features = (has_duplicates(links) ? merged : input) + tile.group * INPUTS + own_channel;
-    weight += ((u64)tile.group * OUTPUTS + tile.first_column) * OFFSETS * INPUTS + own_channel;
-    int targets[OWN_ROWS];
-    UNROLL for (int i = 0; i < OWN_ROWS; i++) targets[i] = target_of(order, rows, own_slot + i);
-
-    Sums<BANDS> sums = {};
-    _Pragma("unroll 1") for (int word = 0; word < MASK_WORDS; word++) {
-        uint left = 0;
-        UNROLL for (int i = 0; i < REGISTER_ROWS / 32; i++) left |= masks[(u64)word * (pitch / 32) + first_slot / 32 + i];
-        // The shuffle tells the compiler that this is the same across a warp.
-        left = __shfl_sync(~0u, left, 0);
-
-        // A batch's sources are read while the batch before it is gathered.
-        Sources next[STAGES];
-        const auto read_sources = [&](uint mask) {
-            UNROLL for (int stage = 0; stage < STAGES; stage++, mask &= mask - 1) {
-                UNROLL for (int& row : next[stage].at) row = -1;
-                if (mask) next[stage] = *(const Sources*)(sources + (u64)(word * 32 + lowest_bit(mask)) * pitch + own_slot);
+// Adds the products of the offsets in one mask word. `sources` points at the lane's slots in the word's first.
+DEVICE void reduce(Sums<BANDS>& sums, const Element* features, const int* sources, uint pitch, int word, uint left) {
+    // A batch's sources are read while the batch before it is gathered.
+    Sources next[STAGES];
+    const auto read_sources = [&](uint mask) {
+        UNROLL for (int stage = 0; stage < STAGES; stage++, mask &= mask - 1) {
+            UNROLL for (int& row : next[stage].at) row = -1;
+            if (mask) next[stage] = *(const Sources*)(sources + (u64)lowest_bit(mask) * pitch);
+        }
+    };
+    read_sources(left);
+    _Pragma("unroll 1") while (left) {
+        Words gathered[STAGES][CHUNKS][OWN_ROWS];
+        uint batch = left;
+        UNROLL for (int stage = 0; stage < STAGES; stage++, left &= left - 1)
+            UNROLL for (int i = 0; i < OWN_ROWS; i++) {
+                const char* row = advanced<INPUT_WIDTH * sizeof(Element)>(features, next[stage].at[i]);
+                UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
+                    gathered[stage][chunk][i] = gather(row + chunk * CHUNK * sizeof(Element), next[stage].at[i] >= 0);
             }
-        };
         read_sources(left);
-        _Pragma("unroll 1") while (left) {
-            Words gathered[STAGES][CHUNKS][OWN_ROWS];
-            uint batch = left;
-            UNROLL for (int stage = 0; stage < STAGES; stage++, left &= left - 1)
-                UNROLL for (int i = 0; i < OWN_ROWS; i++) {
-                    const char* row = advanced<INPUT_WIDTH * sizeof(Element)>(features, next[stage].at[i]);
-                    UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++)
-                        gathered[stage][chunk][i] = gather(row + chunk * CHUNK * sizeof(Element), next[stage].at[i] >= 0);
-                }
-            read_sources(left);
-            UNROLL for (int stage = 0; stage < STAGES; stage++, batch &= batch - 1)
-                if (batch) multiply(sums, gathered[stage], weight + (word * 32 + lowest_bit(batch)) * INPUTS, OUTPUTS - tile.first_column);
-        }
+        UNROLL for (int stage = 0; stage < STAGES; stage++, batch &= batch - 1)
+            if (batch) multiply(sums, gathered[stage], word * 32 + lowest_bit(batch));
     }
+}
 
-    UNROLL for (int i = 0; i < OWN_ROWS; i++)
-        UNROLL for (int group = 0; group < COLUMN_GROUPS; group += 2) {
-            const Sum* pair = &sums[i / 2][4 * group + i % 2 * 2];
-            const Sum four[4] = {pair[0], pair[1], pair[4], pair[5]};
-            store_four_results(CHAIN, targets[i], tile, column_of(group, THREAD % 4 * 2), four);
+extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void convolve(CONVOLVE_PARAMETERS) {
+    static_assert(REGISTER_ROWS == 32, "a warp's slots have one mask");
+    const Tile tile = own_tile();
+    const Element* features = (has_duplicates(links) ? merged : input) + tile.group * INPUTS + THREAD % 4 * (CHUNK / 4);
+    keep_weight(weight, tile);
+    BARRIER();
+
+    // Sorted runs grow lighter, so they are dealt across the work-groups, forwards and backwards in turn. The
+    // shuffles tell the compiler what is the same across a warp.
+    const uint groups = GROUP_COUNT / (GROUPS * COLUMN_TILES), warps = groups * (THREADS / 32);
+    const uint warp = __shfl_sync(~0u, THREAD / 32, 0) * groups + tile.first_slot / BLOCK_ROWS;
+    _Pragma("unroll 1") for (uint round = 0;; round++) {
+        const uint run = round * warps + (round % 2 ? warps - 1 - warp : warp), own_slot = run * 32 + THREAD % 32 / 4 * OWN_ROWS;
+        if (run >= DIVIDE_UP(rows, 32)) return;
+        int targets[OWN_ROWS];
+        UNROLL for (int i = 0; i < OWN_ROWS; i++) targets[i] = target_of(order, rows, own_slot + i);
+        Sums<BANDS> sums = {};
+        _Pragma("unroll 1") for (int word = 0; word < MASK_WORDS; word++) {
+            const uint mask = __shfl_sync(~0u, masks[(u64)word * (pitch / 32) + run], 0);
+            reduce(sums, features, sources + (u64)word * 32 * pitch + own_slot, pitch, word, mask);
         }
+        UNROLL for (int i = 0; i < OWN_ROWS; i++)
+            UNROLL for (int group = 0; group < COLUMN_GROUPS; group += 2) {
+                const Sum* pair = &sums[i / 2][4 * group + i % 2 * 2];
+                const Sum four[4] = {pair[0], pair[1], pair[4], pair[5]};
+                store_four_results(CHAIN, targets[i], tile, column_of(group, THREAD % 4 * 2), four);
+            }
+    }
 }

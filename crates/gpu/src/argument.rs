@@ -1,7 +1,7 @@
 //! From host values to kernel arguments.
 
 use smallvec::SmallVec;
-use sparsefold_core::{Buffer, Extents, Grid, MAX_AXES, Result, Sites, Tensor, invalid};
+use sparsefold_core::{Buffer, Extents, Grid, MAX_AXES, Result, Sites, Tensor, invalid, require};
 
 use crate::Argument;
 
@@ -66,6 +66,11 @@ pub(crate) struct Rows<'a>(pub(crate) &'a Sites);
 impl Parameter for Rows<'_> {
     fn push(&self, arguments: &mut Arguments) -> Result<()> {
         let extents = self.0.extents();
+        // Other sites would outlive the tape, and keep its placeholders as their index or map.
+        require!(
+            arguments.buffers.is_none() || extents.is_some(),
+            "only a tape's own sites can be indexed on it"
+        );
         self.0.rows().push(arguments)?;
         extents.map(|extents| &*extents.records).push(arguments)?;
         extents.map_or(0, |extents| extents.record * Extents::WORDS).push(arguments)

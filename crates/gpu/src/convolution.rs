@@ -116,7 +116,7 @@ impl<B: Backend> Queue<'_, B> {
         self.for_each(
             &program,
             "pad",
-            copy.len(),
+            copy.len() / 4,
             &[&**plain, &merged.as_ref(), links, &channels, &padded, &elements(&copy), &copy],
         )?;
         Ok(copy)

@@ -74,7 +74,7 @@ impl<B: Backend> Queue<'_, B> {
         // No plan gains by building a second layout of rows that are sorted already.
         let wanted = || {
             map.derived.get::<Sorted>().is_some()
-                || plan.sort_rows.unwrap_or_else(|| sorting_pays(problem, map.targets.usual_rows()))
+                || plan.sort_rows.unwrap_or_else(|| sorting_pays(problem, map))
         };
         if !(is_sortable(problem) && self.context.policy().sort_rows.unwrap_or_else(wanted)) {
             return self.tiles_in_row_order(map);
@@ -143,15 +143,22 @@ impl<B: Backend> Queue<'_, B> {
     }
 }
 
-/// Whether one use of a map saves more, by skipping absent offsets, than five more launches cost.
-fn sorting_pays(problem: &Problem, rows: usize) -> bool {
+/// Whether skipping absent offsets saves more than five more launches cost.
+fn sorting_pays(problem: &Problem, map: &Map) -> bool {
     const MIN_ROWS: usize = 2048;
-    const MIN_PRODUCTS: f64 = 1e9;
+    // In a recording the sort runs beside earlier layers. Otherwise it must be repaid by one layer, or by the
+    // several that usually share a submanifold map.
+    let (rows, is_recorded) = (map.targets.usual_rows(), map.targets.extents().is_some());
+    let min_products = match (map.centre, is_recorded) {
+        (Some(_), true) => 1e9,
+        (Some(_), false) | (None, true) => 3e9,
+        (None, false) => 1.8e10,
+    };
     let channels = problem.channels;
     let per_row = channels.groups * channels.input.max(16) * channels.output.max(16) * problem.offsets;
     // Without matrix units each product costs many times more.
     let cost = if problem.dtype.size() == 2 || problem.tf32 { 1.0 } else { 8.0 };
-    rows >= MIN_ROWS && rows as f64 * per_row as f64 * cost >= MIN_PRODUCTS
+    rows >= MIN_ROWS && rows as f64 * per_row as f64 * cost >= min_products
 }
 
 /// A bound on the number of pairs that needs no read-back.

@@ -55,8 +55,7 @@ impl Schedule {
                 if forks.last() != Some(&latest[0]) {
                     forks.push(latest[0]);
                 }
-                let ahead = std::env::var("SF_AHEAD").map_or(MAPS_AHEAD, |text| text.parse().unwrap());
-                wanted.push(forks.iter().rev().nth(ahead).copied().flatten());
+                wanted.push(forks.iter().rev().nth(MAPS_AHEAD).copied().flatten());
             }
             for &buffer in &step.buffers {
                 let writer = schedule.uses[buffer].first().filter(|_| !schedule.demands[buffer].is_input);

@@ -17,6 +17,11 @@ pub trait Solver: fmt::Debug + Sync {
     /// The tilings with which it can compute the problem, best first; none if it does not apply.
     fn tilings(&self, target: &Target, problem: &Problem) -> Vec<Tiling>;
 
+    /// Whether its first tiling suits the problem better than those of the solvers that are listed before it.
+    fn leads(&self, _target: &Target, _problem: &Problem) -> bool {
+        false
+    }
+
     /// The kernel for one of those tilings.
     fn kernel(&self, target: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel;
 }
@@ -36,6 +41,8 @@ pub struct TiledKernel {
     pub shared_bytes: u32,
     /// About how many work-groups a compute unit runs at once.
     pub resident_groups: u32,
+    /// Whether no more work-groups are launched than that, and each takes tile after tile.
+    pub is_persistent: bool,
     /// Whether it reads the weight in the form of [`sparsefold_core::two_of_four`], which is padded already.
     pub reads_compressed: bool,
 }
@@ -43,7 +50,7 @@ pub struct TiledKernel {
 impl TiledKernel {
     /// The usual kernel, in which each group of channels has its own tiles.
     ///
-    /// The channels that it reads are padded to a `multiple`. The macros that the two headers describe are
+    /// The channels that it reads are padded to a `multiple`, which is 1 or a multiple of 4. The macros that the two headers describe are
     /// set, with the usual chain's; there is no dynamic shared memory, and two work-groups are taken to be resident.
     pub fn new(
         source: &'static Source,
@@ -84,6 +91,7 @@ impl TiledKernel {
             threads,
             shared_bytes: 0,
             resident_groups: 2,
+            is_persistent: false,
             reads_compressed: false,
         }
     }

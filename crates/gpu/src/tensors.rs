@@ -30,12 +30,10 @@ impl<B: Backend> Queue<'_, B> {
         }
         let [columns, width] = [input, output].map(|tensor| tensor.columns() as u64);
         let start = row as u64 * width + column as u64;
-        self.for_each(
-            &program,
-            "paste",
-            input.len(),
-            &[input, &elements(input), &columns, &start, &width, output],
-        )
+        let in_fours = B::is_aligned(input.buffer().address()) && (columns | width | start).is_multiple_of(4);
+        let (name, unit) = if in_fours { ("paste_fours", 4) } else { ("paste", 1) };
+        let [count, columns, start, width] = [elements(input), columns, start, width].map(|size| size / unit);
+        self.for_each(&program, name, count as usize, &[input, &count, &columns, &start, &width, output])
     }
 
     pub(crate) fn add(&self, a: &Tensor, b: &Tensor, output: &Tensor) -> Result<()> {

@@ -45,7 +45,11 @@ impl Solver for PairGemmWgmma {
         let columns = tile_width(problem.channels.input, &[16, 32, 64, 96, 128, 192, 256]);
         let mut registers = vec![[PANEL, columns]];
         registers.extend((rows > PANEL && columns <= 128).then_some([rows, columns]));
-        let deep = if columns > 128 { [(64, 4), (64, 3)] } else { [(64, 3), (64, 4)] };
+        let deep = if columns > 128 || problem.rows <= 8192 || problem.offsets == 1 {
+            [(64, 4), (64, 3)]
+        } else {
+            [(64, 3), (64, 4)]
+        };
         let pipelines = [deep, [(64, 2), (32, 4)]].concat();
         let tilings = registers.into_iter().flat_map(|register| {
             pipelines

@@ -1,6 +1,6 @@
 //! The forward pass and the input gradient of narrow layers, gathered straight into registers.
 
-use sparsefold_core::{Pass, Problem, Tiling};
+use sparsefold_core::{Channels, Pass, Problem, Tiling};
 use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
 use sparsefold_kernels_cuda as text;
 
@@ -21,33 +21,44 @@ static SOURCE: Source = Source {
 #[derive(Debug)]
 pub(super) struct RegisterGemmMma(pub(super) Mma);
 
+/// The bytes of the weight that a work-group keeps.
+fn shared_bytes(problem: &Problem, tiling: &Tiling) -> usize {
+    2 * problem.offsets * (tiling.depth * tiling.block[1]) as usize
+}
+
 impl Solver for RegisterGemmMma {
     fn name(&self) -> &'static str {
         SOURCE.name
     }
 
-    fn tilings(&self, _: &Target, problem: &Problem) -> Vec<Tiling> {
-        let (inputs, outputs) = (problem.channels.input.next_multiple_of(16) as u32, problem.channels.output);
-        let is_narrow = inputs <= 64 && outputs <= 64;
-        if problem.pass == Pass::WeightGradient
-            || problem.dtype.size() != 2
-            || !self.0.takes(problem)
-            || !is_narrow
-        {
+    fn tilings(&self, target: &Target, problem: &Problem) -> Vec<Tiling> {
+        let Channels { input, output, .. } = problem.channels;
+        let is_narrow = input <= 32 && output <= 32 && problem.dtype.size() == 2;
+        if problem.pass == Pass::WeightGradient || !is_narrow || !self.0.takes(problem) {
             return Vec::new();
         }
-        let columns = tile_width(outputs, &[16, 32, 64]);
-        let shapes = [(128, 32), (64, 32), (128, 64)].into_iter();
-        let tilings = shapes.flat_map(|(rows, own_rows)| {
-            [2, 1, 3, 4].map(|stages| Tiling::new([rows, columns], [own_rows, columns], inputs, stages))
-        });
-        // Sums and gathered rows must leave room for the rest.
-        let registers =
-            |tiling: &Tiling| tiling.register[0] * (2 * columns + tiling.stages * (inputs + 8)) / 64;
-        tilings.filter(|tiling| registers(tiling) <= 140).collect()
+        let (depth, columns) = (tile_width(input, &[16, 32]), tile_width(output, &[16, 32]));
+        let stages = if depth == 16 { [4, 3, 2] } else { [2, 1, 3] };
+        let tilings = stages.map(|stages| Tiling::new([256, columns], [32, columns], depth, stages));
+        tilings
+            .into_iter()
+            .filter(|tiling| shared_bytes(problem, tiling) <= target.shared_bytes as usize)
+            .collect()
     }
 
-    fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        TiledKernel::new(&SOURCE, problem, tiling, 16, 32 * tiling.register_tiles())
+    /// Keeping the weight repays only a work-group that has many rows to come.
+    fn leads(&self, target: &Target, problem: &Problem) -> bool {
+        problem.channels.groups == 1
+            && (9..=32).contains(&problem.offsets)
+            && problem.rows >= 512 * target.compute_units as usize
+    }
+
+    fn kernel(&self, target: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
+        let kernel = TiledKernel::new(&SOURCE, problem, tiling, 16, 32 * tiling.register_tiles());
+        let shared_bytes = shared_bytes(problem, &tiling) as u32;
+        let registers = 36 + tiling.block[1] + tiling.stages * (tiling.depth + 8) / 2;
+        let resident_groups = (256 / registers).min(target.shared_bytes / (shared_bytes + 1024)).max(1);
+        let program = kernel.program.define("RESIDENT", resident_groups);
+        TiledKernel { program, shared_bytes, resident_groups, is_persistent: true, ..kernel }
     }
 }

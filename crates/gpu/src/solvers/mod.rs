@@ -19,7 +19,8 @@ pub(crate) fn plans(target: &Target, problem: &Problem) -> Vec<Plan> {
     let plans_of = |solver: &'static dyn Solver| {
         solver.tilings(target, problem).into_iter().map(|tiling| Plan::new(solver.name(), tiling))
     };
-    of(target).flat_map(plans_of).collect()
+    let (leaders, others): (Vec<_>, Vec<_>) = of(target).partition(|solver| solver.leads(target, problem));
+    leaders.into_iter().chain(others).flat_map(plans_of).collect()
 }
 
 pub(crate) fn variants(problem: &Problem, plan: Plan) -> Vec<Plan> {
