@@ -127,6 +127,19 @@ DEVICE bool reduce(Unit& unit, Tile tile, const Element* input, const Element* w
     return true;
 }
 
+// A warp that owns REGISTER_ROWS by REGISTER_COLUMNS of the tile, and whose products are done when they return.
+// They belong in `finish`, so that the next copies are already on their way.
+struct SynchronousUnit {
+    static constexpr int WARPS_ACROSS = BLOCK_COLUMNS / REGISTER_COLUMNS;
+    const uint first_row = THREAD / 32 / WARPS_ACROSS * REGISTER_ROWS;
+    const uint first_column = THREAD / 32 % WARPS_ACROSS * REGISTER_COLUMNS;
+    uint stage;
+
+    __forceinline__ void admit() {}
+    __forceinline__ void start(uint address) { stage = address; }
+    __forceinline__ void drain() {}
+};
+
 // Sums that move in one access.
 template <int COUNT>
 struct alignas(4 * COUNT) Run {

@@ -1,18 +1,10 @@
 // Convolution with mma.sync, from sm_75 on. Each warp owns REGISTER_ROWS by REGISTER_COLUMNS of the tile.
 
-constexpr int BANDS = REGISTER_ROWS / 16, WARPS_ACROSS = BLOCK_COLUMNS / REGISTER_COLUMNS;
+constexpr int BANDS = REGISTER_ROWS / 16;
 
-struct Warp {
-    const uint first_row = THREAD / 32 / WARPS_ACROSS * REGISTER_ROWS;
-    const uint first_column = THREAD / 32 % WARPS_ACROSS * REGISTER_COLUMNS;
+struct Warp : SynchronousUnit {
     Sums<BANDS> sums = {};
-    uint stage;
 
-    __forceinline__ void admit() {}
-    __forceinline__ void start(uint address) { stage = address; }
-    __forceinline__ void drain() {}
-
-    // The products come last, so that the next copies are already on their way.
     __forceinline__ void finish() {
         const uint lane = THREAD % 32;
         UNROLL for (int piece = 0; piece < 8; piece += 2) {

@@ -1,6 +1,6 @@
 // Convolution of 2:4 weights with mma.sp, from sm_80 on. Each warp owns REGISTER_ROWS by REGISTER_COLUMNS of the tile.
 
-constexpr int BANDS = REGISTER_COLUMNS / 16, WARPS_ACROSS = BLOCK_COLUMNS / REGISTER_COLUMNS;
+constexpr int BANDS = REGISTER_COLUMNS / 16;
 
 // Later cards are much faster when they are told that positions ascend.
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205
@@ -17,15 +17,8 @@ DEVICE void sparse_mma(Sum* sums, const Fragment& a, const uint (&b)[4]) {
           "r"(b[0]), "r"(b[1]), "r"(b[2]), "r"(b[3]), "r"(a.positions));
 }
 
-struct Warp {
-    const uint first_row = THREAD / 32 / WARPS_ACROSS * REGISTER_ROWS;
-    const uint first_column = THREAD / 32 % WARPS_ACROSS * REGISTER_COLUMNS;
+struct Warp : SynchronousUnit {
     Sums<BANDS> sums = {};
-    uint stage;
-
-    __forceinline__ void admit() {}
-    __forceinline__ void start(uint address) { stage = address; }
-    __forceinline__ void drain() {}
 
     __forceinline__ void finish() {
         UNROLL for (int piece = 0; piece < 8; piece += 4) {

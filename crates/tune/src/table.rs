@@ -117,6 +117,18 @@ mod tests {
     }
 
     #[test]
+    fn sparse_weights_fall_back_on_dense_lines_but_not_the_reverse() {
+        let key = |dtype| format!("forward/{dtype}/g1/c64x64/k27/r1024");
+        let lines = [("f16", "dense"), ("f16-2of4", "sparse")];
+        let text = lines.map(|(dtype, plan)| format!("cuda sm_90 0 {} {plan} 1\n", key(dtype))).concat();
+        let table = Table::parse(&text).unwrap();
+        let device = DeviceInfo::new("cuda".parse().unwrap(), DeviceKind::Gpu, "".into(), "sm_90".into());
+        let plans = |dtype| Vec::from_iter(table.plans(&device, &key(dtype).parse().unwrap()));
+        assert_eq!(plans("f16-2of4"), ["sparse", "dense"]);
+        assert_eq!(plans("f16"), ["dense"]);
+    }
+
+    #[test]
     fn a_bad_line_is_named() {
         assert!(Table::parse("# note\n\ncuda sm_90").unwrap_err().to_string().starts_with("line 3: "));
     }
