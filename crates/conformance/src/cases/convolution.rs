@@ -64,6 +64,9 @@ fn sites(cases: &mut Vec<Case>) {
         Spec { rows: 2000, flavor: Flavor::Crowded, ..Spec::USUAL },
         EXACT,
     ));
+    // A kernel that stays on the device takes several turns over this many.
+    let many = Spec { rows: 250_000, channels: [3, 5], sort_rows: Some(true), ..Spec::USUAL };
+    cases.push(case("rows/250000".into(), Slow, many, EXACT));
 }
 
 fn windows(cases: &mut Vec<Case>) {
@@ -113,10 +116,14 @@ fn channels(cases: &mut Vec<Case>) {
 }
 
 fn groups(cases: &mut Vec<Case>) {
+    let (_, geometry) = WINDOWS.into_iter().find(|(name, _)| *name == "7x7").expect("it is listed");
+    let wide = Spec { geometry, groups: 40, channels: [40, 40], rows: 300, ..Spec::USUAL };
+    cases.push(case("groups/depthwise-40-7x7".into(), Normal, wide, EXACT));
     for (name, groups, channels, usual) in [
         ("2-of-16", 2, [32, 64], F16),
         ("3-of-5", 3, [15, 6], F32),
         ("depthwise-24", 24, [24, 24], BF16),
+        ("depthwise-128", 128, [128, 128], F16),
         ("depthwise-7-doubled", 7, [7, 14], F32),
     ] {
         for &dtype in DType::FLOATS {
