@@ -23,6 +23,7 @@ files! {
     WINDOW_H = "window.h",
     WORKERS_H = "workers.h",
     APPLY = "apply.c",
+    BATCH_NORM = "batch_norm.c",
     CELLS = "cells.c",
     DENSE = "dense.c",
     DEPTHWISE = "depthwise.c",

@@ -15,6 +15,7 @@
 //! | solver | One way to compute a problem |
 //! | [`Plan`] | A solver and one of its [`Tiling`]s |
 
+mod batch_norm;
 mod chain;
 mod config;
 mod constraints;
@@ -40,6 +41,7 @@ mod voxelizer;
 mod warning;
 mod window;
 
+pub use batch_norm::{BatchNorm, NormGradients, NormState, Running};
 pub use chain::{MAX_POST_OPS, PostOp, before_store};
 pub use config::Config;
 pub use constraints::{Constraints, Dimension, Limit, Subject};

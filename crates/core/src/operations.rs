@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Compile, ExecutionContext, Footprint, Forward, Grid, InputGradient, Map, Plan, Policy, PostOp, Problem,
-    Result, Rule, Rulebook, Sites, Tape, Tensor, Voxelizer, Voxels, WeightGradient, Window, invalid,
+    BatchNorm, Compile, ExecutionContext, Footprint, Forward, Grid, InputGradient, Map, NormGradients,
+    NormState, Plan, Policy, PostOp, Problem, Result, Rule, Rulebook, Running, Sites, Tape, Tensor,
+    Voxelizer, Voxels, WeightGradient, Window, invalid,
 };
 
 /// How the rows that a pooling layer finds are combined. Where it finds none, the result is zero.
@@ -197,6 +198,26 @@ pub trait Operations: Send + Sync {
         context: &ExecutionContext,
         upstream: &Tensor,
         output: &mut Tensor,
+    ) -> Result<()>;
+
+    /// Writes a [`NormState`]'s statistics and the normalised `input`, and moves `running`.
+    unsafe fn batch_norm(
+        &self,
+        context: &ExecutionContext,
+        input: &Tensor,
+        layer: &BatchNorm<'_>,
+        running: Option<Running<'_>>,
+        outputs: [&mut Tensor; 2],
+    ) -> Result<()>;
+
+    /// Fills the gradients of [`batch_norm`](Self::batch_norm).
+    unsafe fn batch_norm_gradient(
+        &self,
+        context: &ExecutionContext,
+        input: &Tensor,
+        state: &NormState,
+        upstream: &Tensor,
+        gradients: &mut NormGradients,
     ) -> Result<()>;
 
     /// Combines, for each output row and channel, the input rows that the rulebook gives it.

@@ -7,6 +7,7 @@
 //! Results have the same bits on any number of threads. Tensors come from the context's allocator; indexes
 //! and pairs come from the process's, and a failure of either is an error.
 
+mod batch_norm;
 mod blocks;
 mod chain;
 mod convolution;
@@ -32,9 +33,9 @@ use std::{
 };
 
 use sparsefold_core::{
-    Allocator, Config, DeviceInfo, ExecutionContext, Footprint, Forward, Grid, InputGradient, Layout, Map,
-    Operations, Plan, Policy, Pool, Pooling, PostOp, Problem, Result, Rule, Rulebook, Sites, Tensor,
-    Voxelizer, Voxels, WeightGradient, Window,
+    Allocator, BatchNorm, Config, DeviceInfo, ExecutionContext, Footprint, Forward, Grid, InputGradient,
+    Layout, Map, NormGradients, NormState, Operations, Plan, Policy, Pool, Pooling, PostOp, Problem, Result,
+    Rule, Rulebook, Running, Sites, Tensor, Voxelizer, Voxels, WeightGradient, Window,
 };
 
 use crate::{
@@ -214,6 +215,28 @@ impl Operations for Cpu {
         output: &mut Tensor,
     ) -> Result<()> {
         reductions::bias_gradient(&self.team(context)?, upstream, output)
+    }
+
+    unsafe fn batch_norm(
+        &self,
+        context: &ExecutionContext,
+        input: &Tensor,
+        layer: &BatchNorm<'_>,
+        running: Option<Running<'_>>,
+        outputs: [&mut Tensor; 2],
+    ) -> Result<()> {
+        batch_norm::batch_norm(&self.team(context)?, input, layer, running, outputs)
+    }
+
+    unsafe fn batch_norm_gradient(
+        &self,
+        context: &ExecutionContext,
+        input: &Tensor,
+        state: &NormState,
+        upstream: &Tensor,
+        gradients: &mut NormGradients,
+    ) -> Result<()> {
+        batch_norm::batch_norm_gradient(&self.team(context)?, input, state, upstream, gradients)
     }
 
     unsafe fn pool(

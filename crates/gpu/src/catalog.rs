@@ -4,6 +4,7 @@ use sparsefold_core::{Channels, DType, MAX_AXES, Pass, Plan, PostOp, Problem, Re
 
 use crate::{
     Program, Target,
+    batch_norm::batch_norm_program,
     chain::{Chain, apply_program},
     dense::dense_program,
     map::map_program,
@@ -38,6 +39,9 @@ pub fn catalog(target: &Target) -> Result<Vec<Entry>> {
     let curves = [PostOp::Gelu, PostOp::GeluTanh, PostOp::Silu, PostOp::Cast(DType::I8), PostOp::Sigmoid];
     programs.push(apply_program(DType::F16, &Chain::new(&curves, DType::BF16)?, 4));
     programs.push(crate::blas::program(&Chain::usual(DType::F16)));
+    programs.extend(
+        [(DType::F16, 4), (DType::F32, 1)].map(|(dtype, width)| batch_norm_program(dtype, DType::F32, width)),
+    );
     let strided = Window::new(&[3; 3])?.with_stride(&[2])?;
     for rule in [Rule::Strided, Rule::Transposed] {
         programs.extend([map_program(&strided, rule, None), Program::windowed(&REACH, &strided, rule)]);

@@ -6,9 +6,10 @@ use std::{
 };
 
 use sparsefold_core::{
-    Allocator, Compile, DeviceInfo, DeviceKind, ExecutionContext, Footprint, Forward, Grid, InputGradient,
-    Layout, Map, Operations, Pass, Plan, Policy, Pool, Pooling, PostOp, Problem, Result, Role, Rule,
-    Rulebook, Sites, Tape, Tensor, Voxelizer, Voxels, WeightGradient, Window,
+    Allocator, BatchNorm, Compile, DeviceInfo, DeviceKind, ExecutionContext, Footprint, Forward, Grid,
+    InputGradient, Layout, Map, NormGradients, NormState, Operations, Pass, Plan, Policy, Pool, Pooling,
+    PostOp, Problem, Result, Role, Rule, Rulebook, Running, Sites, Tape, Tensor, Voxelizer, Voxels,
+    WeightGradient, Window,
 };
 use xxhash_rust::xxh3::Xxh3;
 
@@ -180,6 +181,11 @@ impl<B: Backend> Operations for Gpu<B> {
         fn input_gradient(pass: &InputGradient<'_>, output: &mut Tensor) -> () = (pass, output);
         fn weight_gradient(pass: &WeightGradient<'_>, output: &mut Tensor) -> () = (pass, output);
         fn bias_gradient(upstream: &Tensor, output: &mut Tensor) -> () = (upstream, output);
+
+        fn batch_norm(input: &Tensor, layer: &BatchNorm<'_>, running: Option<Running<'_>>, outputs: [&mut Tensor; 2]) -> ()
+            = (input, layer, running, outputs);
+        fn batch_norm_gradient(input: &Tensor, state: &NormState, upstream: &Tensor, gradients: &mut NormGradients) -> ()
+            = (input, state, upstream, gradients);
 
         fn pool(pooling: Pooling, rulebook: &Rulebook, input: &Tensor, output: &mut Tensor) -> ()
             = (pooling, rulebook, input, output);

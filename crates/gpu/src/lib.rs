@@ -10,6 +10,7 @@
 
 mod argument;
 mod backend;
+mod batch_norm;
 mod blas;
 mod cache;
 mod catalog;

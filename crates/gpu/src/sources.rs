@@ -12,6 +12,7 @@ macro_rules! sources {
 
 sources! {
     APPLY "apply": [ELEMENT_H, CHAIN_H],
+    BATCH_NORM "batch_norm": [ELEMENT_H],
     CELLS "cells": [SCAN_H, SITE_H],
     DENSE "dense": [ELEMENT_H, SITE_H, LINKS_H],
     DEPTHWISE "depthwise": [ELEMENT_H, LINKS_H, CHAIN_H, CONVOLUTION_H],

@@ -4,6 +4,7 @@
 //! tensors that it is given, and releases the interpreter while the device works. The module is private
 //! to the package; `_native.pyi` gives its types.
 
+mod batch_norm;
 mod call;
 mod convolution;
 mod error;
@@ -25,6 +26,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        batch_norm::{batch_norm, batch_norm_backward},
         convolution::{convolve, convolve_backward, workspace_size},
         network::{Model, Network},
         place::Place,

@@ -38,6 +38,7 @@
 //! `cuda`, `hip` and `opencl`, all on by default, each add a backend. None needs anything at build time:
 //! vendor libraries are loaded when a device is first asked for. The CPU is always there.
 
+mod batch_norm;
 mod chain;
 mod convolution;
 mod dense;
@@ -64,9 +65,9 @@ pub use packed::PackedWeight;
 pub use replayer::{Replayer, Sparse};
 pub use scope::PolicyScope;
 pub use sparsefold_core::{
-    Allocator, BackendKind, Buffer, Compile, Constraints, DType, DeviceClass, DeviceId, DeviceInfo,
-    DeviceKind, Dimension, Element, Error, ExecutionContext, Grid, Layout, Limit, MAX_POST_OPS, Pass, Plan,
-    Policy, Pooling, PostOp, Request, Result, Role, Rulebook, Search, Selector, Sites, Solvers, Splits,
-    Stream, Subject, Tensor, Tiling, Voxelizer, Voxels, Window,
+    Allocator, BackendKind, BatchNorm, Buffer, Compile, Constraints, DType, DeviceClass, DeviceId,
+    DeviceInfo, DeviceKind, Dimension, Element, Error, ExecutionContext, Grid, Layout, Limit, MAX_POST_OPS,
+    NormGradients, NormState, Pass, Plan, Policy, Pooling, PostOp, Request, Result, Role, Rulebook, Running,
+    Search, Selector, Sites, Solvers, Splits, Stream, Subject, Tensor, Tiling, Voxelizer, Voxels, Window,
 };
 pub use sparsefold_tune::{Choice, Origin, Timings};

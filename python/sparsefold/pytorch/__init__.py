@@ -2,6 +2,7 @@
 
 from .._enums import ConvAlgo
 from . import conv, core, functional, hash, identity, modules, ops, pool, spatial, tables, utils
+from ._batch_norm import FusedBatchNorm
 from ._layouts import convert_checkpoint
 from ._optimize import Int8, Int8Report, Report, export, optimize
 from ._pruning import finish_pruning, prune_two_of_four
@@ -53,6 +54,7 @@ __all__ = [
     "AddTable",
     "ConcatTable",
     "ConvAlgo",
+    "FusedBatchNorm",
     "Identity",
     "Int8",
     "Int8Report",

@@ -1,5 +1,6 @@
 //! The list of cases. A name's first part is its module's.
 
+mod batch_norm;
 mod blas;
 mod chains;
 mod convolution;
@@ -28,6 +29,7 @@ pub fn all() -> Vec<Case> {
         chains::cases,
         int8::cases,
         two_of_four::cases,
+        batch_norm::cases,
         pooling::cases,
         dense::cases,
         pitfalls::cases,
