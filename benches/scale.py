@@ -55,7 +55,7 @@ def csv(points: int) -> Iterator[bytes]:
 
 
 def measure(*command: str | Path) -> str:
-    """A command's wall time and peak resident memory."""
+    """A command's wall time and peak resident memory, which is never below this process's own."""
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)

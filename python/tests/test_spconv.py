@@ -2,8 +2,6 @@
 
 import importlib.metadata
 import importlib.util
-import os
-from pathlib import Path
 
 import pytest
 import torch
@@ -64,11 +62,7 @@ def test_one_seed_gives_the_same_weights_and_outputs(name):
 
 @pytest.mark.parametrize("name", ["second", "centerpoint", "unet"])
 def test_published_networks_from_one_checkpoint(name):
-    path = (
-        Path(os.environ.get("SPARSEFOLD_SHARED", TESTS.parents[2] / "shared")) / "yardstick" / "networks.py"
-    )
-    if not path.exists():
-        pytest.skip("needs the reference networks")
+    path = TESTS.parents[1] / "benches" / "yardstick" / "networks.py"
     specification = importlib.util.spec_from_file_location("networks", path)
     networks = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(networks)
