@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("no_grad")
 def run(path, x):
     """The file's outputs by name: features, indices and spatial shape."""
     model = Model.load(str(path))
-    outputs = Network(model, x.features, None).run(
+    outputs = Network(model, x.features, None, None).run(
         x.features, x.indices, x.spatial_shape, x.batch_size, lambda: True
     )
     return dict(zip(model.outputs, outputs))

@@ -16,6 +16,7 @@ def stack(device):
         sp.SparseSequential(
             *(sp.SubMConv3d(4, 18, 3), nn.BatchNorm1d(18, eps=0.1), nn.ReLU()),
             *(sp.SparseConv3d(18, 32, 2, 2, bias=False), nn.BatchNorm1d(32, affine=False)),
+            *(sp.SubMConv3d(32, 32, 1), nn.BatchNorm1d(32), nn.ReLU()),
         ).to(device)
     )
 

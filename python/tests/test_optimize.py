@@ -203,6 +203,16 @@ def test_nothing_is_kept_from_scan_to_scan(device):
     assert accelerator() is None
 
 
+def test_a_scan_past_a_fixed_bound_is_refused(device):
+    model = Written(lambda m, x: m.down(m.a(x))).to(device)
+    fast = check_whole(model, [scan(device, 100), scan(device, 10)], row_bound=500)
+    for rows in (400, 501):
+        with pytest.raises(ValueError, match="500"):
+            fast(scan(device, rows))
+    x = scan(device, 110)
+    assert_alike(fast(x), model(x))
+
+
 def test_threads_share_one_module(device):
     model, inputs = trained(BACKBONES["second"]().to(device)), scans(device) * 4
     fast = sp.optimize(model)

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use smallvec::SmallVec;
 use sparsefold::{Convolution, DType, Device, Pass, PostOp, Result, Tensor};
 
-use crate::{call::Call, memory, rulebook::Rulebook};
+use crate::{call::Call, memory, place::Place, rulebook::Rulebook};
 
 fn with_dtype(device: &Device, tensor: Tensor, dtype: DType) -> Result<Tensor> {
     if tensor.dtype() == dtype { Ok(tensor) } else { device.cast(&tensor, dtype) }
@@ -63,6 +63,17 @@ pub(crate) fn convolve<'py>(
         let layer = Convolution::new(&weight).with_groups(groups).with_post_ops(&chain);
         device.convolve(&rulebook, &features, &bias.as_ref().map_or(layer, |bias| layer.with_bias(bias)))
     })
+}
+
+/// An eval-mode batch norm and its ReLU, where no convolution takes them in.
+#[pyfunction]
+pub(crate) fn apply_tail<'py>(
+    features: &Bound<'py, PyAny>,
+    tail: Tail<Bound<'py, PyAny>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let call = Call::new(features.py(), &Place::of("the input", features)?)?;
+    let (features, tail) = (call.view("the input", features)?, tail.view(&call)?);
+    call.produce(|device| device.apply(&features, &tail.chain()))
 }
 
 /// The most workspace that a layer's forward pass takes, or with `gradients` any of its three.

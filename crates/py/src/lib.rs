@@ -27,7 +27,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         batch_norm::{batch_norm, batch_norm_backward},
-        convolution::{convolve, convolve_backward, workspace_size},
+        convolution::{apply_tail, convolve, convolve_backward, workspace_size},
         network::{Model, Network},
         place::Place,
         points::read_points,

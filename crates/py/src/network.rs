@@ -95,7 +95,12 @@ impl Network {
 
     /// The model, for inputs that lie where `example` does.
     #[new]
-    fn new(model: &Model, example: &Bound<'_, PyAny>, device: Option<&str>) -> PyResult<Self> {
+    fn new(
+        model: &Model,
+        example: &Bound<'_, PyAny>,
+        device: Option<&str>,
+        row_bound: Option<usize>,
+    ) -> PyResult<Self> {
         let place = Place::of("the input", example)?;
         let call = Call::new(example.py(), &place)?;
         let here = place.get().device.selector();
@@ -108,6 +113,10 @@ impl Network {
             let device = if there == here { device.clone() } else { Device::open(there)? };
             sparsefold_net::Network::new(&device, &model.0, model.0.dtype())
         })?;
+        let network = match row_bound {
+            Some(rows) => network.with_row_bound(rows),
+            None => network,
+        };
         Ok(Self { network, place })
     }
 

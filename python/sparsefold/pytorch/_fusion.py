@@ -15,6 +15,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as torch_module
 
 GLOBAL_HOOKS = torch_module._global_forward_hooks, torch_module._global_forward_pre_hooks
+_FLOATS = torch.float16, torch.bfloat16, torch.float32
 
 
 class Tail(NamedTuple):
@@ -42,6 +43,13 @@ def is_unobserved() -> bool:
 def is_plain(module: nn.Module) -> bool:
     """Whether calling the module runs its class's `forward` and nothing else."""
     return not (module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__)
+
+
+def is_native(features: Any) -> bool:
+    """Whether features that no convolution has just made are fit for a native call."""
+    if type(features) is not Tensor or features.ndim != 2 or features.dtype not in _FLOATS:
+        return False
+    return (features.is_cuda or features.is_cpu) and not torch._C._get_tracing_state()
 
 
 def tail_at(modules: Sequence[Any], at: int) -> Tail | None:

@@ -9,7 +9,8 @@ from typing import Any
 from torch import nn
 from torch.fx import Proxy
 
-from ._fusion import Tail, is_unobserved, tail_at
+from .._native import apply_tail
+from ._fusion import Tail, is_native, is_unobserved, tail_at
 from ._fx import on_features, trace_or_refuse
 from .core import SparseConvTensor
 
@@ -77,6 +78,17 @@ def assign_name_for_sparse_modules(module: nn.Module) -> None:
             child._sparse_unique_name = path
 
 
+def _fuse(modules: list[Any], at: int, input: SparseConvTensor) -> tuple[SparseConvTensor, int] | None:
+    """The result of the modules from `at` on that make one native call, and the position after them."""
+    if isinstance(modules[at], SparseModule):
+        tail = tail_at(modules, at + 1)
+        if tail and (output := modules[at]._forward_with(input, tail)):
+            return output, at + 2 + tail.relu
+    elif is_native(input._features) and (tail := tail_at(modules, at)):
+        return input.replace_feature(apply_tail(input._features, tail)), at + 1 + tail.relu
+    return None
+
+
 class SparseSequential(SparseModule):
     """Runs modules in turn: the sparse ones on the whole tensor, and the others on its features.
 
@@ -116,12 +128,10 @@ class SparseSequential(SparseModule):
         modules: list[Any] = [*self._modules.values()]
         may_fuse, at = is_unobserved(), 0
         while at < len(modules):
+            if may_fuse and type(input) is SparseConvTensor and (fused := _fuse(modules, at, input)):
+                input, at = fused
+                continue
             module, at = modules[at], at + 1
-            if may_fuse and isinstance(module, SparseModule) and type(input) is SparseConvTensor:
-                tail = tail_at(modules, at)
-                if tail and (output := module._forward_with(input, tail)):
-                    input, at = output, at + 1 + tail.relu
-                    continue
             # Dense modules run even on zero rows: SyncBatchNorm would leave the other ranks waiting.
             input = module(input) if isinstance(module, _SPARSE) else on_features(module, input)
         return input

@@ -14,7 +14,7 @@ from ..utils import PointToVoxel
 from .graph import Value
 from .int8 import Int8, Int8Report, as_arguments
 from .module import require_eval
-from .program import Program
+from .program import Options, Program
 from .recording import Recording
 from .tape import Node, Refusal, concrete
 
@@ -51,7 +51,7 @@ def export(
             recording = Recording(model, as_arguments(example), {})
             values, graph = _outputs(recording, outputs), recording.recorder.graph
             _check_self_contained(recording)
-            program, shape = Program(recording, None, None), concrete(graph.input.level.shape)
+            program, shape = Program(recording, Options()), concrete(graph.input.level.shape)
             voxelization = voxelizer and _voxelization(voxelizer, features, shape)
             native = graph.model(values, classes=[*(classes or ())], voxelization=voxelization)
             native, report = program.calibrate(native, int8) if int8 else (native, None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import operator
 import threading
 from collections.abc import Iterator
 from typing import Any, TypeVar, cast
@@ -16,7 +17,7 @@ from .._layer import WindowedLayer
 from .._recorders import RECORDERS, current_recorder
 from ..core import SparseConvTensor
 from .int8 import Int8
-from .program import Program
+from .program import Options, Program
 from .recording import Recording
 from .report import Report
 from .source import MISS, STALE
@@ -30,18 +31,27 @@ _MAX_PROGRAMS = 4
 _LOGGER = logging.getLogger("sparsefold")
 
 
-def optimize(model: M, device: str | torch.device | None = None, *, int8: Int8 | None = None) -> M:
+def optimize(
+    model: M,
+    device: str | torch.device | None = None,
+    *,
+    int8: Int8 | None = None,
+    row_bound: int | None = None,
+) -> M:
     """A module with the results of an eval-mode `model`, which runs its layers as one native call.
 
     It shares the model's parameters and attributes, and follows changes to them. The first call records
     `forward`. What cannot be taken over stays in PyTorch, and the module's `report` says what and why.
     `device`, such as `"opencl:0"`, runs a model whose tensors are on the CPU on that device.
     With `int8` the model is recorded and calibrated at once, and must be one native call.
+    `row_bound` refuses a scan that has more rows at any layer, where the bounds would otherwise grow.
     """
     require_eval(model)
     model = cast(M, model._accelerator.module) if isinstance(model, Twin) else model
+    if row_bound is not None and operator.index(row_bound) < 1:
+        raise ValueError(f"row_bound is {row_bound}; it must be positive")
     name = None if device is None else Network.open(str(device))
-    accelerator = Accelerator(model, "", name, int8)
+    accelerator = Accelerator(model, "", Options(name, int8, row_bound))
     if int8 is not None:
         try:
             with torch.no_grad():
@@ -57,11 +67,11 @@ class Optimized(Accelerated):
         return self._accelerator.report()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _restore, (self._accelerator.module, self._accelerator.device, self._accelerator.int8)
+        return _restore, (self._accelerator.module, self._accelerator.options)
 
 
-def _restore(model: nn.Module, device: str | None, int8: Int8 | None) -> nn.Module:
-    return twin(Accelerator(model, "", device, int8), Optimized)
+def _restore(model: nn.Module, options: Options) -> nn.Module:
+    return twin(Accelerator(model, "", options), Optimized)
 
 
 def _in_training(model: nn.Module) -> str | None:
@@ -85,14 +95,14 @@ def _needs_gradients(thing: Any) -> bool:
 class Accelerator:
     """Runs one module: as a program if it can, or else as its own `forward` over accelerated children."""
 
-    def __init__(self, module: nn.Module, path: str, device: str | None, int8: Int8 | None = None) -> None:
-        self.module, self.path, self.device, self.int8 = module, path, device, int8
+    def __init__(self, module: nn.Module, path: str, options: Options) -> None:
+        self.module, self.path, self.options = module, path, options
         self.programs: list[Program] = []
         self.last: Program | str | None = None
         self.refusal: str | None = None
         self.children: dict[nn.Module, Accelerator] = {}
         # A lone layer gains nothing, and would lose the rulebook that it shares.
-        is_lone = isinstance(module, WindowedLayer) and path != "" and device is None
+        is_lone = isinstance(module, WindowedLayer) and path != "" and options.device is None
         self.is_worthwhile = not is_lone and any(isinstance(part, WindowedLayer) for part in module.modules())
         self._lock = threading.RLock()
         self._told: set[str] = set()
@@ -148,7 +158,7 @@ class Accelerator:
         return result
 
     def add_program(self, recording: Recording) -> Program:
-        self.last = program = Program(recording, self.device, self.int8)
+        self.last = program = Program(recording, self.options)
         # No rows verify nothing, so the next scan is recorded again.
         if len(recording.recorder.example):
             self.programs = [*self.programs, program]
@@ -177,7 +187,9 @@ class Accelerator:
         if isinstance(module, Twin):
             return module
         if module not in self.children:
-            self.children[module] = Accelerator(module, f"{self.path}.{name}".lstrip("."), self.device)
+            self.children[module] = Accelerator(
+                module, f"{self.path}.{name}".lstrip("."), self.options._replace(int8=None)
+            )
         child = self.children[module]
         return child.twin if child.is_worthwhile else module
 

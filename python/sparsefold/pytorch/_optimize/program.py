@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,21 +17,30 @@ from .watch import Weights
 _TOLERANCES = {torch.float32: 0.02, torch.float16: 0.1, torch.bfloat16: 0.4}
 
 
+class Options(NamedTuple):
+    """The keywords of `optimize`."""
+
+    device: str | None = None
+    int8: Int8 | None = None
+    row_bound: int | None = None
+
+
 class Program:
     """A recording as a function, which holds none of its activations."""
 
-    def __init__(self, recording: Recording, device: str | None, int8: Int8 | None) -> None:
+    def __init__(self, recording: Recording, options: Options) -> None:
+        device, int8, row_bound = options
         recorder = recording.recorder
         self._call, outputs, self.in_torch = generate(recording)
         self.attributes, self.weights = recording.attributes, Weights(recorder.graph.sources)
         self.frozen = self.attributes.tensors() if torch.is_grad_enabled() else []
         model = recorder.graph.model({str(number): value for number, value in enumerate(outputs)})
-        self.network = Network(model, recorder.example, device)
+        self.network = Network(model, recorder.example, device, row_bound)
         self._verify(recording)
         self.int8: Int8Report | None = None
         if int8 is not None:
             model, self.int8 = self.calibrate(model, int8)
-            self.network = Network(model, recorder.example, device)
+            self.network = Network(model, recorder.example, device, row_bound)
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], checking: bool = False) -> Any:
         try:
