@@ -106,6 +106,14 @@ def test_each_side_of_a_branch_is_recorded(name):
     assert fast.report.whole
 
 
+def test_a_rare_path_in_pytorch_leaves_the_usual_one_native():
+    model = Written(lambda m, x: m.a(x) if x.features.shape[0] else None)
+    fast = sp.optimize(model)
+    for x in scans()[1:3] * 4:
+        assert_alike(fast(x), model(x))
+        assert fast.report.whole == (len(x.features) > 0)
+
+
 def between(function):
     def forward(m, x):
         x = m.down(m.a(x))

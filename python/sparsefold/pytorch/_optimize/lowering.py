@@ -165,8 +165,8 @@ def _cast(call: Call, input: Value, *_: Any, **__: Any) -> Value:
 
 
 @_lowers("cat", "concat", "concatenate")
-def _concatenate(call: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
-    _require(dim in (1, -1) and all(type(part) is Value for part in tensors))
+def _concatenate(call: Call, tensors: Sequence[Value], dim: int = 0, axis: int = 0) -> Value:
+    _require((dim or axis) in (1, -1) and all(type(part) is Value for part in tensors))
     if len(tensors) == 1:
         return _clone(call, tensors[0])
     parts = [call.graph.cast(part, call.result.dtype) for part in tensors]

@@ -28,6 +28,8 @@ M = TypeVar("M", bound=nn.Module)
 
 # Each holds its own copy of the weights.
 _MAX_PROGRAMS = 4
+# One odd scan, such as an empty one, should not cost the others their speed. This many in a row are the rule.
+_MAX_REFUSALS = 3
 _LOGGER = logging.getLogger("sparsefold")
 
 
@@ -99,7 +101,7 @@ class Accelerator:
         self.module, self.path, self.options = module, path, options
         self.programs: list[Program] = []
         self.last: Program | str | None = None
-        self.refusal: str | None = None
+        self.refusals = 0
         self.children: dict[nn.Module, Accelerator] = {}
         # A lone layer gains nothing, and would lose the rulebook that it shares.
         is_lone = isinstance(module, WindowedLayer) and path != "" and options.device is None
@@ -110,17 +112,16 @@ class Accelerator:
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if RECORDERS and current_recorder():
             return self.module.forward(*args, **kwargs)
-        if self.refusal is None:
+        if self.refusals < _MAX_REFUSALS:
             programs = self.programs
             for program in programs:
                 result = program(args, kwargs)
                 if result is STALE:
                     break
                 if result is not MISS:
-                    self.last = program
+                    self.last, self.refusals = program, 0
                     return result
             return self._record(programs, args, kwargs)
-        self.last = self.refusal
         return self.stand_in.forward(*args, **kwargs)
 
     def _record(self, tried: list[Program], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -132,13 +133,14 @@ class Accelerator:
             return self.module.forward(*args, **kwargs)
         with self._lock:
             # Another thread may have recorded this very case meanwhile.
-            if self.programs is tried and self.refusal is None:
-                self.programs = [program for program in tried if program.is_current()]
-                try:
-                    return self._record_and_run(args, kwargs)
-                except Refusal as refusal:
-                    self._refuse(str(refusal))
-        return self(args, kwargs)
+            if self.programs is not tried:
+                return self(args, kwargs)
+            self.programs = [program for program in tried if program.is_current()]
+            try:
+                return self._record_and_run(args, kwargs)
+            except Refusal as refusal:
+                self._refuse(str(refusal))
+        return self.stand_in.forward(*args, **kwargs)
 
     def _record_and_run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(self.programs) == _MAX_PROGRAMS:
@@ -165,7 +167,9 @@ class Accelerator:
         return program
 
     def _refuse(self, reason: str) -> None:
-        self.refusal, self.programs = reason, []
+        self.refusals += 1
+        if self.refusals == _MAX_REFUSALS:
+            self.programs = []
         self._tell(reason)
 
     def _tell(self, reason: str) -> None:
@@ -187,9 +191,8 @@ class Accelerator:
         if isinstance(module, Twin):
             return module
         if module not in self.children:
-            self.children[module] = Accelerator(
-                module, f"{self.path}.{name}".lstrip("."), self.options._replace(int8=None)
-            )
+            path = f"{self.path}.{name}" if self.path else name
+            self.children[module] = Accelerator(module, path, self.options._replace(int8=None))
         child = self.children[module]
         return child.twin if child.is_worthwhile else module
 

@@ -129,7 +129,10 @@ class Operations(TorchFunctionMode):
             return self._measure(name, *args, **kwargs)
         if name in _FIXED and self.node_of(args[0]).value:
             return function(*args, **kwargs)
+        return self._record(name, function, args, kwargs, operands)
 
+    def _record(self, name: str, function: Any, args: Any, kwargs: Any, operands: list[Tensor]) -> Any:
+        """Runs an operation, and adds its line."""
         if _RANDOM.search(name) and kwargs.get("training", True):
             raise self.tape.refuse(f"it draws random numbers, in {name}")
         is_custom = isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket))
@@ -137,7 +140,7 @@ class Operations(TorchFunctionMode):
             self._check_writable(name, operands)
         elif _IN_PLACE.fullmatch(name) or kwargs.get("inplace"):
             self._check_writable(name, operands[:1])
-        parts = [*map(self.refer, args)], self.refer(kwargs) if kwargs else {}
+        parts = [*map(self.refer, args), self.refer(kwargs) if kwargs else {}]
         versions = [*map(_version, operands)]
         result = function(*concrete(tuple(args)), **concrete(kwargs))
         changed = [tensor for tensor, version in zip(operands, versions) if _version(tensor) != version]
@@ -146,7 +149,7 @@ class Operations(TorchFunctionMode):
             return result
 
         template = "{}(" + "{}, " * len(args) + "**{})"
-        node = self.tape.add(template, function, *parts[0], parts[1], operation=name)
+        node = self.tape.add(template, function, *parts, operation=name)
         node.sources = [source for tensor in operands for source in self.node_of(tensor).sources]
         aliases = [alias for tensor in changed for alias in self._aliases(tensor)]
         if isinstance(result, Tensor) and not is_custom and len(aliases) <= 1:
@@ -154,6 +157,7 @@ class Operations(TorchFunctionMode):
         if not node.value and autocast_state() != self.autocast:
             raise self.tape.refuse(f"it switches autocast around {name}")
         if changed and not node.value:
+            # From here on PyTorch holds this memory's values, under every name that it has.
             node.effect = True
             for alias in aliases:
                 self.register(alias, self.tape.add("{}", self.node_of(alias), volatile=True, operation=name))
@@ -217,11 +221,8 @@ class Operations(TorchFunctionMode):
         """Gives the node its native value, if it can have one."""
         operands = [*tensors_in((args, kwargs))]
         first = self.node_of(operands[0]).value if operands else None
-        if (
-            self.graph is None
-            or result.dtype not in FLOATS
-            or any(t.device != result.device for t in operands)
-        ):
+        is_moved = any(operand.device != result.device for operand in operands)
+        if self.graph is None or result.dtype not in FLOATS or is_moved:
             return
         if first and name in ("detach", "data"):
             node.value = first
@@ -231,11 +232,10 @@ class Operations(TorchFunctionMode):
                 self._grouped[node] = Grouped(first, result.shape[1])
         elif name in LOWERINGS and node.volatile and result.ndim == 2:
             label = self.names.get(id(node.sources[0]), name).rpartition(".")[0] if node.sources else ""
+            call = Call(self.graph, label or name, result)
             try:
                 kwargs = {key: self._operand(value) for key, value in kwargs.items()}
-                value = LOWERINGS[name](
-                    Call(self.graph, label or name, result), *self._operand(args), **kwargs
-                )
+                value = LOWERINGS[name](call, *self._operand(args), **kwargs)
             except (NotNative, TypeError):
                 # A TypeError means arguments that the lowering does not take.
                 return
