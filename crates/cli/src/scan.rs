@@ -153,11 +153,11 @@ fn seen_from(origin: [f64; 3], corners: [[f64; 3]; 2]) -> Range {
     corners.map(|corner| array::from_fn(|axis| (corner[axis] - origin[axis]) as f32))
 }
 
-/// How points become a network's input.
+/// How points become a network's input, in a grid that may be a little larger than the voxeliser's.
 enum Method {
-    /// The mean of each column, in a grid that may be a little larger than the voxeliser's.
+    /// The mean of each column.
     Means(Voxelizer, Grid),
-    Exported(Voxelization),
+    Exported(Voxelization, Grid),
 }
 
 impl Method {
@@ -189,7 +189,7 @@ impl Method {
             return voxelizer(None, None).map(|voxelizer| Self::Means(voxelizer, *voxelizer.grid()));
         };
         if !options.are_given() {
-            return Ok(Self::Exported(exported.clone()));
+            return Ok(Self::Exported(exported.clone(), *exported.grid()));
         }
         let own = exported.voxelizer();
         let (&[x, y, z], &[depth, height, width]) = (own.low(), own.grid().shape()) else {
@@ -200,7 +200,13 @@ impl Method {
         let high = array::from_fn(|axis| low[axis] + size[axis] * cells[axis] as f32);
         // The model's cap on voxels was set for its own size and range.
         let changed = voxelizer(Some(size), Some([low, high]))?.with_max_points(own.max_points())?;
-        Ok(Self::Exported(exported.with_voxelizer(changed)?))
+        // As many halvings must leave no cell out as in the model's own grid, whose margin is kept.
+        let extent = |axis: usize| {
+            let [own, whole, new] =
+                [own.grid(), exported.grid(), changed.grid()].map(|grid| grid.shape()[axis]);
+            new.next_multiple_of(1 << own.trailing_zeros().min(6)).saturating_add(whole - own)
+        };
+        Ok(Self::Exported(exported.with_voxelizer(changed)?, Grid::new(1, &[0, 1, 2].map(extent))?))
     }
 }
 
@@ -263,22 +269,23 @@ impl Scan {
     pub fn voxelizer(&self) -> &Voxelizer {
         match &self.method {
             Method::Means(voxelizer, _) => voxelizer,
-            Method::Exported(voxelization) => voxelization.voxelizer(),
+            Method::Exported(voxelization, _) => voxelization.voxelizer(),
         }
     }
 
     pub fn voxelize(&self, device: &Device, dtype: DType) -> Result<Input> {
         let points = device.upload(&self.rows, &[self.cloud.len(), self.channels()])?;
-        let (sites, features, ids) = match &self.method {
+        let (sites, features, ids, grid) = match &self.method {
             Method::Means(voxelizer, grid) => {
                 let voxels = device.voxelize(voxelizer, &points)?;
-                (Sites::new(copy_coords(device, &voxels.sites)?, *grid)?, voxels.means, voxels.ids)
+                (voxels.sites, voxels.means, voxels.ids, grid)
             }
-            Method::Exported(voxelization) => {
+            Method::Exported(voxelization, grid) => {
                 let voxels = voxelization.voxelize(device, &points)?;
-                (voxels.sites, voxels.features, voxels.ids)
+                (voxels.sites, voxels.features, voxels.ids, grid)
             }
         };
+        let sites = Sites::new(copy_coords(device, &sites)?, *grid)?;
         Ok(Input { sites, features: device.cast(&features, dtype)?, ids })
     }
 }

@@ -191,4 +191,7 @@ fn the_shipped_model_labels_the_simulated_street() {
         assert_eq!(report["classes"][label]["points"], count(&all, label as f32));
     }
     assert_eq!(report["outside_points"], count(&all, -1.0));
+
+    let cropped = folder.json("run scan.bin --model street.safetensors --range 10,0,-3,11,1,0");
+    assert_eq!((&cropped["grid"], &cropped["outside_points"]), (&json!([64, 64, 64]), &json!(400 - 13 * 15)));
 }
