@@ -131,6 +131,23 @@ def workspace_size(rulebook: Rulebook, weight: Tensor, groups: int, gradients: b
 def read_points(
     path: str | PathLike[str], columns: int | None, value_type: str | None, decimal: str | None
 ) -> tuple[bytearray, list[str], bytearray, int]: ...
+def batch_norm(
+    features: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    tracked: tuple[Tensor, Tensor, Tensor | None, float] | None,
+    epsilon: float,
+    relu: bool,
+) -> tuple[Tensor, Tensor]: ...
+def batch_norm_backward(
+    upstream: Tensor,
+    features: Tensor,
+    statistics: Tensor,
+    output: Tensor | None,
+    parameters: torch.dtype | None,
+    relu: bool,
+) -> list[Tensor | None]: ...
 def pool(pooling: Pooling, rulebook: Rulebook, features: Tensor) -> Tensor: ...
 def pool_gradient(pooling: Pooling, rulebook: Rulebook, operands: _Operands) -> Tensor: ...
 def global_pool(pooling: Pooling, sites: Sites, features: Tensor) -> Tensor: ...

@@ -37,7 +37,7 @@ static float* read_scan(const char* path, size_t* count) {
 int main(int argc, char** argv) {
     require(argc == 3 || argc == 4, "usage: label MODEL.safetensors SCAN.bin [DEVICE]");
     sparsefold_network* network;
-    check(sparsefold_network_load(argv[1], argv[3], SPARSEFOLD_AS_EXPORTED, &network));
+    check(sparsefold_network_load(argv[1], argv[3], SPARSEFOLD_AS_EXPORTED, 0, &network));
     const sparsefold_network_info* info = sparsefold_network_describe(network);
 
     size_t count;

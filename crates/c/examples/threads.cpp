@@ -49,7 +49,7 @@ static std::string run_wall(const sparsefold_network* network, int32_t width) {
 int main(int argc, char** argv) try {
     if (argc != 2 && argc != 3) throw std::runtime_error("usage: threads MODEL.safetensors [DEVICE]");
     sparsefold_network* loaded;
-    check(sparsefold_network_load(argv[1], argv[2], SPARSEFOLD_AS_EXPORTED, &loaded));
+    check(sparsefold_network_load(argv[1], argv[2], SPARSEFOLD_AS_EXPORTED, 0, &loaded));
     const Network network(loaded, sparsefold_network_free);
 
     std::vector<std::future<std::string>> reports;

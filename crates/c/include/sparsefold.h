@@ -134,7 +134,9 @@ const char *sparsefold_version(void);
 
 // Loads an exported model's file onto a device, to compute in `dtype`, and waits for its weights.
 //
-// `device` is "cpu", "cuda:N", "hip:N" or "opencl:N", or null for the best. After a failure `*network` is null.
+// `device` is "cpu", "cuda:N", "hip:N" or "opencl:N", or null for the best. A `row_bound` makes room for so many rows
+// at every layer, and a scan that needs more is refused. With 0 the room grows as scans need it. After a failure
+// `*network` is null.
 //
 // # Safety
 //
@@ -142,6 +144,7 @@ const char *sparsefold_version(void);
 sparsefold_status sparsefold_network_load(const char *path,
                                           const char *device,
                                           sparsefold_dtype dtype,
+                                          size_t row_bound,
                                           struct sparsefold_network **network);
 
 // The same for a file's contents, which are not needed afterwards.
@@ -153,6 +156,7 @@ sparsefold_status sparsefold_network_from_bytes(const void *bytes,
                                                 size_t size,
                                                 const char *device,
                                                 sparsefold_dtype dtype,
+                                                size_t row_bound,
                                                 struct sparsefold_network **network);
 
 // A description that lasts as long as the network, or null if that is null.

@@ -48,7 +48,7 @@ impl Network {
     /// # Safety
     ///
     /// `device` must be null or terminated.
-    unsafe fn new(model: &Model, device: *const c_char, dtype: Dtype) -> Result<Box<Self>> {
+    unsafe fn new(model: &Model, device: *const c_char, dtype: Dtype, row_bound: usize) -> Result<Box<Self>> {
         let dtype = if dtype == SPARSEFOLD_AS_EXPORTED { model.dtype() } else { float_type(dtype)? };
         // SAFETY: the caller promises it.
         let name = (!device.is_null()).then(|| unsafe { text("device", device) }).transpose()?;
@@ -58,6 +58,7 @@ impl Network {
             [&selector].into_iter().chain(outputs.iter().map(|output| &output.name)).chain(model.classes());
         let names = Vec::from_iter(names.map(|name| terminated(name)));
         let pointers = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
+        let network = sparsefold_net::Network::new(&device, model, dtype)?;
         let info = NetworkInfo {
             device: pointers[0],
             dtype: type_code(dtype)?,
@@ -70,7 +71,7 @@ impl Network {
             class_names: pointers[1 + outputs.len()..].as_ptr(),
         };
         Ok(Box::new(Self {
-            network: sparsefold_net::Network::new(&device, model, dtype)?,
+            network: if row_bound == 0 { network } else { network.with_row_bound(row_bound) },
             info,
             _texts: (names, pointers),
         }))
@@ -79,7 +80,9 @@ impl Network {
 
 /// Loads an exported model's file onto a device, to compute in `dtype`, and waits for its weights.
 ///
-/// `device` is "cpu", "cuda:N", "hip:N" or "opencl:N", or null for the best. After a failure `*network` is null.
+/// `device` is "cpu", "cuda:N", "hip:N" or "opencl:N", or null for the best. A `row_bound` makes room for so many rows
+/// at every layer, and a scan that needs more is refused. With 0 the room grows as scans need it. After a failure
+/// `*network` is null.
 ///
 /// # Safety
 ///
@@ -89,10 +92,15 @@ pub unsafe extern "C" fn sparsefold_network_load(
     path: *const c_char,
     device: *const c_char,
     dtype: Dtype,
+    row_bound: usize,
     network: *mut *mut Network,
 ) -> Status {
     // SAFETY: the caller promises it.
-    unsafe { create("network", network, || Network::new(&Model::load(text("path", path)?)?, device, dtype)) }
+    unsafe {
+        create("network", network, || {
+            Network::new(&Model::load(text("path", path)?)?, device, dtype, row_bound)
+        })
+    }
 }
 
 /// The same for a file's contents, which are not needed afterwards.
@@ -106,12 +114,13 @@ pub unsafe extern "C" fn sparsefold_network_from_bytes(
     size: usize,
     device: *const c_char,
     dtype: Dtype,
+    row_bound: usize,
     network: *mut *mut Network,
 ) -> Status {
     // SAFETY: the caller promises it.
     unsafe {
         create("network", network, || {
-            Network::new(&Model::from_bytes(array("bytes", bytes.cast(), size)?)?, device, dtype)
+            Network::new(&Model::from_bytes(array("bytes", bytes.cast(), size)?)?, device, dtype, row_bound)
         })
     }
 }

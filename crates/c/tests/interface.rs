@@ -133,6 +133,7 @@ fn results_outlive_the_input_and_the_network() {
             bytes.len(),
             c"cpu".as_ptr(),
             SPARSEFOLD_F16,
+            0,
             &mut network,
         );
         assert_eq!(status, SPARSEFOLD_OK);
@@ -184,13 +185,13 @@ fn each_bad_argument_is_named() {
     let (mut network, zeros, ones) = (std::ptr::dangling_mut(), [0; 8], [1; 3]);
     // SAFETY: each pointer is valid, or is one that the call must refuse without reading it.
     unsafe {
-        assert_refused(sparsefold_network_load(null(), cpu, 0, &mut network), "path is null");
+        assert_refused(sparsefold_network_load(null(), cpu, 0, 1, &mut network), "path is null");
         assert!(network.is_null() && sparsefold_network_describe(network).is_null());
         sparsefold_network_free(network);
-        assert_refused(sparsefold_network_load(c"\xff".as_ptr(), cpu, 0, &mut network), "UTF-8");
-        assert_refused(sparsefold_network_load(path.as_ptr(), cpu, 9, &mut network), "dtype is 9");
-        assert_refused(sparsefold_network_load(path.as_ptr(), cpu, 0, null_mut()), "network is null");
-        assert_eq!(sparsefold_network_load(path.as_ptr(), cpu, 0, &mut network), SPARSEFOLD_OK);
+        assert_refused(sparsefold_network_load(c"\xff".as_ptr(), cpu, 0, 1, &mut network), "UTF-8");
+        assert_refused(sparsefold_network_load(path.as_ptr(), cpu, 9, 1, &mut network), "dtype is 9");
+        assert_refused(sparsefold_network_load(path.as_ptr(), cpu, 0, 1, null_mut()), "network is null");
+        assert_eq!(sparsefold_network_load(path.as_ptr(), cpu, 0, 1, &mut network), SPARSEFOLD_OK);
 
         let (coords, shape) = (zeros.as_ptr(), ones.as_ptr());
         let run = |network, stream, memory, rows, coords, shape| {
@@ -209,6 +210,7 @@ fn each_bad_argument_is_named() {
             )
         };
         assert_refused(run(null(), 0, 0, 1, coords, shape), "network is null");
+        assert_refused(run(network, 0, 0, 2, coords, shape), "fixed at 1");
         assert_refused(run(network, 2, 0, 1, coords, shape), "per-thread");
         assert_refused(run(network, 0, 7, 1, coords, shape), "memory is 7");
         assert_refused(run(network, 0, 0, 1, coords, null()), "shape is null");

@@ -36,9 +36,12 @@ pub struct Arguments {
     /// Tune the two gradient passes too, for training
     #[arg(long)]
     gradients: bool,
-    /// Share about this much time among the problems [default: as long as all plans take]
+    /// Share about this much time among the problems [default: no limit]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     budget: Option<Duration>,
+    /// Compile and time every plan, and not only those whose shape of tile does well
+    #[arg(long, conflicts_with = "budget")]
+    all_plans: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -163,9 +166,9 @@ pub fn main(arguments: &Arguments) -> Result<()> {
 
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")?;
     let progress = ProgressBar::new(pending.len() as u64).with_style(style);
-    if arguments.budget.or(device.context().policy().budget).is_none() {
+    if arguments.all_plans || arguments.budget.or(device.context().policy().budget).is_none() {
         progress.set_message("compiling");
-        device.compile_plans(&Vec::from_iter(pending.keys().copied()))?;
+        device.compile_plans(&Vec::from_iter(pending.keys().copied()), arguments.all_plans)?;
     }
     let mut problems = Vec::new();
     tour(&mut |step| {

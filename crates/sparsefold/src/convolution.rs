@@ -105,9 +105,12 @@ impl Device {
             DType::I8 if chain.is_empty() => DType::I32,
             operands => self.check_chain(chain, operands, &shape)?,
         };
-        // A search holds its plans to the precision of the operands, which a cast would hide.
-        let hides = problem.dtype != DType::I8 && chain.iter().any(|step| matches!(step, PostOp::Cast(_)));
-        if hides && self.tuner().wants_search(self.context(), &self.choose(&problem)?) {
+        // A search compiles its plans for the usual steps alone, and holds them to the precision of the operands,
+        // which a cast would hide.
+        let is_usual =
+            |step: &PostOp<'_>| matches!(step, PostOp::Bias(_) | PostOp::Residual(_) | PostOp::Relu);
+        let differs = problem.dtype != DType::I8 && !chain.iter().all(is_usual);
+        if differs && self.tuner().wants_search(self.context(), &self.choose(&problem)?) {
             self.convolve(rulebook, input, &layer.with_post_ops(&[]))?;
         }
         self.solve(&problem, rulebook, chain, dtype, &shape, &|context, rulebook, plan, output| {

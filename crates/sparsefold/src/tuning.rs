@@ -24,10 +24,10 @@ impl Device {
         self.tuner().workspace(self.operations(), self.context().policy(), &problem, rulebook)
     }
 
-    /// Compiles all the plans of these problems on all processors, so that their searches need not wait.
+    /// Compiles, on all processors, the plans with which these problems' searches start, or else `all`.
     #[doc(hidden)]
-    pub fn compile_plans(&self, problems: &[Problem]) -> Result<()> {
-        self.tuner().compile(self.operations(), self.context().policy(), problems)
+    pub fn compile_plans(&self, problems: &[Problem], all: bool) -> Result<()> {
+        self.tuner().compile(self.operations(), self.context().policy(), problems, all)
     }
 
     /// The plans that this process's last search of the problem timed, in the order of their merit.

@@ -14,7 +14,7 @@ use crate::{
     offer::Offer,
     parallel,
     record::microseconds,
-    search::Race,
+    search::{Race, scouts},
     store::Store,
     table::{SHIPPED, Table},
     variety::Variety,
@@ -108,7 +108,8 @@ impl Tuner {
         let offer = self.offer(backend, policy, problem);
         let (plans, variety) = (&offer.plans()?, offer.variety());
         let (compile, variants) = (&|plan| offer.load(plan), &|plan| variety.tried(backend, problem, plan));
-        let race = Race { problem, plans, incumbent, budget: policy.budget, compile, variants };
+        let is_compiled = &|plan| backend.load(problem, plan, Compile::Nothing).is_ok();
+        let race = Race { problem, plans, incumbent, budget: policy.budget, compile, is_compiled, variants };
         let Some(standings) = race.run(trial)? else { return Ok(current) };
 
         // The best of the other plans serves wherever BLAS cannot. The winner is saved last, and so is found first.
@@ -142,12 +143,19 @@ impl Tuner {
         self.standings.read().get(problem).cloned().unwrap_or_default()
     }
 
-    /// Loads every plan that the policy allows for the problems. One that fails is left for a search to report.
-    pub fn compile(&self, backend: &dyn Operations, policy: &Policy, problems: &[Problem]) -> Result<()> {
+    /// Loads the plans with which the problems' searches start, or else `all`. One that fails is left for a search to report.
+    pub fn compile(
+        &self,
+        backend: &dyn Operations,
+        policy: &Policy,
+        problems: &[Problem],
+        all: bool,
+    ) -> Result<()> {
         let mut jobs = Vec::new();
         for problem in problems {
             let offer = self.offer(backend, policy, problem);
-            jobs.extend(offer.plans()?.into_iter().map(|plan| (offer, plan)));
+            let plans = offer.plans()?;
+            jobs.extend(if all { plans } else { scouts(&plans) }.into_iter().map(|plan| (offer, plan)));
         }
         parallel::map(&jobs, |&(offer, plan)| offer.load(plan));
         Ok(())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,11 +10,19 @@ from torch import Tensor, nn
 from torch.autograd import Function, forward_ad
 from torch.autograd.graph import increment_version
 from torch.compiler import is_dynamo_compiling
+from torch.fx import Proxy
+from torch.nn.modules import module as torch_module
 
 from .. import _native
+from ._fusion import GLOBAL_HOOKS, is_native, is_plain
+from ._fx import trace_or_refuse
 from .core import SparseConvTensor
 
-_FLOATS = torch.float16, torch.bfloat16, torch.float32
+_ALL_GLOBAL_HOOKS = (
+    *GLOBAL_HOOKS,
+    torch_module._global_backward_hooks,
+    torch_module._global_backward_pre_hooks,
+)
 
 Tracked = tuple[Tensor, Tensor, "Tensor | None", float]
 
@@ -68,17 +77,14 @@ def _is_traced() -> bool:
         or forward_ad._current_level >= 0
         or torch._C._len_torch_function_stack()
         or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state()
     )
 
 
 def train_fused(norm: Any, features: Any, residual: Any, relu: bool) -> Tensor | None:
     """`relu(norm(features) + residual)` for a norm in training mode, or None for what only torch computes."""
-    if not norm.training or _is_traced() or type(features) is not Tensor:
+    if not norm.training or _is_traced() or not is_native(features) or len(features) < 2:
         return None
     dtype, shape, momentum = features.dtype, features.shape, norm.momentum
-    if len(shape) != 2 or shape[0] < 2 or dtype not in _FLOATS or not (features.is_cuda or features.is_cpu):
-        return None
     if residual is not None and (type(residual), residual.dtype, residual.shape) != (Tensor, dtype, shape):
         return None
     # Module's attribute look-up is slow. A parametrisation takes its tensor out of these dictionaries.
@@ -103,6 +109,22 @@ def train_fused(norm: Any, features: Any, residual: Any, relu: bool) -> Tensor |
     return output
 
 
+def _is_unhooked(module: nn.Module) -> bool:
+    return is_plain(module) and not (module._backward_hooks or module._backward_pre_hooks)
+
+
+def train_in_sequence(modules: Sequence[Any], at: int, features: Tensor) -> tuple[Tensor, int] | None:
+    """The result of the norm at that place and of any ReLU after it, and the place after those.
+
+    It is None if they must be called themselves.
+    """
+    if is_dynamo_compiling() or not _is_unhooked(modules[at]) or any(_ALL_GLOBAL_HOOKS):
+        return None
+    relu = at + 1 < len(modules) and type(modules[at + 1]) is nn.ReLU and _is_unhooked(modules[at + 1])
+    output = train_fused(modules[at], features, None, relu)
+    return None if output is None else (output, at + 1 + relu)
+
+
 class FusedBatchNorm(nn.BatchNorm1d):
     """`relu(batch_norm(input) + residual)`, which in training is one operation forward and one back.
 
@@ -114,6 +136,8 @@ class FusedBatchNorm(nn.BatchNorm1d):
         self.relu = relu
 
     def forward(self, input: Any, residual: Any = None) -> Any:
+        if isinstance(input, Proxy):
+            return trace_or_refuse(self, input, residual)
         if isinstance(input, SparseConvTensor):
             return input.replace_feature(self.forward(input.features, residual))
         if isinstance(residual, SparseConvTensor):

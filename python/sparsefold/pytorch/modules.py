@@ -10,6 +10,7 @@ from torch import nn
 from torch.fx import Proxy
 
 from .._native import apply_tail
+from ._batch_norm import train_in_sequence
 from ._fusion import Tail, is_native, is_unobserved, tail_at
 from ._fx import on_features, trace_or_refuse
 from .core import SparseConvTensor
@@ -132,6 +133,11 @@ class SparseSequential(SparseModule):
                 input, at = fused
                 continue
             module, at = modules[at], at + 1
+            if type(module) is nn.BatchNorm1d and module.training and type(input) is SparseConvTensor:
+                trained = train_in_sequence(modules, at - 1, input._features)
+                if trained:
+                    input, at = input.replace_feature(trained[0]), trained[1]
+                    continue
             # Dense modules run even on zero rows: SyncBatchNorm would leave the other ranks waiting.
             input = module(input) if isinstance(module, _SPARSE) else on_features(module, input)
         return input

@@ -1,15 +1,22 @@
 //! Finds the fastest plan whose output is right.
 //!
-//! Plans are compiled on all processors. Each must get a sample of the output's rows right, and is then timed
-//! once; so are the variants of the best. The best few are timed again in turns, so that a drifting clock
-//! favours none. The winner's whole output is compared last, since that costs far more than a timing.
+//! Compiling takes most of a search's time. So one plan for each shape of tile goes first, and then the other
+//! pipelines of the best few shapes; plans that are compiled already all take part. Each must get a sample of
+//! the output's rows right, and is then timed once; so are the variants of the best. The best few are timed again
+//! in turns, so that a drifting clock favours none. The winner's whole output is compared last, since that costs
+//! far more than a timing.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use sparsefold_core::{Plan, Problem, Result, invalid, require};
 
 use crate::{Timings, expected::Expected, parallel};
 
+/// The shapes of tile whose other pipelines are tried.
+const SHAPES: usize = 3;
 /// The plans whose variants are tried.
 const VARIED: usize = 4;
 const FINALISTS: usize = 5;
@@ -84,7 +91,21 @@ pub(crate) struct Race<'a> {
     pub(crate) incumbent: Plan,
     pub(crate) budget: Option<Duration>,
     pub(crate) compile: &'a (dyn Fn(Plan) -> Result<()> + Sync),
+    pub(crate) is_compiled: &'a dyn Fn(Plan) -> bool,
     pub(crate) variants: &'a dyn Fn(Plan) -> Vec<Plan>,
+}
+
+/// All of a plan but its pipeline.
+fn shape(plan: &Plan) -> (&'static str, [u32; 2], [u32; 2]) {
+    (plan.solver, plan.tiling.block, plan.tiling.register)
+}
+
+/// For each shape of tile, the plan whose pipeline is most like the first plan's.
+pub(crate) fn scouts(plans: &[Plan]) -> Vec<Plan> {
+    let (mut scouts, mut seen, first) = (plans.to_vec(), HashSet::new(), plans[0].tiling);
+    scouts.sort_by_key(|plan| (plan.tiling.depth != first.depth, plan.tiling.stages.abs_diff(first.stages)));
+    scouts.retain(|plan| seen.insert(shape(plan)));
+    scouts
 }
 
 impl Race<'_> {
@@ -106,16 +127,25 @@ impl Race<'_> {
             standings.extend(self.unless_failed(plan, checked.and_then(|()| Standing::new(plan, trial))));
         };
 
-        let others = self.plans.iter().copied().filter(|&plan| plan != incumbent);
-        let others = Vec::from_iter([incumbent].into_iter().chain(others).filter(|&plan| plan != reference));
-        let compile = self.compile;
-        let compiled =
-            parallel::map(&others, |&plan| (plan == incumbent || !spent(0.7)).then(|| compile(plan)));
-        for (plan, compiled) in others.into_iter().zip(compiled) {
-            if let Some(compiled) = compiled.filter(|_| plan == incumbent || !spent(0.8)) {
-                enter(&mut standings, plan, compiled);
+        let (compile, mut entered) = (self.compile, HashSet::from([reference]));
+        let mut heat = |standings: &mut Vec<Standing>, mut plans: Vec<Plan>| {
+            plans.retain(|&plan| entered.insert(plan));
+            let compiled =
+                parallel::map(&plans, |&plan| (plan == incumbent || !spent(0.7)).then(|| compile(plan)));
+            for (plan, compiled) in plans.into_iter().zip(compiled) {
+                if let Some(compiled) = compiled.filter(|_| plan == incumbent || !spent(0.8)) {
+                    enter(standings, plan, compiled);
+                }
             }
-        }
+        };
+        let ready = self.plans.iter().copied().filter(|&plan| (self.is_compiled)(plan));
+        heat(&mut standings, [incumbent].into_iter().chain(scouts(self.plans)).chain(ready).collect());
+        standings.sort_by_key(Standing::cost);
+        let mut seen = HashSet::new();
+        let shapes =
+            standings.iter().map(|standing| shape(&standing.plan)).filter(|&shape| seen.insert(shape));
+        let best = Vec::from_iter(shapes.take(SHAPES));
+        heat(&mut standings, self.plans.iter().copied().filter(|plan| best.contains(&shape(plan))).collect());
 
         standings.sort_by_key(Standing::cost);
         let bases = standings.iter().map(|standing| standing.plan).filter(|&plan| plan == plan.base());
@@ -175,95 +205,4 @@ impl Race<'_> {
 }
 
 #[cfg(test)]
-mod tests {
-    use sparsefold_core::Tiling;
-
-    use super::*;
-
-    /// Each plan's solver, microseconds and output. Sorted rows halve a time, and `subtle` is right in the sample.
-    struct Script<'a>(&'a [(&'static str, u64, f32)]);
-
-    const SORTING: Duration = Duration::from_micros(40);
-
-    impl Script<'_> {
-        fn entry(&self, plan: Plan) -> (&str, u64, f32) {
-            *self.0.iter().find(|entry| entry.0 == plan.solver).unwrap()
-        }
-
-        fn race(mut self, incumbent: usize, budget: Option<Duration>) -> Option<Vec<Standing>> {
-            let tiling = Tiling::new([1, 1], [1, 1], 1, 1);
-            let plans: Vec<_> = self.0.iter().map(|entry| Plan::new(entry.0, tiling)).collect();
-            let race = Race {
-                problem: &"forward/f32/g1/c4x4/k27/r1".parse().unwrap(),
-                plans: &plans,
-                incumbent: plans[incumbent],
-                budget,
-                compile: &|plan| if plan.solver == "broken" { Err(invalid!("no")) } else { Ok(()) },
-                variants: &|mut plan| {
-                    plan.sort_rows = Some(true);
-                    Vec::from_iter((plan.solver == "sortable").then_some(plan))
-                },
-            };
-            race.run(&mut self).unwrap()
-        }
-
-        fn winner(self, incumbent: usize, budget: Option<Duration>) -> Option<&'static str> {
-            self.race(incumbent, budget).map(|standings| standings[0].plan.solver)
-        }
-    }
-
-    impl Trial for Script<'_> {
-        fn time(&mut self, plan: Plan, calls: u32) -> Result<Duration> {
-            Ok(Duration::from_micros(self.entry(plan).1 >> u32::from(plan.sort_rows.is_some())) * calls)
-        }
-
-        fn layout_time(&mut self, plan: Plan) -> Result<Duration> {
-            Ok(SORTING * plan.sort_rows.is_some().into())
-        }
-
-        fn output(&mut self, plan: Plan, extent: Extent) -> Result<Vec<f32>> {
-            let hides = plan.solver == "subtle" && extent == Extent::Sample;
-            Ok(vec![if hides { self.0[0].2 } else { self.entry(plan).2 }])
-        }
-    }
-
-    #[test]
-    fn a_wrong_plan_is_never_ranked_even_if_it_is_slow() {
-        let plans = [("default", 100, 1.0), ("wrong", 200, 2.0), ("subtle", 1, 2.0), ("slow", 300, 1.0)];
-        let ranked = Script(&plans).race(0, None).unwrap().into_iter().map(|standing| standing.plan.solver);
-        assert_eq!(Vec::from_iter(ranked), ["default", "slow"]);
-    }
-
-    #[test]
-    fn sorting_wins_only_where_it_repays_its_layout() {
-        let winner = |time| Script(&[("sortable", time, 1.0)]).race(0, None).unwrap()[0];
-        assert_eq!(winner(70).plan.sort_rows, None);
-        assert_eq!((winner(100).plan.sort_rows, winner(100).layout), (Some(true), SORTING));
-    }
-
-    #[test]
-    fn the_fastest_right_plan_wins() {
-        let wrong = [("broken", 1, 1.0), ("wrong", 2, 1.01), ("lazy", 3, f32::NAN)];
-        let plans = [[("default", 100, 1.0), ("slow", 200, 1.0), ("fast", 50, 1.00001)], wrong].concat();
-        assert_eq!(Script(&plans).winner(0, None), Some("fast"));
-    }
-
-    #[test]
-    fn the_plan_in_use_stays_unless_it_is_clearly_beaten_or_wrong() {
-        assert_eq!(Script(&[("default", 99, 1.0), ("stored", 100, 1.0)]).winner(1, None), Some("stored"));
-        assert_eq!(Script(&[("default", 99, 1.0), ("stored", 10, 2.0)]).winner(1, None), Some("default"));
-    }
-
-    #[test]
-    fn with_no_budget_left_only_the_default_and_the_plan_in_use_compete() {
-        let plans = [("default", 100, 1.0), ("fast", 10, 1.0), ("stored", 50, 1.0)];
-        assert_eq!(Script(&plans).winner(2, Some(Duration::ZERO)), Some("stored"));
-    }
-
-    #[test]
-    fn an_output_that_proves_nothing_decides_nothing() {
-        for value in [0.0, f32::INFINITY, f32::NAN] {
-            assert_eq!(Script(&[("default", 100, value), ("fast", 10, value)]).winner(0, None), None);
-        }
-    }
-}
+mod tests;
