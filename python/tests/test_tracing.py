@@ -115,5 +115,7 @@ def test_fx_traces_a_model_with_sparse_layers_as_leaves(device):
     traced = torch.fx.symbolic_trace(model)
     called = {node.target for node in traced.graph.nodes if node.op == "call_module"}
     assert {f"body.{position}" for position in range(9)} <= called
-    for x in (scatter(device, 100), scatter(device, 300)):
-        assert_same(traced(x.features, x.indices), model(x.features, x.indices))
+    # The graph calls each module on its own. A hook keeps the model from fusing any, so the bits must agree.
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
+        for x in (scatter(device, 100), scatter(device, 300)):
+            assert_same(traced(x.features, x.indices), model(x.features, x.indices))
