@@ -44,16 +44,25 @@ DEVICE float4 merged(bool are_moments, float4 a, float4 b) {
     return tally_of(count, a.y + move, a.z + b.z + a.x * move * gap);
 }
 
+// The shared words that hold one tally for each thread.
+#define BOARD (3 * THREADS)
+
+DEVICE void post(LOCAL float* board, float4 tally) { board[THREAD] = tally.x, board[THREADS + THREAD] = tally.y, board[2 * THREADS + THREAD] = tally.z; }
+
+DEVICE float4 posted_by(LOCAL const float* board, uint thread) { return tally_of(board[thread], board[THREADS + thread], board[2 * THREADS + thread]); }
+
 // Gives every thread the tallies of all the lines together.
-DEVICE void merge_lines(bool are_moments, Worker worker, uint lanes, LOCAL float4* board, float4* tallies) {
-    EACH(i) board[i * THREADS + THREAD] = tallies[i];
+DEVICE void merge_lines(bool are_moments, Worker worker, uint lanes, LOCAL float* board, float4* tallies) {
+    EACH(i) post(board + i * BOARD, tallies[i]);
     BARRIER();
     _Pragma("unroll 1") for (uint span = 1u << (31 - clz(worker.lines - 1)); span > 0; span /= 2) {
-        if (worker.line < span && worker.line + span < worker.lines)
-            EACH(i) board[i * THREADS + THREAD] = merged(are_moments, board[i * THREADS + THREAD], board[i * THREADS + THREAD + span * lanes]);
+        if (worker.line < span && worker.line + span < worker.lines) EACH(i) {
+            tallies[i] = merged(are_moments, tallies[i], posted_by(board + i * BOARD, THREAD + span * lanes));
+            post(board + i * BOARD, tallies[i]);
+        }
         BARRIER();
     }
-    EACH(i) tallies[i] = board[i * THREADS + THREAD % lanes];
+    EACH(i) tallies[i] = posted_by(board + i * BOARD, THREAD % lanes);
 }
 
 DEVICE void leave_partials(Worker worker, uint channels, const float4* tallies, GLOBAL float4* partials) {
@@ -62,7 +71,7 @@ DEVICE void leave_partials(Worker worker, uint channels, const float4* tallies, 
 
 // Merges the rows of `partials` that the worker names.
 DEVICE void read_partials(bool are_moments, Worker worker, uint channels, uint lanes, GLOBAL const float4* partials,
-                          LOCAL float4* board, float4* tallies) {
+                          LOCAL float* board, float4* tallies) {
     EACH(i) tallies[i] = tally_of(0.0f, 0.0f, 0.0f);
     _Pragma("unroll 2") for (uint part = worker.first; part < worker.end; part += worker.step)
         EACH(i) tallies[i] = merged(are_moments, tallies[i], partials[(u64)part * channels + worker.channel + i]);
@@ -77,7 +86,7 @@ DEVICE Worker over_parts(Worker worker, uint parts) {
 
 // Its rows are parts.
 KERNEL(THREADS) merge_partials(SHAPE_PARAMETERS, uint are_moments, GLOBAL const float4* RESTRICT many, GLOBAL float4* RESTRICT few) {
-    SHARED float4 board[WIDTH * THREADS];
+    SHARED float board[WIDTH * BOARD];
     const Worker worker = own_worker(rows, channels, lanes);
     float4 tallies[WIDTH];
     read_partials(are_moments, worker, channels, lanes, many, board, tallies);
@@ -107,7 +116,7 @@ DEVICE void blend(GLOBAL Byte* running, uint channel, float momentum, float valu
 }
 
 KERNEL(THREADS) tally_moments(SHAPE_PARAMETERS, GLOBAL const Element* RESTRICT input, GLOBAL float4* RESTRICT partials) {
-    SHARED float4 board[WIDTH * THREADS];
+    SHARED float board[WIDTH * BOARD];
     const Worker worker = own_worker(rows, channels, lanes);
     // Measuring from the thread's first value keeps a large mean from drowning the variance.
     float origins[4], sums[WIDTH] = {0.0f}, squares[WIDTH] = {0.0f}, count = 0.0f;
@@ -136,7 +145,7 @@ KERNEL(THREADS) normalize_rows(SHAPE_PARAMETERS, uint parts, GLOBAL const float4
                                GLOBAL const Byte* RESTRICT weight, GLOBAL const Byte* RESTRICT bias, float epsilon, uint relu,
                                float momentum, GLOBAL Byte* running_mean, GLOBAL Byte* running_variance, GLOBAL uint* batches,
                                GLOBAL float* RESTRICT statistics, GLOBAL Element* RESTRICT output) {
-    SHARED float4 board[WIDTH * THREADS];
+    SHARED float board[WIDTH * BOARD];
     const Worker worker = own_worker(rows, channels, lanes);
     float4 moments[WIDTH];
     read_partials(true, over_parts(worker, parts), channels, lanes, partials, board, moments);
@@ -198,7 +207,7 @@ DEVICE void read_gradients(GRADIENT_PARAMETERS, const Channel* own, u64 at, floa
 }
 
 KERNEL(THREADS) tally_gradients(SHAPE_PARAMETERS, GRADIENT_PARAMETERS, GLOBAL float4* RESTRICT partials) {
-    SHARED float4 board[WIDTH * THREADS];
+    SHARED float board[WIDTH * BOARD];
     const Worker worker = own_worker(rows, channels, lanes);
     Channel own[WIDTH];
     float4 tallies[WIDTH];
@@ -217,7 +226,7 @@ KERNEL(THREADS) tally_gradients(SHAPE_PARAMETERS, GRADIENT_PARAMETERS, GLOBAL fl
 KERNEL(THREADS) write_gradients(SHAPE_PARAMETERS, uint parts, GLOBAL const float4* RESTRICT partials, GRADIENT_PARAMETERS,
                                 GLOBAL Element* RESTRICT of_input, GLOBAL Element* RESTRICT of_residual,
                                 GLOBAL Byte* of_weight, GLOBAL Byte* of_bias) {
-    SHARED float4 board[WIDTH * THREADS];
+    SHARED float board[WIDTH * BOARD];
     const Worker worker = own_worker(rows, channels, lanes);
     Channel own[WIDTH];
     float4 sums[WIDTH];

@@ -61,7 +61,8 @@ def _differentiable_gradients(
     ctx: Any, upstream: Tensor, inputs: list[Any], output: Tensor | None
 ) -> list[Tensor | None]:
     """The same gradients by torch's operations, for a gradient of a gradient."""
-    normalized = nn.functional.batch_norm(inputs[0], None, None, *inputs[1:], training=True, eps=ctx.epsilon)
+    features, weight, bias = inputs
+    normalized = nn.functional.batch_norm(features, None, None, weight, bias, training=True, eps=ctx.epsilon)
     if ctx.relu:
         upstream = upstream.masked_fill((normalized if output is None else output) <= 0, 0)
     needs = ctx.needs_input_grad[:3]
