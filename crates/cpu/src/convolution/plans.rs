@@ -34,8 +34,11 @@ pub fn packed_solver(problem: &Problem, plan: Plan) -> Option<(&'static PackedKe
 }
 
 pub fn plans(problem: &Problem) -> Vec<Plan> {
-    let packed = packed_candidates(problem).into_iter().map(|(plan, _)| plan);
-    candidates(problem).into_iter().map(|(plan, _)| plan).chain(packed).collect()
+    // Intel's cores take longer over AVX-512's dot product than over two FMAs, so only a search chooses it.
+    let (last, first): (Vec<_>, _) =
+        packed_candidates(problem).into_iter().partition(|(_, (_, packing))| *packing == Packing::Bfloats);
+    let [first, last] = [first, last].map(|packed| packed.into_iter().map(|(plan, _)| plan));
+    first.chain(candidates(problem).into_iter().map(|(plan, _)| plan)).chain(last).collect()
 }
 
 pub fn footprint(problem: &Problem, plan: Plan) -> Footprint {
@@ -53,6 +56,7 @@ pub fn revision(plans: &[Plan]) -> u64 {
     hash.update(include_bytes!("../kernels/tile.rs"));
     hash.update(include_bytes!("../kernels/vector.rs"));
     hash.update(include_bytes!("../kernels/packed.rs"));
+    hash.update(include_bytes!("../kernels/amx.rs"));
     plans.iter().for_each(|plan| hash.update(plan.to_string().as_bytes()));
     hash.digest()
 }
@@ -95,9 +99,10 @@ fn candidates(problem: &Problem) -> Vec<(Plan, Solver)> {
 fn packed_candidates(problem: &Problem) -> Vec<(Plan, (&'static PackedKernel, Packing))> {
     let (columns, mut candidates) = (problem.channels.output.max(1), Vec::new());
     // Only the forward pass reduces along the weight's last axis.
-    for set in packed::supported()
-        .filter(|set| set.packing.dtype() == problem.dtype && problem.pass == Pass::Forward)
-    {
+    if problem.pass != Pass::Forward {
+        return candidates;
+    }
+    for set in packed::supported(problem.dtype, problem.channels) {
         let mut kernels: Vec<_> = set.kernels.iter().collect();
         kernels.sort_by_key(|kernel| cost(kernel.columns, set.lanes, columns));
         candidates.extend(kernels.into_iter().map(|kernel| {

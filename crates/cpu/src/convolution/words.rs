@@ -5,7 +5,7 @@ use sparsefold_core::{DType, ExecutionContext, Result, Role, Tensor};
 
 use crate::{
     floats::CHUNK,
-    kernels::packed::Packing,
+    kernels::packed::{LINE_WORDS, Packing},
     memory::{view, view_mut},
     threads::Team,
 };
@@ -21,6 +21,7 @@ pub enum Side {
 pub fn words(channels: usize, packing: Packing, side: Side) -> usize {
     match packing {
         Packing::Shorts | Packing::Bfloats => channels.div_ceil(2),
+        Packing::Lines(dtype) => (channels * dtype.size()).div_ceil(4).next_multiple_of(LINE_WORDS),
         Packing::Bytes => channels.div_ceil(4) + usize::from(side == Side::Weight),
     }
 }
@@ -45,7 +46,9 @@ pub fn pack(
                 (Packing::Shorts, _) => {
                     cast_slice_mut(to).iter_mut().zip(from).for_each(|(to, &from)| *to = i16::from(from));
                 }
-                (Packing::Bfloats, _) => cast_slice_mut(to)[..run_bytes].copy_from_slice(from),
+                (Packing::Bfloats | Packing::Lines(_), _) => {
+                    cast_slice_mut(to)[..run_bytes].copy_from_slice(from)
+                }
                 (Packing::Bytes, Side::Features) => {
                     cast_slice_mut(to).iter_mut().zip(from).for_each(|(to, &from)| *to = from ^ i8::MIN);
                 }

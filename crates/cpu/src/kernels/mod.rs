@@ -1,5 +1,7 @@
 //! The kernels of each instruction set. Listing one here makes it a plan.
 
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+mod amx;
 pub mod packed;
 mod tile;
 mod vector;

@@ -1,14 +1,17 @@
 //! The kernels whose lanes hold several factors each: `i8`, and `bf16` for dot products. Listing one here makes it a plan.
 //!
-//! They share the blocking loop of the float kernels, through which a 32-bit word travels as the bits of an `f32`.
+//! All but AMX share the blocking loop of the float kernels, through which a 32-bit word travels as the bits of an `f32`.
 
-use sparsefold_core::DType;
+use sparsefold_core::{Channels, DType};
 
 use super::{Product, vector::Vector};
 
 /// How the factors of a reduction are packed into words.
 #[derive(Clone, Copy, PartialEq)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86 has kernels for some"))]
+#[cfg_attr(
+    not(all(target_arch = "x86_64", target_os = "linux")),
+    allow(dead_code, reason = "only x86 Linux has kernels for some")
+)]
 pub enum Packing {
     /// Two `i16`. The instructions for `i8` that lack VNNI saturate, so they cannot serve.
     Shorts,
@@ -17,12 +20,21 @@ pub enum Packing {
     Bytes,
     /// Two `bf16`. Their dot product takes subnormal numbers for zero.
     Bfloats,
+    /// `bf16` or `i8` as they are, in whole lines of [`LINE_WORDS`] for tile registers.
+    Lines(DType),
 }
+
+/// The words in a line of a tile register.
+pub const LINE_WORDS: usize = 16;
 
 impl Packing {
     /// The type of the operands.
     pub fn dtype(self) -> DType {
-        if self == Self::Bfloats { DType::BF16 } else { DType::I8 }
+        match self {
+            Self::Shorts | Self::Bytes => DType::I8,
+            Self::Bfloats => DType::BF16,
+            Self::Lines(dtype) => dtype,
+        }
     }
 }
 
@@ -68,7 +80,28 @@ macro_rules! packed_set {
     }};
 }
 
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+macro_rules! amx_set {
+    ($dtype:ident, $is_integer:literal) => {
+        PackedSet {
+            solver: "pair_gemm_amx",
+            lanes: LINE_WORDS,
+            packing: Packing::Lines(DType::$dtype),
+            kernels: &[
+                PackedKernel { rows: 16, columns: 64, product: super::amx::product::<$is_integer, 4> },
+                PackedKernel { rows: 16, columns: 48, product: super::amx::product::<$is_integer, 3> },
+                PackedKernel { rows: 16, columns: 32, product: super::amx::product::<$is_integer, 2> },
+            ],
+            is_supported: super::amx::is_supported,
+        }
+    };
+}
+
 static PACKED_SETS: &[PackedSet] = &[
+    #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+    amx_set!(I8, true),
+    #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+    amx_set!(BF16, false),
     #[cfg(target_arch = "x86_64")]
     packed_set!("avx512_vnni", x86::Avx512Vnni, Bytes, ["avx512f", "avx512vnni"], [6 x 4, 8 x 3, 8 x 2, 8 x 1]),
     #[cfg(target_arch = "x86_64")]
@@ -80,9 +113,14 @@ static PACKED_SETS: &[PackedSet] = &[
     packed_set!("avx512_bf16", x86::Avx512Bf16, Bfloats, ["avx512f", "avx512bf16"], [6 x 4, 8 x 2, 8 x 1]),
 ];
 
-/// The sets that this processor has, best first. Their functions are safe to run on it.
-pub fn supported() -> impl Iterator<Item = &'static PackedSet> {
-    PACKED_SETS.iter().filter(|set| (set.is_supported)())
+/// The sets that this processor has for a layer, best first. Their functions are safe to run on it.
+pub fn supported(dtype: DType, channels: Channels) -> impl Iterator<Item = &'static PackedSet> {
+    // A tile register would be mostly padding in a narrower layer.
+    let is_wide = channels.input * dtype.size() > 2 * LINE_WORDS && channels.output > LINE_WORDS;
+    let applies = move |set: &&PackedSet| {
+        set.packing.dtype() == dtype && (is_wide || set.packing != Packing::Lines(dtype))
+    };
+    PACKED_SETS.iter().filter(applies).filter(|set| (set.is_supported)())
 }
 
 /// Four lanes in plain Rust.
