@@ -1,5 +1,8 @@
 """`SparseSequential` runs a convolution with its eval-mode norm and ReLU as one call, and hides that well."""
 
+import copy
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -41,6 +44,44 @@ def test_it_follows_the_norm_and_calls_no_torch_operation(device, autocast, monk
         assert model(scan(device, 0)).features.shape == (0, 32)
     assert found.dtype == expected.dtype
     assert_near(found, expected)
+
+
+@pytest.mark.parametrize("rows", [300, 0])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_training_gives_two_orders_of_the_modules_own_gradients(device, autocast, rows):
+    def step(model, compute):
+        features = x.features.clone().requires_grad_()
+        with torch.autocast(device, torch.float16, enabled=autocast):
+            output = compute(x.replace_feature(features))
+        inputs = [features, model[0].weight, model[1].weight, model[1].bias, model[3].weight]
+        loss = output.float().sin().sum()
+        first = torch.autograd.grad(loss, inputs, retain_graph=True)
+        again = torch.autograd.grad(loss, inputs, create_graph=True)
+        second = (
+            [] if autocast or not rows else torch.autograd.grad(sum(g.sin().sum() for g in again), inputs)
+        )
+        return [output, *first, *again, *second, model[1].running_var, model[4].running_mean]
+
+    model, x = sp.SparseSequential(*[*stack(device)][:5]).train(), scan(device, rows)
+    other = copy.deepcopy(model)
+    with torch.enable_grad():
+        found, expected = step(model, lambda x: model(x).features), step(other, partial(one_by_one, other))
+    assert ("ConvolutionAndNorm" in found[0].grad_fn.name()) == (rows > 0)
+    assert_near(found, expected, 2e-2 if autocast else 2e-4)
+
+
+def test_a_unit_that_runs_twice_has_exact_second_order_gradients():
+    unit, x = (
+        [sp.SubMConv3d(4, 4, 3, bias=False), nn.BatchNorm1d(4), nn.BatchNorm1d(4)],
+        scan(shape=(8, 8, 8)),
+    )
+    model, found = sp.SparseSequential(*unit, *unit), []
+    with torch.enable_grad():
+        for output in model(x).features, one_by_one(model, x):
+            inputs = [unit[0].weight, unit[2].weight]
+            first = torch.autograd.grad(output.sin().sum(), inputs, create_graph=True)
+            found.append([*first, *torch.autograd.grad(sum(part.square().sum() for part in first), inputs)])
+    assert_near(*found, 1e-3)
 
 
 class Shifted(sp.SubMConv3d):

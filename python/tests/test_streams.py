@@ -143,7 +143,10 @@ def test_each_stream_and_capture_builds_its_own_tables(streams):
 
 def test_a_model_may_change_stream_at_every_layer(streams):
     model, x = hourglass("cpu"), scatter("cpu")
-    expected = step(model, x)
+    # Layers that have hooks are not fused, and so round differently.
     for layer in model:
-        layer.register_forward_hook(lambda *_: setattr(streams, "stream", streams.stream + 1))
+        layer.register_forward_hook(lambda *_: setattr(streams, "stream", streams.stream + stride))
+    stride = 0
+    expected = step(model, x)
+    stride = 1
     assert_same(step(model, x), expected)

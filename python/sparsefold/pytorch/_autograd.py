@@ -15,6 +15,8 @@ from .._native import Pooling, Rulebook, Sites
 from ._fusion import Tail
 
 LinearMap = Callable[[Tensor], Tensor]
+# A convolution's rulebook, features, weight, bias and groups.
+Operands = tuple[Rulebook, Tensor, Tensor, "Tensor | None", int]
 
 
 def autocast_features(features: Tensor) -> tuple[Tensor, bool]:

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import Function, forward_ad
+from torch.autograd import Function
 from torch.autograd.graph import increment_version
-from torch.compiler import is_dynamo_compiling
 from torch.fx import Proxy
-from torch.nn.modules import module as torch_module
 
 from .. import _native
-from ._fusion import GLOBAL_HOOKS, is_native, is_plain
+from .._native import Rulebook
+from ._autograd import _Convolution, autocast_features
+from ._fusion import is_native, is_traced
 from ._fx import trace_or_refuse
 from .core import SparseConvTensor
 
-_ALL_GLOBAL_HOOKS = (
-    *GLOBAL_HOOKS,
-    torch_module._global_backward_hooks,
-    torch_module._global_backward_pre_hooks,
-)
-
 Tracked = tuple[Tensor, Tensor, "Tensor | None", float]
+# The running statistics, epsilon, and whether a ReLU follows.
+Layer = tuple["Tracked | None", float, bool]
 
 
 class _BatchNorm(Function):
@@ -35,7 +31,7 @@ class _BatchNorm(Function):
         weight: Tensor | None,
         bias: Tensor | None,
         residual: Tensor | None,
-        layer: tuple[Tracked | None, float, bool],
+        layer: Layer,
     ) -> Tensor:
         output, statistics = _native.batch_norm(features, weight, bias, residual, *layer)
         ctx.epsilon, ctx.relu = layer[1:]
@@ -48,7 +44,9 @@ class _BatchNorm(Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         features, weight, bias, statistics, output = ctx.saved_tensors
         if torch.is_grad_enabled():
-            gradients = _differentiable_gradients(ctx, upstream, [features, weight, bias], output)
+            inputs = [features, weight, bias]
+            gradients, passed = _differentiable_gradients(ctx, upstream, inputs, output, lambda same: same)
+            gradients.append(None if output is None else passed)
         else:
             dtype = None if weight is None else weight.dtype
             gradients = _native.batch_norm_backward(upstream, features, statistics, output, dtype, ctx.relu)
@@ -58,38 +56,69 @@ class _BatchNorm(Function):
 
 
 def _differentiable_gradients(
-    ctx: Any, upstream: Tensor, inputs: list[Any], output: Tensor | None
-) -> list[Tensor | None]:
-    """The same gradients by torch's operations, for a gradient of a gradient."""
-    features, weight, bias = inputs
-    normalized = nn.functional.batch_norm(features, None, None, weight, bias, training=True, eps=ctx.epsilon)
+    ctx: Any, upstream: Tensor, inputs: list[Any], output: Tensor | None, before: Callable[..., Tensor]
+) -> tuple[list[Tensor | None], Tensor]:
+    """For a gradient of a gradient, by torch's operations: those of the inputs, and of what the ReLU reads.
+
+    The last two inputs are the norm's weight and bias, and `before` makes its features of the others.
+    """
+    # The gradient of a view leaves out the earlier uses of a shared parameter.
+    inputs = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
+    *others, weight, bias = inputs
+    normalized = nn.functional.batch_norm(before(*others), None, None, weight, bias, True, eps=ctx.epsilon)
     if ctx.relu:
         upstream = upstream.masked_fill((normalized if output is None else output) <= 0, 0)
-    needs = ctx.needs_input_grad[:3]
+    needs = ctx.needs_input_grad[: len(inputs)]
     wanted = [tensor for tensor, needed in zip(inputs, needs) if needed]
     found = iter(torch.autograd.grad(normalized, wanted, upstream, create_graph=True) if wanted else ())
-    return [*(next(found) if needed else None for needed in needs), None if output is None else upstream]
+    return [next(found) if needed else None for needed in needs], upstream
 
 
-def _is_traced() -> bool:
-    """Whether a compiler, transform or mode needs to see torch's own operations."""
-    return bool(
-        is_dynamo_compiling()
-        or forward_ad._current_level >= 0
-        or torch._C._len_torch_function_stack()
-        or torch._C._are_functorch_transforms_active()
-    )
+class _ConvolutionAndNorm(Function):
+    """Each node of torch's graph costs the host as much as several launches, so these two share one."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        features: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        scale: Tensor | None,
+        shift: Tensor | None,
+        convolution: tuple[Rulebook, int, bool],
+        layer: Layer,
+    ) -> Tensor:
+        rulebook, groups, autocast = ctx.convolution = convolution
+        sums = _native.convolve(rulebook, features, weight, bias, groups, autocast, None)
+        output, statistics = _native.batch_norm(sums, scale, shift, None, *layer)
+        ctx.epsilon, ctx.relu = layer[1:]
+        ctx.save_for_backward(features, weight, bias, scale, shift, sums, statistics)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        *inputs, sums, statistics = ctx.saved_tensors
+        (features, weight, _, scale, _), needs = inputs, ctx.needs_input_grad
+        if torch.is_grad_enabled():
+            gradients, _ = _differentiable_gradients(
+                ctx, upstream, inputs, None, lambda *operands: _Convolution.apply(*operands, *ctx.convolution)
+            )
+            return (*gradients, None, None)
+        dtype = None if scale is None else scale.dtype
+        of_sums, of_scale, of_shift, _ = _native.batch_norm_backward(
+            upstream, sums, statistics, None, dtype, ctx.relu
+        )
+        assert of_sums is not None
+        rulebook, groups, _ = ctx.convolution
+        factors = features if needs[1] else None, weight if needs[0] else None
+        of_operands = _native.convolve_backward(rulebook, of_sums, *factors, needs[2], groups, weight.dtype)
+        return (*of_operands, of_scale, of_shift, None, None)
 
 
-def train_fused(norm: Any, features: Any, residual: Any, relu: bool) -> Tensor | None:
-    """`relu(norm(features) + residual)` for a norm in training mode, or None for what only torch computes."""
-    if not norm.training or _is_traced() or not is_native(features) or len(features) < 2:
-        return None
-    dtype, shape, momentum = features.dtype, features.shape, norm.momentum
-    if residual is not None and (type(residual), residual.dtype, residual.shape) != (Tensor, dtype, shape):
-        return None
+def _prepare(norm: Any, dtype: torch.dtype, relu: bool) -> tuple[Tensor | None, Tensor | None, Layer] | None:
+    """A norm's weight, bias and settings for a step on features of `dtype`, if it can be fused."""
     # Module's attribute look-up is slow. A parametrisation takes its tensor out of these dictionaries.
-    parameters, buffers = norm._parameters, norm._buffers
+    parameters, buffers, momentum = norm._parameters, norm._buffers, norm.momentum
     if momentum is None or norm.eps <= 0 or "weight" not in parameters or "bias" not in parameters:
         return None
     weight, bias, mean = parameters["weight"], parameters["bias"], buffers.get("running_mean")
@@ -104,26 +133,42 @@ def train_fused(norm: Any, features: Any, residual: Any, relu: bool) -> Tensor |
     types = {tensor.dtype for tensor in (weight, bias, *(tracked or ())[:2]) if tensor is not None}
     if not (types <= {torch.float32} or types == {dtype}):
         return None
-    output: Tensor = _BatchNorm.apply(features, weight, bias, residual, (tracked, norm.eps, relu))
     if tracked and tracked[2] is not None:
         increment_version(tracked[2])
+    return weight, bias, (tracked, norm.eps, relu)
+
+
+def train_fused(norm: Any, features: Any, residual: Any, relu: bool) -> Tensor | None:
+    """`relu(norm(features) + residual)` for a norm in training mode, or None for what only torch computes."""
+    if not norm.training or is_traced() or not is_native(features) or len(features) < 2:
+        return None
+    dtype, shape = features.dtype, features.shape
+    if residual is not None and (type(residual), residual.dtype, residual.shape) != (Tensor, dtype, shape):
+        return None
+    if not (prepared := _prepare(norm, dtype, relu)):
+        return None
+    output: Tensor = _BatchNorm.apply(features, *prepared[:2], residual, prepared[2])
     return output
 
 
-def _is_unhooked(module: nn.Module) -> bool:
-    return is_plain(module) and not (module._backward_hooks or module._backward_pre_hooks)
-
-
-def train_in_sequence(modules: Sequence[Any], at: int, features: Tensor) -> tuple[Tensor, int] | None:
-    """The result of the norm at that place and of any ReLU after it, and the place after those.
-
-    It is None if they must be called themselves.
-    """
-    if is_dynamo_compiling() or not _is_unhooked(modules[at]) or any(_ALL_GLOBAL_HOOKS):
+def convolve_and_train(
+    rulebook: Rulebook,
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    groups: int,
+    norm: Any,
+    relu: bool,
+) -> Tensor | None:
+    """A convolution and then `train_fused`, or None for what only torch computes."""
+    features, autocast = autocast_features(features)
+    if rulebook.output.rows < 2 or not (prepared := _prepare(norm, features.dtype, relu)):
         return None
-    relu = at + 1 < len(modules) and type(modules[at + 1]) is nn.ReLU and _is_unhooked(modules[at + 1])
-    output = train_fused(modules[at], features, None, relu)
-    return None if output is None else (output, at + 1 + relu)
+    scale, shift, layer = prepared
+    output: Tensor = _ConvolutionAndNorm.apply(
+        features, weight, bias, scale, shift, (rulebook, groups, autocast), layer
+    )
+    return output
 
 
 class FusedBatchNorm(nn.BatchNorm1d):

@@ -14,7 +14,7 @@ from .. import _native, constants
 from .._enums import Activation, ConvAlgo
 from . import _autograd, _compile, _rulebooks
 from ._eager import outside_graph
-from ._fusion import Tail, is_plain
+from ._fusion import is_plain
 from ._fx import trace_or_refuse
 from ._layer import WindowedLayer, per_axis
 from ._layouts import convert_weight
@@ -125,15 +125,12 @@ class SparseConvolution(WindowedLayer):
         weight = self.weight.detach().to(input._features.dtype).contiguous()
         return _native.workspace_size(rulebook, weight, self.groups, gradients)
 
-    def _forward_with(self, input: SparseConvTensor, tail: Tail) -> SparseConvTensor | None:
+    def _is_fusible(self) -> bool:
+        """Whether a call is one native convolution and nothing else."""
         is_usual = type(self).forward is _FORWARD and self.act_type is _NO_ACTIVATION and is_plain(self)
-        if not is_usual or (self.conv1x1 and self.groups == 1):
-            return None
-        output = input.replace_feature(input._features)
-        output._features = self._convolve(output, tail)
-        return output
+        return is_usual and not (self.conv1x1 and self.groups == 1)
 
-    # The next three methods take a copy of the input, and turn it into the output but for its features.
+    # The next four methods take a copy of the input, and turn it into the output but for its features.
 
     def _rulebook(self, tensor: SparseConvTensor) -> _native.Rulebook:
         if self.conv1x1:
@@ -148,13 +145,16 @@ class SparseConvolution(WindowedLayer):
             self._count_voxels(rulebook.output.rows)
         return rulebook
 
-    def _convolve(self, tensor: SparseConvTensor, tail: Tail | None = None) -> Tensor:
+    def _operands(self, tensor: SparseConvTensor) -> _autograd.Operands:
         rulebook = self._rulebook(tensor)
         # Module's attribute look-up is a fifth of this layer's host time. Parametrisations still need it.
         parameters: dict[str, Any] = self._parameters
         weight = parameters["weight"] if "weight" in parameters else self.weight
         bias = parameters["bias"] if "bias" in parameters else self.bias
-        return _autograd.convolve(rulebook, tensor._features, weight, bias, self.groups, tail)
+        return rulebook, tensor._features, weight, bias, self.groups
+
+    def _convolve(self, tensor: SparseConvTensor) -> Tensor:
+        return _autograd.convolve(*self._operands(tensor))
 
     def _multiply(self, tensor: SparseConvTensor) -> Tensor:
         features, bias = tensor._features, self.bias

@@ -9,10 +9,9 @@ from typing import Any
 from torch import nn
 from torch.fx import Proxy
 
-from .._native import apply_tail
-from ._batch_norm import train_in_sequence
-from ._fusion import Tail, is_native, is_unobserved, tail_at
+from ._fusion import is_unobserved
 from ._fx import on_features, trace_or_refuse
+from ._sequence import fuse
 from .core import SparseConvTensor
 
 
@@ -23,10 +22,6 @@ class SparseModule(nn.Module):
         super().__init__()
         self.name = name
         self._sparse_unique_name = ""
-
-    def _forward_with(self, input: SparseConvTensor, tail: Tail) -> SparseConvTensor | None:
-        """The result of this module and of the modules that follow it, if it can compute them too."""
-        return None
 
 
 class SparseBatchNorm(nn.BatchNorm1d):
@@ -79,17 +74,6 @@ def assign_name_for_sparse_modules(module: nn.Module) -> None:
             child._sparse_unique_name = path
 
 
-def _fuse(modules: list[Any], at: int, input: SparseConvTensor) -> tuple[SparseConvTensor, int] | None:
-    """The result of the modules from `at` on that make one native call, and the position after them."""
-    if isinstance(modules[at], SparseModule):
-        tail = tail_at(modules, at + 1)
-        if tail and (output := modules[at]._forward_with(input, tail)):
-            return output, at + 2 + tail.relu
-    elif is_native(input._features) and (tail := tail_at(modules, at)):
-        return input.replace_feature(apply_tail(input._features, tail)), at + 1 + tail.relu
-    return None
-
-
 class SparseSequential(SparseModule):
     """Runs modules in turn: the sparse ones on the whole tensor, and the others on its features.
 
@@ -129,15 +113,10 @@ class SparseSequential(SparseModule):
         modules: list[Any] = [*self._modules.values()]
         may_fuse, at = is_unobserved(), 0
         while at < len(modules):
-            if may_fuse and type(input) is SparseConvTensor and (fused := _fuse(modules, at, input)):
+            if may_fuse and type(input) is SparseConvTensor and (fused := fuse(modules, at, input)):
                 input, at = fused
                 continue
             module, at = modules[at], at + 1
-            if type(module) is nn.BatchNorm1d and module.training and type(input) is SparseConvTensor:
-                trained = train_in_sequence(modules, at - 1, input._features)
-                if trained:
-                    input, at = input.replace_feature(trained[0]), trained[1]
-                    continue
             # Dense modules run even on zero rows: SyncBatchNorm would leave the other ranks waiting.
             input = module(input) if isinstance(module, _SPARSE) else on_features(module, input)
         return input

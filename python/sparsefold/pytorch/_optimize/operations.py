@@ -140,7 +140,7 @@ class Operations(TorchFunctionMode):
             self._check_writable(name, operands)
         elif _IN_PLACE.fullmatch(name) or kwargs.get("inplace"):
             self._check_writable(name, operands[:1])
-        parts = [*map(self.refer, args), self.refer(kwargs) if kwargs else {}]
+        parts: list[Any] = [*map(self.refer, args), self.refer(kwargs) if kwargs else {}]
         versions = [*map(_version, operands)]
         result = function(*concrete(tuple(args)), **concrete(kwargs))
         changed = [tensor for tensor, version in zip(operands, versions) if _version(tensor) != version]

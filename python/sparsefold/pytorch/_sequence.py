@@ -1,0 +1,59 @@
+"""Runs a convolution, its batch norm and its ReLU as one operation, where nothing could tell the difference.
+
+In eval mode that is one kernel, which reads the norm's own tensors, so there is no copy to go stale. In
+training it is one node of torch's graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._native import apply_tail
+from ._autograd import Operands, convolve
+from ._batch_norm import convolve_and_train, train_fused
+from ._fusion import Tail, is_native, is_plain
+from .core import SparseConvTensor
+
+
+def _tail(norm: Any, relu: bool) -> Tail | None:
+    buffers, parameters = norm._buffers, norm._parameters
+    mean, variance = buffers.get("running_mean"), buffers.get("running_var")
+    if torch.is_grad_enabled() or mean is None or variance is None:
+        return None
+    # A parametrisation takes its tensor out of the dictionary.
+    if "weight" not in parameters or "bias" not in parameters:
+        return None
+    return Tail(mean, variance, parameters["weight"], parameters["bias"], norm.eps, relu)
+
+
+def fuse(modules: Sequence[Any], at: int, input: SparseConvTensor) -> tuple[SparseConvTensor, int] | None:
+    """The result of the modules from `at` on that make one operation, and the place after them.
+
+    It is None if the module there must be called itself.
+    """
+    place = at if type(modules[at]) is nn.BatchNorm1d else at + 1
+    if place == len(modules) or type(norm := modules[place]) is not nn.BatchNorm1d or not is_plain(norm):
+        return None
+    relu = place + 1 < len(modules) and type(modules[place + 1]) is nn.ReLU and is_plain(modules[place + 1])
+    tail, end = None if norm.training else _tail(norm, relu), place + 1 + relu
+    if not (norm.training or tail):
+        return None
+    if place == at:
+        if not is_native(input._features):
+            return None
+        features = (
+            apply_tail(input._features, tail) if tail else train_fused(norm, input._features, None, relu)
+        )
+        return None if features is None else (input.replace_feature(features), end)
+
+    layer, output = modules[at], input.replace_feature(input._features)
+    if not (hasattr(type(layer), "_is_fusible") and layer._is_fusible()):
+        return None
+    operands: Operands = layer._operands(output)
+    features = convolve(*operands, tail) if tail else convolve_and_train(*operands, norm, relu)
+    output._features, end = (convolve(*operands), place) if features is None else (features, end)
+    return output, end
