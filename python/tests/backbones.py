@@ -42,39 +42,31 @@ def detector(widths, block, first_depth):
     )
 
 
-class UNet(nn.Module):
-    """Pointcept's depths, at a quarter of its widths."""
+class Level(sp.SparseModule):
+    """One level of a U-Net with all those below it: Pointcept's depths, at a quarter of its widths."""
 
-    def __init__(self):
+    WIDTHS, UP_WIDTHS, DEPTHS = (8, 8, 16, 32, 64), (24, 24, 32, 64, 64), (2, 3, 4, 6)
+
+    def __init__(self, i=0):
         super().__init__()
-        widths, up_widths = (8, 8, 16, 32, 64), (24, 24, 32, 64, 64)
-        self.stem = plain(4, widths[0], "stem", 5)
-        self.down, self.up, self.merge = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
-        for i, depth in enumerate((2, 3, 4, 6)):
-            fine, coarse, up = widths[i], widths[i + 1], up_widths[i]
-            shrink = unit(sp.SparseConv3d(fine, coarse, 2, 2, bias=False, indice_key=f"down{i}"))
-            self.down.append(
-                sp.SparseSequential(shrink, *(Residual(coarse, coarse, i + 1) for _ in range(depth)))
-            )
-            self.up.append(unit(sp.SparseInverseConv3d(up_widths[i + 1], up, 2, f"down{i}", bias=False)))
-            self.merge.append(sp.SparseSequential(Residual(up + fine, up, i), Residual(up, up, i)))
-        self.head = sp.SubMConv3d(up_widths[0], 20, 1)
+        (fine, coarse), (up, below), key = self.WIDTHS[i : i + 2], self.UP_WIDTHS[i : i + 2], f"down{i}"
+        self.inner = sp.SparseSequential(
+            unit(sp.SparseConv3d(fine, coarse, 2, 2, bias=False, indice_key=key)),
+            *(Residual(coarse, coarse, i + 1) for _ in range(self.DEPTHS[i])),
+            Level(i + 1) if i < 3 else sp.SparseIdentity(),
+            unit(sp.SparseInverseConv3d(below, up, 2, key, bias=False)),
+        )
+        self.merge = sp.SparseSequential(Residual(up + fine, up, i), Residual(up, up, i))
 
-    def forward(self, x):
-        skips = [self.stem(x)]
-        for down in self.down:
-            skips.append(down(skips[-1]))
-        x = skips.pop()
-        for up, merge in zip(reversed(self.up), reversed(self.merge)):
-            x = up(x)
-            x = merge(x.replace_feature(torch.cat((x.features, skips.pop().features), 1)))
-        return self.head(x)
+    def forward(self, skip):
+        x = self.inner(skip)
+        return self.merge(x.replace_feature(torch.cat((x.features, skip.features), 1)))
 
 
 BACKBONES = {
     "second": lambda: detector((16, 32, 64, 64), plain, 1),
     "centerpoint": lambda: detector((16, 32, 64, 128), Residual, 2),
-    "unet": UNet,
+    "unet": lambda: sp.SparseSequential(plain(4, 8, "stem", 5), Level(), sp.SubMConv3d(24, 20, 1)),
 }
 
 
