@@ -53,19 +53,37 @@ KERNEL(THREADS) write_sources(INDEX_PARAMETERS(const), GLOBAL const int* RESTRIC
     }
 }
 
-#if OFFSETS <= 32
-DEVICE int axes_off_centre(int offset) {
+// A key has a bit for each sector of the window. In a small window those are its offsets. A large one has three
+// on each of its last three axes: before the middle, at it, and after it.
+#define SECTOR_AXES (OFFSETS <= 32 || AXES < 3 ? AXES : 3)
+#define SECTORS (OFFSETS <= 32 ? OFFSETS : AXES == 1 ? 3 : AXES == 2 ? 9 : 27)
+
+DEVICE int side_of(int offset, int axis) {
+    const int from_middle = 2 * tap_of(offset, axis) - (ON_AXIS(KERNEL, axis) - 1);
+    return 1 + (from_middle > 0) - (from_middle < 0);
+}
+
+DEVICE int sector_of(int offset) {
+    int sector = 0;
+    UNROLL for (int axis = AXES - SECTOR_AXES; axis < AXES; axis++) sector = 3 * sector + side_of(offset, axis);
+    return OFFSETS <= 32 ? offset : sector;
+}
+
+DEVICE int axes_off_centre(int sector) {
     int axes = 0;
-    UNROLL for (int axis = 0; axis < AXES; axis++) axes += 2 * tap_of(offset, axis) != ON_AXIS(KERNEL, axis) - 1;
+    UNROLL for (int axis = 0, rest = sector; axis < SECTOR_AXES; axis++, rest /= 3) axes += (OFFSETS <= 32 ? side_of(sector, axis) : rest % 3) != 1;
     return axes;
 }
 
 // Writes keys whose order brings rows with similar sets of sources together, and the emptiest last.
 //
-// A key is the rank of the row's mask in a Gray code. The corners, which are the rarest neighbours, take
+// A key is the rank of the row's sectors in a Gray code. The corners, which are the rarest neighbours, take
 // the top bits. The bits left over are noise, which spreads equal masks over several buckets.
+//
+// Above all that comes the row's number shifted by `run_bits`, which leaves at most 4 bits. So the rows of a huge
+// batch are sorted in runs, and each run's features stay in the cache.
 KERNEL(THREADS) write_keys(INDEX_PARAMETERS(const), GLOBAL const int* RESTRICT target_coords, EXTENTS_PARAMETERS(const),
-                           GLOBAL uint* RESTRICT keys) {
+                           uint run_bits, GLOBAL uint* RESTRICT keys) {
     SHARED u64 bitmaps[KEPT];
     SHARED uint first_ranks[KEPT];
     INDEX(index);
@@ -73,15 +91,16 @@ KERNEL(THREADS) write_keys(INDEX_PARAMETERS(const), GLOBAL const int* RESTRICT t
     if (row >= LIVE_ROWS) return;
     const Surroundings around = survey(&index, NEARBY, load_site(target_coords, row));
 
-    uint key = 0;
-    UNROLL for (int axes = AXES; axes >= 0; axes--)
-        FOR_EACH_OFFSET(offset) {
-            if (axes_off_centre(offset) != axes) continue;
-            uint bit;
-            const Brick brick = brick_read(&index, NEARBY, &around, offset, &bit);
-            key = key << 1 | is_active(brick, bit);
-        }
+    uint sectors = 0, key = 0;
+    FOR_EACH_OFFSET(offset) {
+        uint bit;
+        const Brick brick = brick_read(&index, NEARBY, &around, offset, &bit);
+        sectors |= (uint)is_active(brick, bit) << sector_of(offset);
+    }
+    UNROLL for (int axes = SECTOR_AXES; axes >= 0; axes--)
+        UNROLL for (int sector = 0; sector < SECTORS; sector++)
+            if (axes_off_centre(sector) == axes) key = key << 1 | (sectors >> sector & 1);
     UNROLL for (int shift = 1; shift < 32; shift *= 2) key ^= key >> shift;
-    keys[row] = ~(uint)(((u64)key << 32 | scramble(row)) >> OFFSETS);
+    key = ~(uint)(((u64)key << 32 | scramble(row)) >> SECTORS);
+    keys[row] = (uint)(((u64)(row >> run_bits) << 32 | key) >> (32 - clz((most_rows - 1) >> run_bits)));
 }
-#endif

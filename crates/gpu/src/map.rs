@@ -34,11 +34,8 @@ pub(crate) struct Pairs {
     pub(crate) stride: usize,
 }
 
-/// The most offsets that fit in a sort key.
-const MAX_SORTED_OFFSETS: usize = 32;
-
 pub(crate) fn is_sortable(problem: &Problem) -> bool {
-    (2..=MAX_SORTED_OFFSETS).contains(&problem.offsets)
+    problem.offsets > 1
 }
 
 pub(crate) fn map_program(window: &Window, rule: Rule, centre: Option<usize>) -> Program {
@@ -72,10 +69,10 @@ impl<B: Backend> Queue<'_, B> {
     /// The tiles that the policy or the plan asks for, or else those that suit the convolution best.
     pub(crate) fn tiles_for(&self, map: &Map, problem: &Problem, plan: &Plan) -> Result<Arc<Tiles>> {
         // No plan gains by building a second layout of rows that are sorted already.
-        let wanted = || {
-            map.derived.get::<Sorted>().is_some()
-                || plan.sort_rows.unwrap_or_else(|| sorting_pays(problem, map))
-        };
+        // A search charges a sort as a direct call pays for it, which a recording does not.
+        let planned = plan.sort_rows.filter(|_| map.targets.extents().is_none());
+        let wanted =
+            || map.derived.get::<Sorted>().is_some() || planned.unwrap_or_else(|| sorting_pays(problem, map));
         if !(is_sortable(problem) && self.context.policy().sort_rows.unwrap_or_else(wanted)) {
             return self.tiles_in_row_order(map);
         }
@@ -106,11 +103,13 @@ impl<B: Backend> Queue<'_, B> {
         let (index, targets) = (self.index(&map.sources)?, self.aligned(map.targets.coords())?);
         let rows = targets.rows();
         let keys = self.words(Role::Workspace, rows)?;
+        let row_bits = rows.next_power_of_two().ilog2();
+        let run_bits = if row_bits <= 20 { row_bits } else { row_bits.saturating_sub(4).max(19) };
         self.launch(
             &program_of(map),
             "write_keys",
             rows.div_ceil(THREADS),
-            &[&index, &*targets, &Rows(&map.targets), &keys],
+            &[&index, &*targets, &Rows(&map.targets), &run_bits, &keys],
         )?;
         self.sample_sort(keys, &Rows(&map.targets))
     }
@@ -150,8 +149,8 @@ fn sorting_pays(problem: &Problem, map: &Map) -> bool {
     // several that usually share a submanifold map.
     let (rows, is_recorded) = (map.targets.usual_rows(), map.targets.extents().is_some());
     let min_products = match (map.centre, is_recorded) {
-        (Some(_), true) => 1e9,
-        (Some(_), false) | (None, true) => 3e9,
+        (Some(_), _) if is_recorded || rows >= 1 << 16 => 1e9,
+        (Some(_), _) | (None, true) => 3e9,
         (None, false) => 1.8e10,
     };
     let channels = problem.channels;

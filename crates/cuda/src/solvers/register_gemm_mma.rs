@@ -46,13 +46,6 @@ impl Solver for RegisterGemmMma {
             .collect()
     }
 
-    /// Keeping the weight repays only a work-group that has many rows to come.
-    fn leads(&self, target: &Target, problem: &Problem) -> bool {
-        problem.channels.groups == 1
-            && (9..=32).contains(&problem.offsets)
-            && problem.rows >= 512 * target.compute_units as usize
-    }
-
     fn kernel(&self, target: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
         let kernel = TiledKernel::new(&SOURCE, problem, tiling, 16, 32 * tiling.register_tiles());
         let shared_bytes = shared_bytes(problem, &tiling) as u32;
