@@ -111,9 +111,7 @@ DEVICE void set_parameter(GLOBAL Byte* parameter, uint channel, float value) {
     if (parameter) store_as(PARAMETER_TYPE, 1, values, parameter + channel * size_of(PARAMETER_TYPE));
 }
 
-DEVICE void blend(GLOBAL Byte* running, uint channel, float momentum, float value) {
-    set_parameter(running, channel, (1.0f - momentum) * parameter_at(running, channel, 0.0f) + momentum * value);
-}
+DEVICE float blend(float old, float momentum, float value) { return (1.0f - momentum) * old + momentum * value; }
 
 KERNEL(THREADS) tally_moments(SHAPE_PARAMETERS, GLOBAL const Element* RESTRICT input, GLOBAL float4* RESTRICT partials) {
     SHARED float board[WIDTH * BOARD];
@@ -147,21 +145,27 @@ KERNEL(THREADS) normalize_rows(SHAPE_PARAMETERS, uint parts, GLOBAL const float4
                                GLOBAL float* RESTRICT statistics, GLOBAL Element* RESTRICT output) {
     SHARED float board[WIDTH * BOARD];
     const Worker worker = own_worker(rows, channels, lanes);
+    // A small layer's time is that of its longest chain of loads, so these start first.
+    const bool records = worker.first == 0 && worker.end > 0;
+    float scales[WIDTH], biases[WIDTH], means[WIDTH], variances[WIDTH];
+    EACH(i) {
+        const uint channel = worker.end > 0 ? worker.channel + i : 0;
+        scales[i] = parameter_at(weight, channel, 1.0f), biases[i] = parameter_at(bias, channel, 0.0f);
+        means[i] = parameter_at(records ? running_mean : 0, channel, 0.0f);
+        variances[i] = parameter_at(records ? running_variance : 0, channel, 0.0f);
+    }
     float4 moments[WIDTH];
     read_partials(true, over_parts(worker, parts), channels, lanes, partials, board, moments);
     if (worker.end == 0) return;
-    if (batches && GROUP == 0 && THREAD == 0 && ++batches[0] == 0) batches[1]++;
-
-    float scales[WIDTH], biases[WIDTH];
     EACH(i) {
         const uint channel = worker.channel + i;
         const float inverse = rsqrt(moments[i].z / (float)rows + epsilon);
-        scales[i] = inverse * parameter_at(weight, channel, 1.0f), biases[i] = parameter_at(bias, channel, 0.0f);
-        if (worker.first == 0) {
+        scales[i] *= inverse;
+        if (records) {
             statistics[channel] = moments[i].y, statistics[channels + channel] = inverse;
             statistics[2 * channels + channel] = scales[i], statistics[3 * channels + channel] = biases[i];
-            blend(running_mean, channel, momentum, moments[i].y);
-            blend(running_variance, channel, momentum, moments[i].z / (float)max(rows - 1, 1u));
+            set_parameter(running_mean, channel, blend(means[i], momentum, moments[i].y));
+            set_parameter(running_variance, channel, blend(variances[i], momentum, moments[i].z / (float)max(rows - 1, 1u)));
         }
     }
     FOR_ROWS(at, worker) {
@@ -174,6 +178,7 @@ KERNEL(THREADS) normalize_rows(SHAPE_PARAMETERS, uint parts, GLOBAL const float4
         }
         store(values, output, at);
     }
+    if (batches && GROUP == 0 && THREAD == 0 && ++batches[0] == 0) batches[1]++;
 }
 
 // Without a residual, `output` is null: computing it again costs less than reading it.
@@ -230,9 +235,9 @@ KERNEL(THREADS) write_gradients(SHAPE_PARAMETERS, uint parts, GLOBAL const float
     const Worker worker = own_worker(rows, channels, lanes);
     Channel own[WIDTH];
     float4 sums[WIDTH];
+    read_channels(worker, channels, statistics, own);
     read_partials(false, over_parts(worker, parts), channels, lanes, partials, board, sums);
     if (worker.end == 0) return;
-    read_channels(worker, channels, statistics, own);
     float levels[WIDTH], slopes[WIDTH];
     EACH(i) {
         if (worker.first == 0) {

@@ -53,16 +53,17 @@ impl Table {
         lines.map(parse).collect::<Result<_>>().map(Self)
     }
 
-    /// The plans for the device's architecture and the problem, or the problem with half or twice the rows.
-    /// The nearest number of compute units comes first, and among equals the nearest number of rows.
-    /// A problem with 2:4 weights falls back on the lines for dense ones.
+    /// The plans for the device's architecture and the problem, the nearest number of compute units first.
+    ///
+    /// The heuristic never picks a kernel for 2:4 weights, so such a line also serves half and twice its rows. A
+    /// problem with those weights falls back on the lines for dense ones.
     pub(crate) fn plans(&self, device: &DeviceInfo, problem: &Problem) -> impl Iterator<Item = &str> {
         let architecture = word(&device.architecture);
         let doublings = |line: &Line| line.problem.rows.ilog2().abs_diff(problem.rows.ilog2());
         let applies = |line: &&Line| {
             let two_of_four = line.problem.two_of_four || problem.two_of_four;
             Problem { rows: problem.rows, two_of_four, ..line.problem } == *problem
-                && doublings(line) <= 1
+                && doublings(line) <= line.problem.two_of_four.into()
                 && line.architecture == architecture
                 && line.backend == device.selector.backend.name()
         };
@@ -97,7 +98,7 @@ mod tests {
     }
 
     #[test]
-    fn the_nearest_device_and_rows_are_taken() {
+    fn the_nearest_device_is_taken_for_the_same_rows() {
         let records = [(132, 1024, "a/old"), (132, 1024, "a/a"), (132, 2048, "b/b"), (78, 1024, "c/c")];
         let records = records.map(|(units, rows, plan)| Record::sample(units, rows, plan, 1.0));
         let table = Table::parse(&table_text(&records)).unwrap();
@@ -110,8 +111,7 @@ mod tests {
         assert_eq!(first("cuda", "sm_90", 132, 1024), Some("a/a"));
         assert_eq!(first("cuda", "sm_90", 114, 2048), Some("b/b"));
         assert_eq!(first("cuda", "sm_90", 80, 1024), Some("c/c"));
-        assert_eq!(first("cuda", "sm_90", 132, 4096), Some("b/b"));
-        assert_eq!(first("cuda", "sm_90", 132, 8192), None);
+        assert_eq!(first("cuda", "sm_90", 132, 4096), None);
         assert_eq!(first("cuda", "sm_89", 132, 1024), None);
         assert_eq!(first("opencl", "sm_90", 132, 1024), None);
     }
