@@ -8,7 +8,6 @@ use crate::{assert_refused, parse};
 
 const POINT_LENS: [u16; 11] = [20, 28, 26, 34, 57, 63, 30, 36, 38, 59, 67];
 const EXTRA_BYTES: u16 = 3;
-const COUNT: i32 = 25;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Packing {
@@ -19,14 +18,17 @@ pub enum Packing {
 
 /// Point `n` has the integers `n`, `-n` and `2 n`, the intensity `1000 n`, return 2 of 3, and class 6.
 pub fn las(format: u8, packing: Packing) -> Vec<u8> {
-    let point_len = POINT_LENS[usize::from(format)] + EXTRA_BYTES;
     let point = |n: i32| {
         let mut point = [n, -n, 2 * n].map(i32::to_le_bytes).concat();
         point.extend((1000 * n as u16).to_le_bytes());
         point.extend(if format < 6 { [0x1a, 0x86, 0] } else { [0x32, 0, 6] });
-        point.resize(point_len.into(), 1);
+        point.resize((POINT_LENS[usize::from(format)] + EXTRA_BYTES).into(), 1);
         point
     };
+    file_of(format, packing, &(0..25).map(point).collect::<Vec<_>>())
+}
+
+fn file_of(format: u8, packing: Packing, points: &[Vec<u8>]) -> Vec<u8> {
     let builder = LazVlrBuilder::default().with_point_format(format, EXTRA_BYTES).unwrap();
     let vlr = if packing == Packing::VariableChunks {
         builder.with_variable_chunk_size()
@@ -54,17 +56,17 @@ pub fn las(format: u8, packing: Packing) -> Vec<u8> {
         &[&header_len.to_le_bytes()[..], &start.to_le_bytes(), &[u8::from(packing != Packing::None)]]
             .concat(),
     );
-    put(104, &[if packing == Packing::None { format } else { format | 0x80 }, point_len as u8]);
-    put(if format < 6 { 107 } else { 247 }, &COUNT.to_le_bytes());
+    put(104, &[if packing == Packing::None { format } else { format | 0x80 }, points[0].len() as u8]);
+    put(if format < 6 { 107 } else { 247 }, &(points.len() as u32).to_le_bytes());
     put(131, [0.25, 0.5, 0.125, 500_000.0, 5_600_000.0, 200.0f64].map(f64::to_le_bytes).as_flattened());
     if packing == Packing::None {
-        return file.into_iter().chain((0..COUNT).flat_map(point)).collect();
+        return [file, points.concat()].concat();
     }
     let mut cursor = Cursor::new(file);
     cursor.set_position(start.into());
     let mut compressor = LasZipCompressor::new(cursor, vlr).unwrap();
-    for n in 0..COUNT {
-        compressor.compress_one(&point(n)).unwrap();
+    for (n, point) in points.iter().enumerate() {
+        compressor.compress_one(point).unwrap();
         if packing == Packing::VariableChunks && [2, 17].contains(&n) {
             compressor.finish_current_chunk().unwrap();
         }
@@ -76,7 +78,7 @@ pub fn las(format: u8, packing: Packing) -> Vec<u8> {
 #[test]
 fn every_point_format_is_read_plain_and_compressed() {
     let position = |n: f64| [500_000.0 + n / 4.0, 5_600_000.0 - n / 2.0, 200.0 + n / 4.0];
-    let positions: Vec<_> = (0..COUNT).map(|n| position(n.into())).collect();
+    let positions: Vec<_> = (0..25).map(|n: i32| position(n.into())).collect();
     for (format, colors) in (0..).zip([0, 0, 3, 3, 0, 3, 0, 3, 4, 0, 4]) {
         for packing in [Packing::None, Packing::FixedChunks, Packing::VariableChunks] {
             let cloud = parse("a.las", las(format, packing)).unwrap();
@@ -107,4 +109,37 @@ fn no_size_in_the_file_is_taken_on_trust() {
         (patched(layered, first_layer, u32::MAX), "truncated"),
     ];
     cases.into_iter().for_each(|(file, cause)| assert_refused("a.laz", file, cause));
+}
+
+/// Points of format 1 whose times keep, multiply and reverse their step, and jump between five flight lines.
+fn timed_points(count: usize) -> Vec<Vec<u8>> {
+    let mut random = fastrand::Rng::with_seed(2);
+    let (mut times, mut line) = ([1i64, 2, 3, 4, 5].map(|line| line << 40), 0);
+    let point = |_| {
+        line = if random.u8(..8) == 0 { random.usize(..5) } else { line };
+        times[line] +=
+            random.choice([0, 1, 100, 100, 100, 300, 2000, 90_000, -300, -90_000, 1 << 27]).unwrap();
+        let start: Vec<_> = (0..20).map(|_| random.u8(..)).collect();
+        [&start[..], &times[line].to_le_bytes(), &[0; EXTRA_BYTES as usize]].concat()
+    };
+    (0..count).map(point).collect()
+}
+
+#[test]
+fn every_coding_of_a_time_is_stepped_over_exactly() {
+    let points = timed_points(5000);
+    let [plain, packed] =
+        [Packing::None, Packing::VariableChunks].map(|packing| parse("a.las", file_of(1, packing, &points)));
+    assert!(packed.unwrap() == plain.unwrap());
+}
+
+#[test]
+fn a_stretch_of_erased_flash_does_not_exhaust_the_stack() {
+    let file = file_of(1, Packing::VariableChunks, &timed_points(400));
+    let erased = |start: usize| {
+        let mut file = file.clone();
+        file[start..][..4000].fill(0xff);
+        parse("a.laz", file)
+    };
+    assert!((400..1400).step_by(7).filter(|&start| erased(start).is_err()).count() > 100);
 }

@@ -2,6 +2,8 @@
 //!
 //! The `laz` crate does the decoding. It trusts the sizes that a file states, so all are checked here first.
 
+mod times;
+
 use std::{
     io::Cursor,
     panic::{AssertUnwindSafe, catch_unwind},
@@ -13,6 +15,7 @@ use laz::{
     record::{LayeredPointRecordDecompressor, RecordDecompressor, SequentialPointRecordDecompressor},
 };
 
+use self::times::Times;
 use super::las::Header;
 use crate::{
     Cause,
@@ -24,7 +27,9 @@ use crate::{
 /// The first point format that is coded in layers, one for each field.
 const FIRST_LAYERED: u8 = 6;
 
-/// Shows each point to `visit`, as LAS would hold it. `description` is the body of the LASzip record.
+/// Shows each point to `visit`, as LAS would hold it but for the fields that no cloud keeps.
+///
+/// `description` is the body of the LASzip record.
 pub fn for_each_point(
     source: &mut Source<'_>,
     header: &Header,
@@ -107,12 +112,20 @@ fn decode_chunk(
         return Ok(());
     }
     let mut decoder: Box<dyn RecordDecompressor<_>> = if header.format < FIRST_LAYERED {
-        Box::new(SequentialPointRecordDecompressor::new(Cursor::new(bytes)))
+        let mut decoder = SequentialPointRecordDecompressor::new(Cursor::new(bytes));
+        for &item in vlr.items() {
+            match (item.item_type(), item.version()) {
+                (LazItemType::GpsTime, 2) => decoder.add_field_decompressor(Times::new()),
+                _ => decoder.set_fields_from(&vec![item]).map_err(undecodable)?,
+            }
+        }
+        Box::new(decoder)
     } else {
         check_layers(bytes.get(header.point_len..).unwrap_or_default(), points, vlr).ok_or_else(truncated)?;
-        Box::new(LayeredPointRecordDecompressor::new(Cursor::new(bytes)))
+        let mut decoder = LayeredPointRecordDecompressor::new(Cursor::new(bytes));
+        decoder.set_fields_from(vlr.items()).map_err(undecodable)?;
+        Box::new(decoder)
     };
-    decoder.set_fields_from(vlr.items()).map_err(undecodable)?;
     let wanted = DecompressionSelection::base().decompress_z().decompress_classification();
     decoder.set_selection(wanted.decompress_intensity().decompress_rgb().decompress_nir());
     let mut point = vec![0; header.point_len];
