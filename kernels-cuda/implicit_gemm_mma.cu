@@ -7,7 +7,7 @@ struct Warp : SynchronousUnit {
 
     __forceinline__ void finish() {
         const uint lane = THREAD % 32;
-        UNROLL for (int piece = 0; piece < 8; piece += 2) {
+        SLICES_UNROLLED for (int piece = 0; piece < 8; piece += 2) {
             const uint a = stage + swizzled(first_row + lane % 16, piece + lane / 16);
             const uint b = stage + FEATURE_BYTES + swizzled(first_column + lane / 16 * 8 + lane % 8, piece + lane / 8 % 2);
             multiply_slice<BANDS>(

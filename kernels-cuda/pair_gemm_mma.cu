@@ -70,7 +70,7 @@ KERNEL(THREADS) weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
         await_copies<STAGES - 2>();
         BARRIER();
         gather(turn + STAGES - 1);
-        UNROLL for (int pair = 0; pair < DEPTH; pair += 2 * PIECE) {
+        SLICES_UNROLLED for (int pair = 0; pair < DEPTH; pair += 2 * PIECE) {
             const uint slice = base + turn % STAGES * STAGE_BYTES + pair * LINE;
             multiply_slice<BANDS>(
                 sums,

@@ -1,7 +1,8 @@
 // The instructions that the matrix-unit kernels share, from sm_75 on. Shared memory is addressed by number.
 //
 // Operands are handled as bytes: a piece is 16 of them, and a matrix instruction reduces over two pieces,
-// which are 32 bytes, 16 halves or 8 floats. Floats are multiplied as TF32.
+// which are 32 bytes, 16 halves or 8 floats. Floats are multiplied as TF32, or if the host sets FULL_FLOATS
+// as three products of their two TF32 parts, which is as accurate as f32.
 
 constexpr int PIECE = 16 / sizeof(Element);
 
@@ -79,13 +80,6 @@ DEVICE void load_matrices_transposed(uint (&to)[4], uint address) {
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
 }
 
-// The matrix unit would truncate floats, which shrinks every sum.
-DEVICE void round_operands(uint (&operands)[4]) {
-#if TYPE == F32
-    UNROLL for (uint& bits : operands) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(as_float(bits)));
-#endif
-}
-
 // Adds a 16x8 product to `sums`. Lane l holds columns 2 (l % 4) and the next, of rows l / 4 and l / 4 + 8.
 DEVICE void mma(Sum* sums, const uint (&a)[4], uint b0, uint b1) {
 #if __CUDA_ARCH__ < 800 && TYPE == I8
@@ -112,16 +106,63 @@ DEVICE void mma(Sum* sums, const uint (&a)[4], uint b0, uint b1) {
 template <int BANDS>
 using Sums = Sum[BANDS][(TWO_OF_FOUR ? REGISTER_ROWS : REGISTER_COLUMNS) / 2];
 
+// One slice of full floats has work enough to hide its loads, and several would spill.
+#if FULL_FLOATS
+#define SLICES_UNROLLED _Pragma("unroll 1")
+#else
+#define SLICES_UNROLLED UNROLL
+#endif
+
+// Four words of an operand, made ready for the matrix unit, which would truncate floats and so shrink every sum.
+struct Operand {
+    uint high[4];
+#if FULL_FLOATS
+    // What TF32 leaves of each float, and `high` again. Both are zero for a float that is not finite, so that
+    // only the product of the high parts decides between infinity and NaN.
+    uint low[4], finite[4];
+#endif
+
+    template <class Load>
+    __forceinline__ void load(Load load_words, int at) {
+        load_words(high, at);
+#if FULL_FLOATS
+        UNROLL for (int i = 0; i < 4; i++) {
+            const uint rounded = (high[i] + 0x1000) & ~0x1FFFu;
+            const float rest = as_float(high[i]) - as_float(rounded);
+            const bool is_finite = fabsf(rest) < as_float(0x7F800000);
+            low[i] = is_finite ? as_uint(rest) : 0, finite[i] = is_finite ? rounded : 0;
+            if (is_finite) high[i] = rounded;
+        }
+#elif TYPE == F32
+        UNROLL for (uint& bits : high) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(as_float(bits)));
+#endif
+    }
+};
+
+// Adds the product of `a` and the two words of `b` from `first`.
+DEVICE void add_product(Sum* sums, const Operand& a, const Operand& b, int first) {
+#if FULL_FLOATS
+    // The matrix unit also truncates its sums, so the long sum is kept outside it.
+    Sum part[4] = {};
+    mma(part, a.low, b.finite[first], b.finite[first + 1]);
+    mma(part, a.finite, b.low[first], b.low[first + 1]);
+    mma(part, a.high, b.high[first], b.high[first + 1]);
+    UNROLL for (int i = 0; i < 4; i++) sums[i] += part[i];
+#else
+    mma(sums, a.high, b.high[first], b.high[first + 1]);
+#endif
+}
+
 // Adds the product of one slice of the reduction. `load_a` fetches a band, and `load_b` 16 columns.
 template <int BANDS, class LoadA, class LoadB>
 DEVICE void multiply_slice(Sums<BANDS>& sums, LoadA load_a, LoadB load_b) {
-    uint a[BANDS][4], b[4];
-    UNROLL for (int band = 0; band < BANDS; band++) load_a(a[band], band * 16), round_operands(a[band]);
+    Operand a[BANDS], b;
+    UNROLL for (int band = 0; band < BANDS; band++) a[band].load(load_a, band * 16);
     UNROLL for (int column = 0; column < REGISTER_COLUMNS; column += 16) {
-        load_b(b, column), round_operands(b);
+        b.load(load_b, column);
         UNROLL for (int band = 0; band < BANDS; band++) {
-            mma(&sums[band][column / 2], a[band], b[0], b[1]);
-            mma(&sums[band][column / 2 + 4], a[band], b[2], b[3]);
+            add_product(&sums[band][column / 2], a[band], b, 0);
+            add_product(&sums[band][column / 2 + 4], a[band], b, 2);
         }
     }
 }

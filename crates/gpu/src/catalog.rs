@@ -70,10 +70,11 @@ fn problems() -> impl Iterator<Item = Problem> {
         (DType::F16, 32, 1, 1),
         (DType::BF16, 1, 128, 96),
         (DType::F32, 1, 128, 128),
+        (DType::F32, 1, 96, 128),
         (DType::I8, 1, 128, 128),
     ];
     layers.into_iter().flat_map(|(dtype, groups, input, output)| {
-        let (channels, tf32) = (Channels { groups, input, output }, dtype == DType::F32);
+        let (channels, tf32) = (Channels { groups, input, output }, dtype == DType::F32 && input == 96);
         let passes: &[_] =
             if dtype == DType::I8 { &[Pass::Forward] } else { &[Pass::Forward, Pass::WeightGradient] };
         passes.iter().map(move |&pass| Problem {

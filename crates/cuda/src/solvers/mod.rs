@@ -9,7 +9,7 @@ mod register_gemm_mma;
 mod two_of_four;
 
 use sparsefold_core::{DType, Problem};
-use sparsefold_gpu::{Solver, Target};
+use sparsefold_gpu::{Solver, Target, TiledKernel};
 
 /// What `mma.sync` multiplies on one generation of cards.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +18,8 @@ enum Mma {
     Turing,
     /// Also `bf16` and TF32, with asynchronous copies.
     Ampere,
+    /// The same, where TF32 is so much faster than `f32` that three products of it beat one.
+    DataCentre,
 }
 
 impl Mma {
@@ -25,8 +27,19 @@ impl Mma {
         match self {
             Self::Turing => matches!(problem.dtype, DType::F16 | DType::I8),
             Self::Ampere => problem.dtype != DType::F32 || problem.tf32,
+            // Padding a few channels to a matrix instruction would cost more than it gains.
+            Self::DataCentre => Self::Ampere.takes(problem) || problem.channels.input >= 8,
         }
     }
+}
+
+/// Whether `f32` operands must keep all their bits.
+fn has_full_floats(problem: &Problem) -> bool {
+    problem.dtype == DType::F32 && !problem.tf32
+}
+
+fn with_float_parts(kernel: TiledKernel, problem: &Problem) -> TiledKernel {
+    TiledKernel { program: kernel.program.define("FULL_FLOATS", has_full_floats(problem)), ..kernel }
 }
 
 /// The solvers for a compute capability, best first. `hopper` says that `sm_90a` code is being built.
@@ -37,7 +50,10 @@ pub(crate) fn for_capability(capability: i32, hopper: bool) -> Vec<&'static dyn 
     let mma: &[&dyn Solver] = match capability {
         ..75 => &[],
         75..80 => &[&ImplicitGemmMma(Mma::Turing), &RegisterGemmMma(Mma::Turing), &PairGemmMma(Mma::Turing)],
-        80.. => &[&ImplicitGemmMma(Mma::Ampere), &RegisterGemmMma(Mma::Ampere), &PairGemmMma(Mma::Ampere)],
+        80 | 90 | 100 => {
+            &[&ImplicitGemmMma(Mma::DataCentre), &RegisterGemmMma(Mma::Ampere), &PairGemmMma(Mma::DataCentre)]
+        }
+        _ => &[&ImplicitGemmMma(Mma::Ampere), &RegisterGemmMma(Mma::Ampere), &PairGemmMma(Mma::Ampere)],
     };
     let wgmma: &[&dyn Solver] = if hopper {
         &[&implicit_gemm_wgmma::ImplicitGemmWgmma, &pair_gemm_wgmma::PairGemmWgmma]

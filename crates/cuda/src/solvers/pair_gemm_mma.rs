@@ -4,7 +4,7 @@ use sparsefold_core::{Pass, Problem, Tiling};
 use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
 use sparsefold_kernels_cuda as text;
 
-use super::{Mma, tile_width};
+use super::{Mma, has_full_floats, tile_width, with_float_parts};
 
 static SOURCE: Source = Source {
     name: "pair_gemm_mma",
@@ -40,8 +40,14 @@ impl Solver for PairGemmMma {
         let halved = block.map(|width| (width / 2).max(16));
         let mut registers = vec![halved];
         registers.extend((block == [128, 128]).then_some([64, 32]));
+        // The parts of full floats leave no room for 128 sums.
+        registers.retain(|register| !has_full_floats(problem) || *register != [64, 64]);
         registers.extend((block[0] * block[1] <= 64 * 32 && halved != block).then_some(block));
-        let pipelines = [(64, 3), (32, 4), (64, 2), (32, 3), (32, 2)];
+        let mut pipelines = [(64, 3), (32, 4), (64, 2), (32, 3), (32, 2)];
+        // Short turns leave room for a second work-group, whose products fill the gaps in the first's.
+        if has_full_floats(problem) {
+            pipelines.swap(0, 3);
+        }
         let tilings = registers.into_iter().flat_map(|register| {
             pipelines.map(|(depth, stages)| Tiling::new(block, register, depth, stages))
         });
@@ -49,7 +55,10 @@ impl Solver for PairGemmMma {
     }
 
     fn kernel(&self, target: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        kernel(&SOURCE, target, problem, tiling, 32, shared_bytes(problem, &tiling))
+        with_float_parts(
+            kernel(&SOURCE, target, problem, tiling, 32, shared_bytes(problem, &tiling)),
+            problem,
+        )
     }
 }
 
