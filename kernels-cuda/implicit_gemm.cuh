@@ -28,6 +28,12 @@ struct Lists {
 
 DEVICE Lists& lists() { return *(Lists*)(shared_memory + LISTS_START); }
 
+#if SPLITS > 1
+#define CLUSTER __attribute__((cluster_dims(SPLITS, 1, 1)))
+#else
+#define CLUSTER
+#endif
+
 // The work-group's share of the offsets in one mask word.
 DEVICE uint own_offsets(int word) {
     uint every = 0;

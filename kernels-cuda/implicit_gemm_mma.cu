@@ -3,24 +3,23 @@
 constexpr int BANDS = REGISTER_ROWS / 16;
 
 struct Warp : SynchronousUnit {
-    Sums<BANDS> sums = {};
+    Products<BANDS> products;
 
     __forceinline__ void finish() {
         const uint lane = THREAD % 32;
         SLICES_UNROLLED for (int piece = 0; piece < 8; piece += 2) {
             const uint a = stage + swizzled(first_row + lane % 16, piece + lane / 16);
             const uint b = stage + FEATURE_BYTES + swizzled(first_column + lane / 16 * 8 + lane % 8, piece + lane / 8 % 2);
-            multiply_slice<BANDS>(
-                sums,
+            products.add_slice(
                 [&](uint (&to)[4], int row) { load_matrices(to, a + row * 128); },
                 [&](uint (&to)[4], int column) { load_matrices(to, b + column * 128); });
         }
     }
 };
 
-KERNEL(THREADS) convolve(CONVOLVE_PARAMETERS) {
+KERNEL(THREADS) CLUSTER convolve(CONVOLVE_PARAMETERS) {
     const Tile tile = own_tile();
     Warp warp;
     if (!reduce<STAGES - 1>(warp, tile, has_duplicates(links) ? merged : input, weight, sources, order, masks, rows, pitch)) return;
-    store_tile<BANDS>(warp.sums, warp.first_row, 16, warp.first_column, tile, CHAIN);
+    store_tile<BANDS>(warp.products.total(), warp.first_row, 16, warp.first_column, tile, CHAIN);
 }

@@ -24,12 +24,6 @@ struct Warpgroup {
     __forceinline__ void drain() { await_products<0>(), pin<BANDS>(sums); }
 };
 
-#if SPLITS > 1
-#define CLUSTER __attribute__((cluster_dims(SPLITS, 1, 1)))
-#else
-#define CLUSTER
-#endif
-
 KERNEL(THREADS) CLUSTER convolve(CONVOLVE_PARAMETERS) {
     const Tile tile = own_tile();
     Warpgroup group;

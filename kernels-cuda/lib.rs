@@ -24,5 +24,3 @@ pub const PAIR_GEMM_MMA: &str = include_str!("pair_gemm_mma.cu");
 pub const PAIR_GEMM: &str = include_str!("pair_gemm.cuh");
 /// The weight gradient with `wgmma`.
 pub const PAIR_GEMM_WGMMA: &str = include_str!("pair_gemm_wgmma.cu");
-/// Convolution of narrow layers with `mma.sync`, with no shared memory.
-pub const REGISTER_GEMM_MMA: &str = include_str!("register_gemm_mma.cu");

@@ -63,7 +63,7 @@ KERNEL(THREADS) weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
         commit_copies();
     };
 
-    Sums<BANDS> sums = {};
+    Products<BANDS> products;
     read_pairs(0);
     for (uint turn = 0; turn < STAGES - 1; turn++) gather(turn);
     for (uint turn = 0; turn < share.turns; turn++) {
@@ -72,12 +72,11 @@ KERNEL(THREADS) weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
         gather(turn + STAGES - 1);
         SLICES_UNROLLED for (int pair = 0; pair < DEPTH; pair += 2 * PIECE) {
             const uint slice = base + turn % STAGES * STAGE_BYTES + pair * LINE;
-            multiply_slice<BANDS>(
-                sums,
+            products.add_slice(
                 [&](uint (&to)[4], int row) { load_operand<true>(to, slice + (first_row + row) * sizeof(Element)); },
                 [&](uint (&to)[4], int column) { load_operand<false>(to, slice + (BLOCK_ROWS + first_column + column) * sizeof(Element)); });
         }
     }
 
-    store_partials<BANDS>(sums, partials, tile, first_row, 16, first_column);
+    store_partials<BANDS>(products.total(), partials, tile, first_row, 16, first_column);
 }

@@ -106,63 +106,79 @@ DEVICE void mma(Sum* sums, const uint (&a)[4], uint b0, uint b1) {
 template <int BANDS>
 using Sums = Sum[BANDS][(TWO_OF_FOUR ? REGISTER_ROWS : REGISTER_COLUMNS) / 2];
 
-// One slice of full floats has work enough to hide its loads, and several would spill.
-#if FULL_FLOATS
+// A wide slice of full floats has work enough to hide its loads, and several would spill.
+#if FULL_FLOATS && REGISTER_ROWS * REGISTER_COLUMNS > 1024
 #define SLICES_UNROLLED _Pragma("unroll 1")
 #else
 #define SLICES_UNROLLED UNROLL
 #endif
 
-// Four words of an operand, made ready for the matrix unit, which would truncate floats and so shrink every sum.
-struct Operand {
-    uint high[4];
-#if FULL_FLOATS
-    // What TF32 leaves of each float, and `high` again. Both are zero for a float that is not finite, so that
-    // only the product of the high parts decides between infinity and NaN.
-    uint low[4], finite[4];
+// The matrix unit would truncate a float, which shrinks every sum.
+DEVICE uint round_to_tf32(uint bits) {
+#if __CUDA_ARCH__ >= 900
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(as_float(bits)));
+#elif __CUDA_ARCH__ >= 800
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(as_float(bits)));
+    bits &= ~0x1FFFu;
 #endif
+    return bits;
+}
+
+// Four words of an operand. For full floats, `low` is what TF32 leaves of them.
+struct Operand {
+    uint high[4], low[4];
 
     template <class Load>
     __forceinline__ void load(Load load_words, int at) {
         load_words(high, at);
-#if FULL_FLOATS
-        UNROLL for (int i = 0; i < 4; i++) {
-            const uint rounded = (high[i] + 0x1000) & ~0x1FFFu;
-            const float rest = as_float(high[i]) - as_float(rounded);
-            const bool is_finite = fabsf(rest) < as_float(0x7F800000);
-            low[i] = is_finite ? as_uint(rest) : 0, finite[i] = is_finite ? rounded : 0;
-            if (is_finite) high[i] = rounded;
+        UNROLL for (int i = 0; TYPE == F32 && i < 4; i++) {
+            const uint whole = high[i];
+            high[i] = round_to_tf32(whole);
+            low[i] = as_uint(as_float(whole) - as_float(high[i]));
         }
-#elif TYPE == F32
-        UNROLL for (uint& bits : high) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(as_float(bits)));
-#endif
     }
 };
 
-// Adds the product of `a` and the two words of `b` from `first`.
-DEVICE void add_product(Sum* sums, const Operand& a, const Operand& b, int first) {
+// A warp's sums under mma.sync.
+template <int BANDS>
+struct Products {
+    Sums<BANDS> sums = {};
 #if FULL_FLOATS
-    // The matrix unit also truncates its sums, so the long sum is kept outside it.
-    Sum part[4] = {};
-    mma(part, a.low, b.finite[first], b.finite[first + 1]);
-    mma(part, a.finite, b.low[first], b.low[first + 1]);
-    mma(part, a.high, b.high[first], b.high[first + 1]);
-    UNROLL for (int i = 0; i < 4; i++) sums[i] += part[i];
-#else
-    mma(sums, a.high, b.high[first], b.high[first + 1]);
+    Sums<BANDS> corrections = {};
 #endif
-}
 
-// Adds the product of one slice of the reduction. `load_a` fetches a band, and `load_b` 16 columns.
-template <int BANDS, class LoadA, class LoadB>
-DEVICE void multiply_slice(Sums<BANDS>& sums, LoadA load_a, LoadB load_b) {
-    Operand a[BANDS], b;
-    UNROLL for (int band = 0; band < BANDS; band++) a[band].load(load_a, band * 16);
-    UNROLL for (int column = 0; column < REGISTER_COLUMNS; column += 16) {
-        b.load(load_b, column);
-        UNROLL for (int band = 0; band < BANDS; band++) {
-            add_product(&sums[band][column / 2], a[band], b, 0);
-            add_product(&sums[band][column / 2 + 4], a[band], b, 2);
+    // Adds the product of one slice of the reduction. `load_a` fetches a band, and `load_b` 16 columns.
+    template <class LoadA, class LoadB>
+    __forceinline__ void add_slice(LoadA load_a, LoadB load_b) {
+        Operand a[BANDS], b;
+        UNROLL for (int band = 0; band < BANDS; band++) a[band].load(load_a, band * 16);
+        UNROLL for (int column = 0; column < REGISTER_COLUMNS; column += 16) {
+            b.load(load_b, column);
+            UNROLL for (int band = 0; band < BANDS; band++)
+                UNROLL for (int word = 0; word < 4; word += 2) add(band, column / 2 + 2 * word, a[band], b, word);
         }
     }
-}
+
+    __forceinline__ void add(int band, int first, const Operand& a, const Operand& b, int word) {
+#if FULL_FLOATS
+        // The matrix unit also truncates its sums, so the large one is kept outside it.
+        Sum part[4] = {};
+        mma(&corrections[band][first], a.low, b.high[word], b.high[word + 1]);
+        mma(part, a.high, b.high[word], b.high[word + 1]);
+        mma(&corrections[band][first], a.high, b.low[word], b.low[word + 1]);
+        UNROLL for (int i = 0; i < 4; i++) sums[band][first + i] += part[i];
+#else
+        mma(&sums[band][first], a.high, b.high[word], b.high[word + 1]);
+#endif
+    }
+
+    __forceinline__ const Sums<BANDS>& total() {
+#if FULL_FLOATS
+        // An infinite operand makes its correction NaN, and only the large sum tells which the result is.
+        UNROLL for (int band = 0; band < BANDS; band++)
+            UNROLL for (int i = 0; i < REGISTER_COLUMNS / 2; i++)
+                if (fabsf(sums[band][i]) < as_float(0x7F800000)) sums[band][i] += corrections[band][i];
+#endif
+        return sums;
+    }
+};

@@ -131,8 +131,6 @@ impl<'a, B: Backend> Queue<'a, B> {
         tiles: usize,
         parameters: &[&dyn Parameter],
     ) -> Result<()> {
-        let resident = (self.target().compute_units * kernel.resident_groups) as usize / kernel.channel_tiles;
-        let tiles = if kernel.is_persistent { tiles.min(resident.max(1)) } else { tiles };
         let groups = word(tiles.saturating_mul(kernel.channel_tiles))?;
         let launch = Launch { groups, threads: kernel.threads, shared_bytes: kernel.shared_bytes };
         self.submit(&kernel.program, name, launch, parameters)

@@ -41,8 +41,6 @@ pub struct TiledKernel {
     pub shared_bytes: u32,
     /// About how many work-groups a compute unit runs at once.
     pub resident_groups: u32,
-    /// Whether no more work-groups are launched than that, and each takes tile after tile.
-    pub is_persistent: bool,
     /// Whether it reads the weight in the form of [`sparsefold_core::two_of_four`], which is padded already.
     pub reads_compressed: bool,
 }
@@ -91,7 +89,6 @@ impl TiledKernel {
             threads,
             shared_bytes: 0,
             resident_groups: 2,
-            is_persistent: false,
             reads_compressed: false,
         }
     }

@@ -64,9 +64,9 @@ fn sites(cases: &mut Vec<Case>) {
         Spec { rows: 2000, flavor: Flavor::Crowded, ..Spec::USUAL },
         EXACT,
     ));
-    // A kernel that stays on the device takes several turns over this many.
-    let many = Spec { rows: 250_000, channels: [3, 5], sort_rows: Some(true), ..Spec::USUAL };
-    cases.push(case("rows/250000".into(), Slow, many, EXACT));
+    // So many rows are sorted in runs.
+    let many = Spec { rows: 1_100_000, channels: [3, 5], sort_rows: Some(true), ..Spec::USUAL };
+    cases.push(case("rows/1100000".into(), Slow, many, EXACT));
 }
 
 fn windows(cases: &mut Vec<Case>) {

@@ -16,6 +16,18 @@ pub(super) fn waves(target: &Target, problem: &Problem, [rows, columns]: [u32; 2
     (problem.rows.div_ceil(rows as usize) * column_tiles) as f32 / target.compute_units as f32
 }
 
+/// The tiling in which a cluster of so many work-groups shares a tile. Its depth is that of all their steps.
+pub(super) fn split(whole: Tiling, splits: u32) -> Tiling {
+    Tiling::new(whole.block, whole.register, splits * whole.depth, whole.stages)
+}
+
+/// The splits of a tiling that leave each work-group some offsets, and the device a few waves. The finest is first.
+pub(super) fn splits(target: &Target, problem: &Problem, whole: Tiling) -> impl Iterator<Item = Tiling> {
+    let (offsets, waves) = (problem.offsets, waves(target, problem, whole.block));
+    let is_useful = move |&splits: &u32| offsets >= 3 * splits as usize && waves * splits as f32 <= 4.0;
+    [8, 4, 3, 2].into_iter().filter(is_useful).map(move |splits| split(whole, splits))
+}
+
 /// The form in which a kernel reads the weight.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Weights {
@@ -62,8 +74,15 @@ impl Weights {
         let reads_compressed = self == Self::TwoOfFour;
         let slice_bytes = if reads_compressed { two_of_four::SLICE_BYTES } else { 32 };
         let (multiple, threads) = (slice_bytes / problem.dtype.size(), threads * tiling.register_tiles());
-        let kernel = TiledKernel::new(source, problem, tiling, multiple, threads);
-        let program = kernel.program.define("TWO_OF_FOUR", reads_compressed);
-        TiledKernel { program, shared_bytes: self.shared_bytes(problem, &tiling), reads_compressed, ..kernel }
+        let step = self::tiling(problem, tiling.block, tiling.register, tiling.stages);
+        let (splits, kernel) =
+            (tiling.depth / step.depth, TiledKernel::new(source, problem, step, multiple, threads));
+        TiledKernel {
+            program: kernel.program.define("TWO_OF_FOUR", reads_compressed).define("SPLITS", splits),
+            channel_tiles: kernel.channel_tiles * splits as usize,
+            shared_bytes: self.shared_bytes(problem, &tiling),
+            reads_compressed,
+            ..kernel
+        }
     }
 }

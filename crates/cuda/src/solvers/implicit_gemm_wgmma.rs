@@ -5,7 +5,7 @@ use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
 use sparsefold_kernels_cuda as text;
 
 use super::{
-    implicit_gemm::{Weights, tiling, waves},
+    implicit_gemm::{Weights, split, splits, tiling, waves},
     tile_width,
 };
 
@@ -25,13 +25,6 @@ static SOURCE: Source = Source {
 
 /// The widths that `wgmma.cuh` spells out.
 const WIDTHS: [u32; 7] = [16, 32, 64, 96, 128, 192, 256];
-
-/// The sizes of a cluster that shares one tile. Its tiling's depth is that of all their steps together.
-const SPLITS: [u32; 4] = [2, 3, 4, 8];
-
-fn split(whole: Tiling, splits: u32) -> Tiling {
-    Tiling::new(whole.block, whole.register, splits * whole.depth, whole.stages)
-}
 
 #[derive(Debug)]
 pub(super) struct ImplicitGemmWgmma;
@@ -86,24 +79,12 @@ impl Solver for ImplicitGemmWgmma {
                 (2..=5).map(move |stages| shape(rows, own_rows, columns, stages))
             })
         });
-        let clustered = [shape(64, 64, widths[2], 4), small, shape(128, 64, widths[1], 3)]
-            .into_iter()
-            .flat_map(|whole| {
-                let waves = waves(target, problem, whole.block);
-                let is_useful = move |&splits: &u32| {
-                    problem.offsets >= 3 * splits as usize && waves * splits as f32 <= 4.0
-                };
-                SPLITS.into_iter().filter(is_useful).map(move |splits| split(whole, splits))
-            });
+        let clustered = [shape(64, 64, widths[2], 4), small, shape(128, 64, widths[1], 3)];
+        let clustered = clustered.into_iter().flat_map(|whole| splits(target, problem, whole));
         Weights::Dense.fitting(target, problem, [default].into_iter().chain(others).chain(clustered))
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        let step = self::tiling(problem, tiling.block, tiling.register, tiling.stages);
-        let (splits, kernel) =
-            (tiling.depth / step.depth, Weights::Dense.kernel(&SOURCE, problem, step, 128));
-        let (program, channel_tiles) =
-            (kernel.program.define("SPLITS", splits), kernel.channel_tiles * splits as usize);
-        TiledKernel { program, channel_tiles, ..kernel }
+        Weights::Dense.kernel(&SOURCE, problem, tiling, 128)
     }
 }

@@ -5,14 +5,13 @@ mod implicit_gemm_mma;
 mod implicit_gemm_wgmma;
 mod pair_gemm_mma;
 mod pair_gemm_wgmma;
-mod register_gemm_mma;
 mod two_of_four;
 
 use sparsefold_core::{DType, Problem};
 use sparsefold_gpu::{Solver, Target, TiledKernel};
 
 /// What `mma.sync` multiplies on one generation of cards.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Mma {
     /// Only `f16` and `i8`.
     Turing,
@@ -20,6 +19,8 @@ enum Mma {
     Ampere,
     /// The same, where TF32 is so much faster than `f32` that three products of it beat one.
     DataCentre,
+    /// The same, with clusters.
+    Hopper,
 }
 
 impl Mma {
@@ -28,7 +29,7 @@ impl Mma {
             Self::Turing => matches!(problem.dtype, DType::F16 | DType::I8),
             Self::Ampere => problem.dtype != DType::F32 || problem.tf32,
             // Padding a few channels to a matrix instruction would cost more than it gains.
-            Self::DataCentre => Self::Ampere.takes(problem) || problem.channels.input >= 8,
+            Self::DataCentre | Self::Hopper => Self::Ampere.takes(problem) || problem.channels.input >= 8,
         }
     }
 }
@@ -44,16 +45,13 @@ fn with_float_parts(kernel: TiledKernel, problem: &Problem) -> TiledKernel {
 
 /// The solvers for a compute capability, best first. `hopper` says that `sm_90a` code is being built.
 pub(crate) fn for_capability(capability: i32, hopper: bool) -> Vec<&'static dyn Solver> {
-    use {
-        implicit_gemm_mma::ImplicitGemmMma, pair_gemm_mma::PairGemmMma, register_gemm_mma::RegisterGemmMma,
-    };
+    use {implicit_gemm_mma::ImplicitGemmMma, pair_gemm_mma::PairGemmMma};
     let mma: &[&dyn Solver] = match capability {
         ..75 => &[],
-        75..80 => &[&ImplicitGemmMma(Mma::Turing), &RegisterGemmMma(Mma::Turing), &PairGemmMma(Mma::Turing)],
-        80 | 90 | 100 => {
-            &[&ImplicitGemmMma(Mma::DataCentre), &RegisterGemmMma(Mma::Ampere), &PairGemmMma(Mma::DataCentre)]
-        }
-        _ => &[&ImplicitGemmMma(Mma::Ampere), &RegisterGemmMma(Mma::Ampere), &PairGemmMma(Mma::Ampere)],
+        75..80 => &[&ImplicitGemmMma(Mma::Turing), &PairGemmMma(Mma::Turing)],
+        _ if hopper => &[&ImplicitGemmMma(Mma::Hopper), &PairGemmMma(Mma::Hopper)],
+        80 | 90 | 100 => &[&ImplicitGemmMma(Mma::DataCentre), &PairGemmMma(Mma::DataCentre)],
+        _ => &[&ImplicitGemmMma(Mma::Ampere), &PairGemmMma(Mma::Ampere)],
     };
     let wgmma: &[&dyn Solver] = if hopper {
         &[&implicit_gemm_wgmma::ImplicitGemmWgmma, &pair_gemm_wgmma::PairGemmWgmma]

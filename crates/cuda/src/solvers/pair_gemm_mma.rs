@@ -40,8 +40,10 @@ impl Solver for PairGemmMma {
         let halved = block.map(|width| (width / 2).max(16));
         let mut registers = vec![halved];
         registers.extend((block == [128, 128]).then_some([64, 32]));
-        // The parts of full floats leave no room for 128 sums.
-        registers.retain(|register| !has_full_floats(problem) || *register != [64, 64]);
+        // Full floats take two sums for each result.
+        if has_full_floats(problem) && halved[0] * halved[1] > 48 * 48 {
+            registers = vec![if halved[0] == 64 { [32, halved[1]] } else { [halved[0], 32] }];
+        }
         registers.extend((block[0] * block[1] <= 64 * 32 && halved != block).then_some(block));
         let mut pipelines = [(64, 3), (32, 4), (64, 2), (32, 3), (32, 2)];
         // Short turns leave room for a second work-group, whose products fill the gaps in the first's.
@@ -72,8 +74,9 @@ pub(super) fn kernel(
     shared_bytes: u32,
 ) -> TiledKernel {
     let threads = own_threads * tiling.register_tiles();
-    let registers =
-        tiling.register[0] * tiling.register[1] / own_threads + if own_threads == 32 { 80 } else { 48 };
+    let sums =
+        tiling.register[0] * tiling.register[1] / own_threads * (1 + u32::from(has_full_floats(problem)));
+    let registers = sums + if own_threads == 32 { 80 } else { 48 };
     let resident_groups =
         (target.shared_bytes / (shared_bytes + 1024)).min(65536 / (threads * registers)).max(1);
     let piece = 16 / problem.dtype.size();
