@@ -39,6 +39,7 @@ impl Solver for ImplicitGemmMma {
         // Each is a block's rows and a warp's tile.
         let mut shapes = match columns {
             ..=32 => [(128, [32, columns]), (64, [16, columns]), (64, [32, columns])],
+            64 if has_full_floats(problem) => [(64, [32, 32]), (128, [32, 32]), (128, [32, 64])],
             64 => [(128, [32, 64]), (64, [32, 32]), (64, [32, 64])],
             // Full floats take two sums for each result.
             _ if has_full_floats(problem) => {
