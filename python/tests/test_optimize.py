@@ -238,3 +238,18 @@ def test_bad_arguments_and_inputs():
             fast(scan(shape=(8, 16, 16)))
         fast(scan())
         assert fast.report.whole
+
+
+def test_the_first_call_leaves_no_tensors_to_the_collector():
+    fast = sp.optimize(trained(BACKBONES["second"]()))
+    gc.collect()
+    gc.disable()
+    try:
+        fast(scan())
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        gc.collect()
+        assert not [thing for thing in gc.garbage if type(thing) is torch.Tensor]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+        gc.enable()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import operator
+import gc
 import threading
 from collections.abc import Iterator
 from typing import Any, TypeVar, cast
@@ -140,6 +141,9 @@ class Accelerator:
                 return self._record_and_run(args, kwargs)
             except Refusal as refusal:
                 self._refuse(str(refusal))
+            finally:
+                # A recording's lines refer to each other, and hold every tensor and rulebook of its run.
+                gc.collect()
         return self.stand_in.forward(*args, **kwargs)
 
     def _record_and_run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
