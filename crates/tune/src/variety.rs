@@ -25,8 +25,11 @@ impl Variety {
 
     /// The variants that a search tries.
     pub(crate) fn tried(self, backend: &dyn Operations, problem: &Problem, plan: Plan) -> Vec<Plan> {
-        let usual = Self { split_k: self.split_k.or(Some(Splits::USUAL)), ..self };
-        backend.variants(problem, plan).into_iter().filter(|variant| usual.allows(variant)).collect()
+        let is_tried = |variant: &Plan| {
+            self.allows(variant)
+                && (self.split_k.is_some() || variant.split_k.is_none_or(|parts| is_usual(problem, parts)))
+        };
+        backend.variants(problem, plan).into_iter().filter(is_tried).collect()
     }
 
     /// Tells the results of searches apart that had other kernels or variants to choose from.
@@ -35,5 +38,25 @@ impl Variety {
         let order = self.sort_rows.map_or("", |sorted| if sorted { "-sorted" } else { "-unsorted" });
         let kernels = Vec::from_iter(plans.iter().copied().filter(|plan| !plan.is_blas()));
         format!("{:016x}{splits}{order}", backend.revision(problem, &kernels))
+    }
+}
+
+/// Whether a search tries this split unasked. Very long sums are slow, and matrix units lose digits over them.
+fn is_usual(problem: &Problem, parts: u32) -> bool {
+    const MOST_ROWS_EACH: usize = 1 << 14;
+    Splits::USUAL.contains(parts) && problem.rows <= MOST_ROWS_EACH * (parts as usize - 1).max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_weight_gradient_is_not_tried_in_few_parts() {
+        let fewest = |rows: usize| {
+            let problem = format!("weight-gradient/f16/g1/c4x32/k125/r{rows}").parse().unwrap();
+            (1..=Splits::MOST).find(|&parts| is_usual(&problem, parts))
+        };
+        assert_eq!([1 << 14, 1 << 15, 1 << 17].map(fewest), [Some(1), Some(3), Some(12)]);
     }
 }
