@@ -17,7 +17,7 @@ def distance(found, expected):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize("name", BACKBONES)
 def test_int8_through_optimize_and_export(name, dtype, device, tmp_path, no_grad):
-    model = trained(BACKBONES[name]().to(device)).to(dtype)
+    model = trained(BACKBONES[name]()).to(device, dtype)
     x = scan(device, 1500, dtype=dtype)
     int8 = sp.Int8([x])
     fast, report = sp.optimize(model, int8=int8), sp.export(model, x, tmp_path / "int8", int8=int8)

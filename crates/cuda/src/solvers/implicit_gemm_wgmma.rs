@@ -59,14 +59,14 @@ impl Solver for ImplicitGemmWgmma {
             }
             // Few work-groups each have a compute unit to themselves, and only a deep pipeline hides their waits.
             _ if small_waves < 1.0 => shape(64, 64, widths[2], 5),
-            _ if is_short && small_waves <= 2.0 => {
+            _ if is_short && small_waves <= if widths[1] <= 64 { 4.0 } else { 2.0 } => {
                 shape(64, 64, widths[1], if problem.offsets == 1 { 3 } else { 4 })
             }
             ..=192 if is_short => shape(64, 64, widths[1], 2),
             _ if is_short => shape(128, 64, widths[1], 3),
             columns if waves(target, problem, [128, columns]) < 1.5 => small,
-            columns @ ..=64 => shape(64, 64, columns, if small_waves <= 4.0 && columns > 32 { 5 } else { 3 }),
-            columns @ ..=128 => shape(128, 64, columns, if small_waves <= 4.0 { 4 } else { 3 }),
+            columns @ ..=64 => shape(64, 64, columns, if small_waves <= 4.0 && columns > 32 { 4 } else { 3 }),
+            columns @ ..=128 => shape(128, 64, columns, 3),
             columns => shape(128, 64, columns, 4),
         };
         let others = widths.into_iter().flat_map(|columns| {

@@ -45,12 +45,14 @@ impl Solver for PairGemmWgmma {
         let columns = tile_width(problem.channels.input, &[16, 32, 64, 96, 128, 192, 256]);
         let mut registers = vec![[PANEL, columns]];
         registers.extend((rows > PANEL && columns <= 128).then_some([rows, columns]));
-        let deep = if columns > 128 || problem.rows <= 8192 || problem.offsets == 1 {
-            [(64, 4), (64, 3)]
-        } else {
-            [(64, 3), (64, 4)]
+        // A second work-group on a compute unit is worth more than a deep pipeline, once there is work for it.
+        let stages = match columns {
+            _ if problem.rows <= 8192 || problem.offsets == 1 => [4, 3, 2],
+            ..=128 => [3, 4, 2],
+            192 if problem.rows > 1 << 16 => [2, 4, 3],
+            _ => [4, 3, 2],
         };
-        let pipelines = [deep, [(64, 2), (32, 4)]].concat();
+        let pipelines = [&stages.map(|stages| (64, stages))[..], &[(32, 4)]].concat();
         let tilings = registers.into_iter().flat_map(|register| {
             pipelines
                 .iter()
