@@ -106,6 +106,8 @@ fn no_size_in_the_file_is_taken_on_trust() {
         (patched(layered.clone(), 247, 26), "truncated"),
         (patched(layered.clone(), 251, 1), "the limit is"),
         (patched(layered.clone(), chunk_count, u32::MAX), "truncated"),
+        (patched(layered.clone(), chunk_count + 4, u32::MAX), "out of range"),
+        (patched(layered.clone(), first_layer + 4 * (9 + 3), u32::MAX), "out of range"),
         (patched(layered, first_layer, u32::MAX), "truncated"),
     ];
     cases.into_iter().for_each(|(file, cause)| assert_refused("a.laz", file, cause));

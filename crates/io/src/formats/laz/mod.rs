@@ -49,7 +49,7 @@ pub fn for_each_point(
     let start = source.position();
     let data = source.bytes(source.remaining())?;
 
-    // Damaged data can trip the decoder's own assertions and bounds checks.
+    // Should damage still trip one of the decoder's bounds checks, that is an error like any other.
     let decode = AssertUnwindSafe(|| {
         // The oldest compressor, number 1, has no chunks.
         let whole = ChunkTableEntry { point_count: header.points, byte_count: data.len() as u64 };
@@ -87,6 +87,8 @@ fn chunks<'a>(
         return Err(truncated());
     }
 
+    check_stream(&table[8..])?;
+
     let is_variable = vlr.uses_variable_size_chunks();
     let mut chunks =
         ChunkTable::read(&mut Cursor::new(table), is_variable).map_err(undecodable)?.as_ref().to_vec();
@@ -111,7 +113,9 @@ fn decode_chunk(
     if points == 0 {
         return Ok(());
     }
+    let coded = bytes.get(header.point_len..).ok_or_else(truncated)?;
     let mut decoder: Box<dyn RecordDecompressor<_>> = if header.format < FIRST_LAYERED {
+        check_stream(coded)?;
         let mut decoder = SequentialPointRecordDecompressor::new(Cursor::new(bytes));
         for &item in vlr.items() {
             match (item.item_type(), item.version()) {
@@ -121,7 +125,7 @@ fn decode_chunk(
         }
         Box::new(decoder)
     } else {
-        check_layers(bytes.get(header.point_len..).unwrap_or_default(), points, vlr).ok_or_else(truncated)?;
+        layers(coded, points, vlr).ok_or_else(truncated)?.into_iter().try_for_each(check_stream)?;
         let mut decoder = LayeredPointRecordDecompressor::new(Cursor::new(bytes));
         decoder.set_fields_from(vlr.items()).map_err(undecodable)?;
         Box::new(decoder)
@@ -136,16 +140,22 @@ fn decode_chunk(
 }
 
 /// After its first point, a layered chunk has its number of points, each layer's length, and the layers.
-fn check_layers(bytes: &[u8], points: u64, vlr: &LazVlr) -> Option<()> {
+fn layers<'a>(bytes: &'a [u8], points: u64, vlr: &LazVlr) -> Option<Vec<&'a [u8]>> {
     let layers = vlr.items().iter().map(|item| match item.item_type() {
         LazItemType::Point14 => 9,
         LazItemType::RGBNIR14 => 2,
         LazItemType::Byte14(bytes) => bytes.into(),
         _ => 1,
     });
-    let (numbers, layers) = bytes.split_at_checked(4 * (1 + layers.sum::<usize>()))?;
-    let mut numbers = numbers.as_chunks().0.iter().map(|&number| u64::from(u32::from_le_bytes(number)));
-    (numbers.next()? >= points && numbers.sum::<u64>() <= layers.len() as u64).then_some(())
+    let (numbers, mut rest) = bytes.split_at_checked(4 * (1 + layers.sum::<usize>()))?;
+    let mut numbers = numbers.as_chunks().0.iter().map(|&number| u32::from_le_bytes(number));
+    numbers.next().filter(|&held| u64::from(held) >= points)?;
+    numbers.map(|len| rest.split_off(..len as usize)).collect()
+}
+
+/// An arithmetic code is a fraction below 1. The decoder indexes its tables by it, and panics at one that is not.
+fn check_stream(stream: &[u8]) -> Result<(), Cause> {
+    if stream.starts_with(&[0xff; 4]) { Err(undecodable("a code is out of range")) } else { Ok(()) }
 }
 
 fn truncated() -> Cause {
