@@ -6,6 +6,8 @@
 // A factor is a float, or four bytes of the reduction, whose product many GPUs take in one instruction.
 #if TYPE == I8
 #define PACKED 4
+// A compiler that unpacks the bytes would spill those of several layers.
+#define LAYERS_UNROLLED _Pragma("unroll 1")
 typedef int Factor;
 typedef int4 Factor4;
 
@@ -22,6 +24,7 @@ DEVICE void fetch_factors(bool present, GLOBAL const Element* from, int* to) {
 }
 #else
 #define PACKED 1
+#define LAYERS_UNROLLED UNROLL
 typedef float Factor;
 typedef float4 Factor4;
 #define multiply_factors fma
@@ -47,7 +50,7 @@ DEVICE void read_four(LOCAL const Factor4* from, Factor* to) {
 }
 
 DEVICE void multiply(LOCAL const Factor4* rows, LOCAL const Factor4* columns, Sum sums[REGISTER_ROWS][REGISTER_COLUMNS]) {
-    UNROLL for (int k = 0; k < LAYERS; k++) {
+    LAYERS_UNROLLED for (int k = 0; k < LAYERS; k++) {
         Factor a[REGISTER_ROWS], b[REGISTER_COLUMNS];
         UNROLL for (int i = 0; i < REGISTER_ROWS; i += 4) read_four(rows + k * (ROW_PITCH / 4) + own_row(i) / 4, a + i);
         UNROLL for (int j = 0; j < REGISTER_COLUMNS; j += 4) read_four(columns + k * (COLUMN_PITCH / 4) + own_column(j) / 4, b + j);
