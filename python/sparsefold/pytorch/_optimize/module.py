@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
+import gc
 import logging
 import operator
-import gc
 import threading
 from collections.abc import Iterator
 from typing import Any, TypeVar, cast
