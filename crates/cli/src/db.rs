@@ -1,12 +1,14 @@
 //! `sparsefold db`.
 
 use std::{
-    fs, io,
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use sparsefold_core::Config;
 use sparsefold_tune::{AlgorithmRecord, Database, Entry, Record, table_text};
 
@@ -93,8 +95,17 @@ fn list_algorithms(records: Vec<AlgorithmRecord>) -> String {
 }
 
 fn read(file: &Path) -> Result<Vec<Entry>> {
-    let text =
-        if file == Path::new("-") { io::read_to_string(io::stdin()) } else { fs::read_to_string(file) }?;
-    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
-    lines.map(|(number, line)| Entry::from_json(line).with_context(|| format!("line {number}"))).collect()
+    let source: Box<dyn Read> =
+        if file == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
+    // PowerShell redirects output as UTF-16, with a byte-order mark.
+    let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(source);
+    let mut entries = Vec::new();
+    for (number, line) in (1..).zip(BufReader::new(text).lines()) {
+        let line = line?;
+        if !line.trim().is_empty() {
+            let remedy = || format!("line {number} is not a record as `sparsefold db export` prints one");
+            entries.push(Entry::from_json(&line).with_context(remedy)?);
+        }
+    }
+    Ok(entries)
 }

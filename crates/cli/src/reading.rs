@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use sparsefold_io::{Cause, PointCloud, Reader, Scalar};
 
@@ -15,8 +15,12 @@ pub struct FileOptions {
     #[arg(long, value_name = "TYPE", help_heading = "Files")]
     value_type: Option<Scalar>,
     /// The decimal mark of a table of text: '.' or ',' [default: the one that its numbers show]
-    #[arg(long, value_name = "MARK", help_heading = "Files")]
+    #[arg(long, value_name = "MARK", value_parser = parse_mark, help_heading = "Files")]
     decimal: Option<char>,
+}
+
+fn parse_mark(text: &str) -> Result<char> {
+    text.parse().ok().filter(|mark| ['.', ','].contains(mark)).context("use --decimal . or --decimal ,")
 }
 
 impl FileOptions {

@@ -14,9 +14,8 @@ use serde::Serialize;
 use sparsefold::{Choice, Convolution, DType, Device, Pass, Rulebook, Search, Tensor};
 
 use crate::{
-    bench,
     output::{self, milliseconds, table},
-    scan::Input,
+    scan::{Input, load_sites},
     shapes::{self, Shape, features},
     workload::{Job, Workload},
 };
@@ -119,7 +118,7 @@ fn network_tour<'a>(job: &Job<'_>, path: Option<&Path>, device: &Device, dtype: 
 
 fn shapes_tour<'a>(arguments: &'a Arguments, device: &'a Device, dtype: DType) -> Result<Tour<'a>> {
     let workload = &arguments.workload;
-    let sites = bench::load(workload.first_scan(), &workload.voxels, workload.network, device)?;
+    let sites = load_sites(workload.first_scan(), &workload.voxels, workload.network, device)?;
     ensure!(sites.rows() > 0, NO_VOXELS);
     let resized = arguments.rows.iter().map(|&rows| shapes::resized(device, &sites, rows as usize));
     let scenes =
@@ -212,7 +211,10 @@ fn compute(device: &Device, pass: Pass, subject: &Subject<'_>) -> sparsefold::Re
     let upstream = || features(device, input.dtype(), [rows, outputs], (rows as f32).powf(-0.5));
     match pass {
         Pass::InputGradient => device.input_gradient(rulebook, &upstream()?, layer),
-        Pass::WeightGradient => device.weight_gradient(rulebook, input, &upstream()?, 1),
+        Pass::WeightGradient => {
+            let groups = device.choice(pass, rulebook, layer)?.problem.channels.groups;
+            device.weight_gradient(rulebook, input, &upstream()?, groups)
+        }
         _ => device.convolve(rulebook, input, layer),
     }
     .map(drop)

@@ -5,7 +5,7 @@ mod files;
 #[path = "commands/tuning.rs"]
 mod tuning;
 
-use std::{fs, io, process::Command};
+use std::{fs, io, path::PathBuf, process::Command};
 
 use approx::assert_abs_diff_eq;
 use serde_json::Value;
@@ -33,12 +33,16 @@ impl Folder {
         Self(folder)
     }
 
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
     fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command
             .current_dir(&self.0)
             .env("SPARSEFOLD_DEVICE", "cpu")
-            .env("SPARSEFOLD_CACHE_DIR", self.0.path().join("cache"));
+            .env("SPARSEFOLD_CACHE_DIR", self.path("cache"));
         command
     }
 
@@ -145,6 +149,13 @@ fn bench_counts_pairs_and_sets_the_floor_by_them() {
 }
 
 #[test]
+fn bench_takes_an_array_of_floats_as_points() {
+    let folder = Folder::new();
+    folder.text("run scan.bin --network unet -o points.npy");
+    assert_eq!(folder.json(&format!("bench points.npy --channels 4 {GIVEN_RATES}"))["voxels"], 400);
+}
+
+#[test]
 fn bench_measures_the_rates_that_it_is_not_given() {
     let text = Folder::new().text("bench scan.bin --channels 4 --peak-tflops 2");
     assert!(text.contains("2.000 TFLOP/s (as given)") && text.contains("TB/s (measured"), "{text}");
@@ -192,13 +203,13 @@ fn compile_writes_binaries_and_finds_their_matrix_instructions() {
     for kernel in kernels {
         assert_eq!(kernel["matrix_instructions"], kernel["program"] == "pair_gemm_mma");
         assert!(number(&kernel["registers"]) > 16.0 && kernel["spilled_bytes"] == 0);
-        let binary = fs::read(folder.0.path().join(kernel["file"].as_str().unwrap())).unwrap();
+        let binary = fs::read(folder.path(kernel["file"].as_str().unwrap())).unwrap();
         assert!(binary.starts_with(b"\x7fELF"));
     }
     let has_lines = |setting| {
         let mut command = folder.command("compile --target sm_75 --only pairs --out lines");
         assert!(command.env("SPARSEFOLD_LINE_INFO", setting).output().unwrap().status.success());
-        let file = fs::read_dir(folder.0.path().join("lines")).unwrap().next().unwrap().unwrap().path();
+        let file = fs::read_dir(folder.path("lines")).unwrap().next().unwrap().unwrap().path();
         String::from_utf8_lossy(&fs::read(file).unwrap()).contains(".debug_line")
     };
     assert_eq!([has_lines("off"), has_lines("on")], [false, true]);
@@ -219,8 +230,11 @@ fn each_mistake_gets_one_message() {
         ("run scan.bin --voxel-size 1,2", "X,Y,Z"),
         ("run scan.bin --voxel-size 1", "cannot run on the grid [5, 80, 70]"),
         ("run scan.bin --range 0,0,0", "XMIN"),
+        ("run scan.bin --range 9,9,9,0,0,0 --origin 5,5,5", "[9.0, 9.0, 9.0, 0.0, 0.0, 0.0]"),
         ("run scan.bin --range 0,0,0,nan,1,1", "NaN"),
         ("bench line.npy --channels 0", "--channels"),
+        ("bench line.npy --channels 2000000", "1048576"),
+        ("bench line.npy --kernel 33", "32768 offsets"),
         ("bench line.npy --kernel 0", "kernel size"),
         ("bench line.npy --voxel-size 1", "voxels already"),
         ("bench line.npy --bandwidth 0", "positive"),

@@ -5,6 +5,9 @@
 
 use crate::{Plan, PostOp, Problem, Rulebook, Tensor};
 
+/// The most channels that features may have.
+pub const MAX_CHANNELS: usize = 1 << 20;
+
 /// How a convolution's channels are divided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Channels {

@@ -46,7 +46,7 @@ pub use chain::{MAX_POST_OPS, PostOp, before_store};
 pub use config::Config;
 pub use constraints::{Constraints, Dimension, Limit, Subject};
 pub use context::{ExecutionContext, Stream};
-pub use convolution::{Channels, Forward, InputGradient, WeightGradient};
+pub use convolution::{Channels, Forward, InputGradient, MAX_CHANNELS, WeightGradient};
 pub use derived::Derived;
 pub use device::{BackendKind, DeviceClass, DeviceId, DeviceInfo, DeviceKind, Identity, Selector};
 pub use dtype::{DType, Element};

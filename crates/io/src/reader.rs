@@ -15,7 +15,9 @@ pub fn read_points(path: impl AsRef<Path>) -> Result<PointCloud, Error> {
 }
 
 /// Reads voxels from a NumPy `.npy` file of integers, with one row for each: the batch index, then its cell.
-pub fn read_coords(path: impl AsRef<Path>) -> Result<Coords, Error> {
+///
+/// An array of floats or of records gives none, since those are points.
+pub fn read_coords(path: impl AsRef<Path>) -> Result<Option<Coords>, Error> {
     let path = path.as_ref();
     naming(path, open(path).and_then(npy::read_coords))
 }
@@ -87,6 +89,7 @@ impl Reader {
             "xyz" | "xyzi" | "xyzn" | "xyzrgb" | "pts" | "csv" | "tsv" | "txt" | "asc" => {
                 text::read(source, self.decimal)
             }
+            "safetensors" | "pt" | "pth" => reject!("it is a model or a checkpoint, not a point cloud"),
             _ => reject!(
                 "its name ends in no known format; use .ply, .pcd, .las, .laz, .npy, .obj, .bin, .xyz, .pts, \
                  .csv or .txt"
@@ -101,6 +104,9 @@ fn open(path: &Path) -> Result<Source<'static>, Cause> {
     let metadata = file.metadata()?;
     if metadata.is_file() {
         return Source::new(file, metadata.len());
+    }
+    if metadata.is_dir() {
+        reject!("it is a folder; name the files in it");
     }
     // A pipe has no length against which a header could be checked, until all of it has been read.
     let mut bytes = Vec::new();

@@ -1,11 +1,8 @@
 //! The checks that stand between a caller and a backend.
 
-use sparsefold_core::{DType, Result, Selector, Sites, Tensor, require};
+use sparsefold_core::{DType, MAX_CHANNELS, Result, Selector, Sites, Tensor, require};
 
 use crate::Device;
-
-/// The most channels that features may have.
-const MAX_CHANNELS: usize = 1 << 20;
 
 pub(crate) fn check_channels(what: &str, channels: usize) -> Result<()> {
     require!(

@@ -1,7 +1,8 @@
 //! A convolution that failed, as a file that can be run again on any device.
 
 use std::{
-    fs,
+    fs::{self, File},
+    io::{self, BufReader, Write},
     path::{Path, PathBuf},
     process,
 };
@@ -45,17 +46,23 @@ struct SavedSites {
 }
 
 impl Failure {
-    /// Writes JSON to a file in `folder` that is named for the problem and the process.
+    /// Writes JSON to a file in `folder` that is named for the problem and the process. It appears whole or
+    /// not at all.
     pub fn write(&self, folder: &Path) -> Result<PathBuf> {
         let path = folder.join(format!("{}-{}.json", self.problem.replace('/', "-"), process::id()));
-        let written = fs::create_dir_all(folder).and_then(|()| fs::write(&path, serde_json::to_vec(self)?));
-        written.map_err(|error| invalid!("could not write {}: {error}", path.display()))?;
+        let write = || -> io::Result<_> {
+            fs::create_dir_all(folder)?;
+            let mut draft = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
+            draft.write_all(&serde_json::to_vec(self)?)?;
+            Ok(draft.persist(&path)?)
+        };
+        write().map_err(|error| invalid!("could not write {}: {error}", path.display()))?;
         Ok(path)
     }
 
     /// Reads what [`write`](Self::write) wrote.
     pub fn read(path: &Path) -> Result<Self> {
-        let failure = fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
+        let failure = File::open(path).and_then(|file| Ok(serde_json::from_reader(BufReader::new(file))?));
         failure.map_err(|error| invalid!("could not read a saved failure from {}: {error}", path.display()))
     }
 }

@@ -4,11 +4,12 @@ mod floor;
 mod layer;
 mod report;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum, value_parser};
-use sparsefold::{DType, Device, Grid, Pass, Plan, Rulebook, Sites, Window};
+use sparsefold::{Pass, Plan, Rulebook, Window};
+use sparsefold_core::MAX_CHANNELS;
 use sparsefold_net::Architecture;
 
 use self::{
@@ -20,7 +21,7 @@ use crate::{
     comparison::{download, tolerance, worst_error},
     options::{DeviceOptions, TypeOption},
     output::{self, milliseconds},
-    scan::{Scan, VoxelOptions},
+    scan::{VoxelOptions, load_sites},
 };
 
 /// Time one submanifold layer: its map and its convolution apart, beside the hardware's floor
@@ -31,7 +32,7 @@ pub struct Arguments {
     #[arg(value_name = "SCAN|VOXELS.npy")]
     input: Option<PathBuf>,
     /// The channels that the layer reads and writes; several are timed in turn
-    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "64", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "64", value_parser = value_parser!(u32).range(1..=MAX_CHANNELS as i64))]
     channels: Vec<u32>,
     /// The kernel's size on every axis
     #[arg(long, value_name = "N", default_value_t = 3)]
@@ -78,7 +79,7 @@ Examples:
   sparsefold bench voxels.npy --device cuda:0 --dtype bf16 --all-plans --json
   sparsefold bench --channels 256 --dtype i8 --two-of-four --tune";
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Passes {
     Forward,
     InputGradient,
@@ -87,23 +88,20 @@ enum Passes {
 }
 
 impl Passes {
-    fn each(self) -> impl Iterator<Item = (Pass, &'static str)> {
-        let passes = [
-            (Self::Forward, Pass::Forward, "forward"),
-            (Self::InputGradient, Pass::InputGradient, "input-gradient"),
-            (Self::WeightGradient, Pass::WeightGradient, "weight-gradient"),
-        ];
-        passes
-            .into_iter()
-            .filter(move |pass| self == Self::All || self == pass.0)
-            .map(|pass| (pass.1, pass.2))
+    fn each(self) -> &'static [Pass] {
+        match self {
+            Self::Forward => &[Pass::Forward],
+            Self::InputGradient => &[Pass::InputGradient],
+            Self::WeightGradient => &[Pass::WeightGradient],
+            Self::All => &[Pass::Forward, Pass::InputGradient, Pass::WeightGradient],
+        }
     }
 }
 
 pub fn main(arguments: &Arguments) -> Result<()> {
     let device = arguments.device.open()?;
     let dtype = arguments.dtype.on(&device);
-    let sites = load(arguments.input.as_deref(), &arguments.voxels, Architecture::Second, &device)?;
+    let sites = load_sites(arguments.input.as_deref(), &arguments.voxels, Architecture::Second, &device)?;
     ensure!(sites.rows() > 0, "there are no voxels to time; check the file, --voxel-size and --range");
     let window = Window::new(&vec![arguments.kernel; sites.grid().axes()])?;
     let table = device.download::<i32>(&device.table(&Rulebook::submanifold(&sites, &window)?)?)?;
@@ -113,7 +111,8 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let mut results = Vec::new();
     for &channels in &arguments.channels {
         let layer = Layer::new(&device, &sites, window, channels as usize, dtype, arguments.two_of_four)?;
-        for (pass, name) in arguments.pass.each() {
+        for &pass in arguments.pass.each() {
+            let name = pass.name();
             let standings = if arguments.tune { layer.search(pass)? } else { Vec::new() };
             let all_plans = layer.plans(pass)?;
             let plans =
@@ -152,30 +151,6 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let failed = failed.count();
     ensure!(failed == 0, "{failed} plans failed; `sparsefold conform` says more about this device");
     Ok(())
-}
-
-/// The voxels of a `.npy` file, or else those of a scan as the network would have them.
-pub fn load(
-    path: Option<&Path>,
-    voxels: &VoxelOptions,
-    network: Architecture,
-    device: &Device,
-) -> Result<Sites> {
-    let Some(path) = path.filter(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("npy")))
-    else {
-        return Ok(Scan::load(path, voxels, network)?.voxelize(device, DType::F32)?.sites);
-    };
-    ensure!(
-        !voxels.are_given(),
-        "{} holds voxels already; leave out --voxel-size and --range",
-        path.display()
-    );
-    let sparsefold_io::Coords { values, columns, .. } = sparsefold_io::read_coords(path)?;
-    let extent =
-        |column| values.iter().skip(column).step_by(columns).fold(0, |most, &at| at.max(most)) as u32 + 1;
-    let extents: Vec<_> = (0..columns).map(extent).collect();
-    let coords = device.upload(&values, &[values.len() / columns, columns])?;
-    Ok(Sites::new(coords, Grid::new(extents[0], &extents[1..])?)?)
 }
 
 /// The plans that the options allow, of which there is at least one.

@@ -33,7 +33,7 @@ pub struct Arguments {
     #[command(flatten)]
     workload: Workload,
     /// Write the result as .ply, .npy or a bird's-eye .png. {} stands for the scan's name. May be repeated
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE")]
     out: Vec<PathBuf>,
     /// Time this many passes after one to warm up, and report their median
     #[arg(long, value_name = "N", default_value = "1")]

@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     fs,
-    path::{Path, PathBuf},
+    path::{Path, PathBuf, is_separator},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -44,7 +44,9 @@ fn expand(pattern: &Path, scan: Option<&Path>) -> PathBuf {
     let stem = scan.and_then(Path::file_stem).map_or("simulated".into(), |stem| stem.to_string_lossy());
     let name = stem.strip_suffix(".pcd").unwrap_or(&stem);
     match pattern.to_str() {
-        _ if pattern.is_dir() => pattern.join(format!("{name}.ply")),
+        text if pattern.is_dir() || text.is_some_and(|text| text.ends_with(is_separator)) => {
+            pattern.join(format!("{name}.ply"))
+        }
         Some(pattern) => pattern.replace(PLACEHOLDER, name).into(),
         None => pattern.into(),
     }

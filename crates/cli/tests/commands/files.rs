@@ -1,6 +1,6 @@
 //! Reading scans and models, and writing results.
 
-use std::{fs, path::PathBuf};
+use std::fs;
 
 use serde_json::json;
 use sparsefold_io::{PointCloud, read_points};
@@ -9,10 +9,6 @@ use sparsefold_net::{Architecture, Model};
 use super::{BINARY, Folder, assert_fails, number};
 
 impl Folder {
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
     fn cloud(&self, name: &str) -> PointCloud {
         read_points(self.path(name)).unwrap()
     }
@@ -105,6 +101,9 @@ fn each_mistake_with_a_file_gets_one_message() {
         ("inspect scan.bin --value-type real", "use f16"),
         ("run scan.bin --out a.obj", ".ply, .npy or .png"),
         ("run scan.bin --out absent/a.ply", "no folder absent"),
+        ("run scan.bin --out absent/", "no folder absent"),
+        ("run .", "it is a folder"),
+        ("inspect a.txt --decimal comma", "use --decimal ."),
         ("run scan.bin cut.bin --out a.ply", "put {} in --out"),
         ("run line.npy --out {}.npy", "would overwrite"),
         ("run scan.bin --fields ring", "the scan has intensity"),

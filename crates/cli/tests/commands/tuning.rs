@@ -1,22 +1,21 @@
 //! Searching, the database and the tables.
 
-use std::{path::PathBuf, process::Stdio, thread, time::Duration};
+use std::{process::Stdio, thread, time::Duration};
+
+use serde_json::json;
+use sparsefold_net::{DType, HostTensor, Model};
 
 use super::*;
 
 const DATABASE: &str = "cache/tuning.sqlite";
 
 impl Folder {
-    fn file(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
     fn records(&self) -> Vec<Value> {
         self.text("db export").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     fn import(&self, record: &Value) {
-        fs::write(self.file("records"), record.to_string()).unwrap();
+        fs::write(self.path("records"), record.to_string()).unwrap();
         self.text("db import records");
     }
 
@@ -39,7 +38,7 @@ impl Folder {
 fn a_search_is_kept_for_later_runs() {
     let folder = Folder::new();
     assert!(folder.text("run scan.bin --explain").contains("heuristic"));
-    assert!(!folder.file("cache").exists());
+    assert!(!folder.path("cache").exists());
 
     let report = folder.json("tune scan.bin --gradients");
     let problems = report["problems"].as_array().unwrap();
@@ -65,7 +64,7 @@ fn a_search_need_not_be_saved() {
     for switch in ["SPARSEFOLD_SAVE", "SPARSEFOLD_DATABASE"] {
         let variables = [("SPARSEFOLD_SEARCH", "miss"), ("SPARSEFOLD_BUDGET", "0"), (switch, "off")];
         assert_eq!(folder.origin(&variables), "search");
-        assert!(!folder.file("cache").exists());
+        assert!(!folder.path("cache").exists());
     }
 }
 
@@ -84,12 +83,44 @@ fn single_layers_are_tuned_at_each_size() {
 }
 
 #[test]
+fn a_grouped_layer_is_tuned_in_every_pass() {
+    let folder = Folder::new();
+    let layer = json!({"convolution": {"geometry": "linear", "groups": 2, "weight": "w"}});
+    let graph = json!({
+        "input": {"axes": 3, "channels": 4, "dtype": "f32"},
+        "layers": [{"name": "only", "inputs": [0], "operation": layer}],
+        "outputs": [{"name": "output", "value": 1}],
+    });
+    let weight = HostTensor::new(DType::F32, &[4, 1, 2], 1f32.to_le_bytes().repeat(8)).unwrap();
+    let model = Model::from_parts(&graph.to_string(), [("w".into(), weight)].into()).unwrap();
+    model.save(folder.path("m.safetensors")).unwrap();
+    folder.text("tune scan.bin --model m.safetensors --voxel-size 0.1 --gradients --budget 0");
+    let problems = Vec::from_iter(folder.records().iter().map(|record| record["problem"].to_string()));
+    assert!(problems.len() == 3 && problems.iter().all(|key| key.contains("/g2/c2x2/")), "{problems:?}");
+}
+
+#[test]
+fn imported_text_is_stored_as_it_is_and_never_run() {
+    let folder = Folder::new();
+    let hostile = "'); DROP TABLE records; --";
+    let record = json!({
+        "backend": hostile, "architecture": hostile, "compute_units": 1, "compiler": hostile, "revision": hostile,
+        "problem": "forward/f32/g1/c4x16/k27/r512", "plan": "'/\";#error", "workspace": 0, "microseconds": 1.5,
+    });
+    // As PowerShell redirects it.
+    let wide = Vec::from_iter(format!("\u{feff}{record}\r\n").encode_utf16().flat_map(u16::to_le_bytes));
+    fs::write(folder.path("records"), wide).unwrap();
+    folder.text("db import records");
+    assert_eq!(folder.records(), [record]);
+}
+
+#[test]
 fn a_stored_plan_counts_only_while_it_fits() {
     let folder = Folder::new();
     let report = folder.json("tune scan.bin --budget 0");
     assert_eq!(report["problems"][0]["plans"], 1);
     let record = folder.records().remove(0);
-    fs::write(folder.file("site.txt"), folder.text("db export --table")).unwrap();
+    fs::write(folder.path("site.txt"), folder.text("db export --table")).unwrap();
     let site = ("SPARSEFOLD_TABLE", "site.txt");
     assert_eq!(folder.origin(&[site]), "database");
     assert_eq!(folder.origin(&[site, ("SPARSEFOLD_DATABASE", "off")]), "site-table");
@@ -124,23 +155,23 @@ fn the_default_of_a_benchmark_is_the_stored_plan() {
 #[test]
 fn a_damaged_database_gives_one_warning_and_stays() {
     let folder = Folder::new();
-    fs::create_dir(folder.file("cache")).unwrap();
-    fs::write(folder.file(DATABASE), "not a database").unwrap();
+    fs::create_dir(folder.path("cache")).unwrap();
+    fs::write(folder.path(DATABASE), "not a database").unwrap();
     let (layers, warnings) = folder.run_with(&[("SPARSEFOLD_SEARCH", "miss"), ("SPARSEFOLD_BUDGET", "0")]);
     assert_eq!(layers[0]["origin"], "search");
     assert!(warnings.lines().count() == 1 && warnings.contains("tuning.sqlite"), "{warnings}");
     assert_fails(&mut folder.command("db clear"), "tuning.sqlite");
-    assert_eq!(fs::read(folder.file(DATABASE)).unwrap(), b"not a database");
+    assert_eq!(fs::read(folder.path(DATABASE)).unwrap(), b"not a database");
 }
 
 #[test]
 fn a_file_of_constraints_steers_a_run() {
     let folder = Folder::new();
     let variable = ("SPARSEFOLD_CONSTRAINTS", "limits.toml");
-    fs::write(folder.file("limits.toml"), "[forward]\nregister.rows.max = 5").unwrap();
+    fs::write(folder.path("limits.toml"), "[forward]\nregister.rows.max = 5").unwrap();
     let (layers, _) = folder.run_with(&[variable]);
     assert!(layers.iter().all(|layer| layer["solver"] == "pair_gemm_portable"));
-    fs::write(folder.file("limits.toml"), "[forward]\nthreads.min = 2").unwrap();
+    fs::write(folder.path("limits.toml"), "[forward]\nthreads.min = 2").unwrap();
     assert_fails(folder.command("run scan.bin").envs([variable]), "threads.min = 2");
 }
 
@@ -149,17 +180,17 @@ fn a_failure_is_saved_and_can_be_replayed() {
     let folder = Folder::new();
     // A submanifold layer and a strided one.
     for channels in ["c4x16", "c16x32"] {
-        fs::write(folder.file("limits.toml"), format!("['*/*/*/{channels}']\nthreads.min = 2")).unwrap();
+        fs::write(folder.path("limits.toml"), format!("['*/*/*/{channels}']\nthreads.min = 2")).unwrap();
         let variables = [("SPARSEFOLD_CONSTRAINTS", "limits.toml"), ("SPARSEFOLD_FAILURE_DIR", channels)];
         assert!(
             !folder.command("run scan.bin --dtype f16").envs(variables).output().unwrap().status.success()
         );
-        let path = fs::read_dir(folder.file(channels)).unwrap().next().unwrap().unwrap().path();
+        let path = fs::read_dir(folder.path(channels)).unwrap().next().unwrap().unwrap().path();
         let saved = fs::read_to_string(path).unwrap();
         assert!(saved.contains("threads.min = 2") && saved.contains(channels));
         assert_eq!(saved.contains(r#""output":null"#), channels == "c4x16");
         for pass in ["forward", "input-gradient", "weight-gradient"] {
-            fs::write(folder.file("failure.json"), saved.replace("forward", pass)).unwrap();
+            fs::write(folder.path("failure.json"), saved.replace("forward", pass)).unwrap();
             let error = number(&folder.json("replay failure.json")["error"]);
             assert!(error > 0.0 && error < 1e-2, "{pass}: {error}");
         }
@@ -175,7 +206,7 @@ fn bad_settings_and_records_are_named() {
     for name in names.split(' ').map(|name| format!("SPARSEFOLD_{name}")) {
         assert_fails(folder.command("run scan.bin").env(&name, "-1"), &name);
     }
-    fs::write(folder.file("records"), "\n{}").unwrap();
+    fs::write(folder.path("records"), "\n{}").unwrap();
     assert_fails(&mut folder.command("db import records"), "line 2");
     assert_fails(&mut folder.command("tune --budget nan"), "--budget");
 }
@@ -190,7 +221,7 @@ fn eight_processes_tune_at_once_and_some_are_killed() {
     let mut survivors: Vec<_> = (0..8).map(start).collect();
     for mut victim in survivors.split_off(4) {
         // A journal exists only during a write.
-        while !folder.file("cache/tuning.sqlite-journal").exists() && victim.try_wait().unwrap().is_none() {
+        while !folder.path("cache/tuning.sqlite-journal").exists() && victim.try_wait().unwrap().is_none() {
             thread::sleep(Duration::from_micros(200));
         }
         victim.kill().unwrap();

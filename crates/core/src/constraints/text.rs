@@ -94,8 +94,9 @@ impl FromStr for Constraints {
 
     /// Parses TOML such as `["forward/f16"]` followed by `block.rows = { min = 64, max = 128 }`.
     fn from_str(text: &str) -> Result<Self> {
+        let tables: Table = text.parse().map_err(|error| invalid!("{}", format!("{error}").trim_end()))?;
         let mut constraints = Self::default();
-        for (problems, table) in &text.parse::<Table>().map_err(|error| invalid!("{error}"))? {
+        for (problems, table) in &tables {
             let table =
                 table.as_table().ok_or_else(|| invalid!("{problems} needs a heading, such as [\"*\"]"))?;
             for (key, value) in leaves("", table) {

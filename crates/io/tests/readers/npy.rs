@@ -6,7 +6,7 @@ use sparsefold_io::{Coords, read_coords};
 
 use crate::{POINTS, assert_holds_points, assert_refused, floats};
 
-fn coords(bytes: &[u8]) -> Result<Coords, String> {
+fn coords(bytes: &[u8]) -> Result<Option<Coords>, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, bytes).unwrap();
     read_coords(file).map_err(|error| error.to_string())
@@ -62,22 +62,26 @@ fn coords_are_read_from_every_integer_type_and_order() {
         version_two,
     ];
     for file in files {
-        let read = coords(&file).unwrap();
+        let read = coords(&file).unwrap().unwrap();
         assert_eq!((&read.values[..], read.columns), (&expected[..], 3));
     }
-    assert_eq!(coords(&npy("'|u1'", "False", "(1, 2)", &[0, 255])).unwrap().values, [0, 255]);
-    assert!(coords(&npy("'<i4'", "False", "(0, 4)", &[])).unwrap().values.is_empty());
+    assert_eq!(coords(&npy("'|u1'", "False", "(1, 2)", &[0, 255])).unwrap().unwrap().values, [0, 255]);
+    assert!(coords(&npy("'<i4'", "False", "(0, 4)", &[])).unwrap().unwrap().values.is_empty());
+}
+
+#[test]
+fn an_array_of_points_has_no_coords() {
+    assert!(files().iter().all(|file| coords(file) == Ok(None)));
 }
 
 #[test]
 fn an_array_that_is_not_coords_gets_its_cause() {
     let cases = [
-        (npy("'<f4'", "False", "(1, 2)", &[0; 8]), "integers"),
         (npy("'<i4'", "False", "(2,)", &[0; 8]), "shape is [2]"),
         (npy("'<u4'", "False", "(1, 2)", &[255; 8]), "4294967295"),
         (npy("'<i4'", "False", "(1, 2)", &[0; 9]), "needs 8"),
         (npy("'<i4'", "False", "(9223372036854775807, 4)", &[0; 8]), "truncated"),
-        (npy("[('x', '<i4')]", "False", "(1,)", &[0; 4]), "records"),
+        (npy("'|b1'", "False", "(1, 2)", &[0; 2]), "truth values"),
         (npy("'|O'", "False", "(1,)", &[0; 4]), "objects"),
         (b"0 1 2 3".to_vec(), "numpy.save"),
     ];

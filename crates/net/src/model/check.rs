@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use sparsefold::{Layout, Result, Window};
-use sparsefold_core::{MAX_AXES, invalid, require};
+use sparsefold_core::{MAX_AXES, MAX_CHANNELS, invalid, require};
 
 use super::{
     Model, OutputInfo, OutputKind,
@@ -13,7 +13,6 @@ use super::{
 };
 use crate::graph::{Joint, Key, Level, Sampling, Value};
 
-const MAX_CHANNELS: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 1024;
 
 /// What is known of a value before any input arrives.

@@ -155,12 +155,12 @@ pub fn read(mut source: Source<'_>) -> Result<PointCloud, Cause> {
     Ok(builder.finish())
 }
 
-pub fn read_coords(mut source: Source<'_>) -> Result<Coords, Cause> {
+pub fn read_coords(mut source: Source<'_>) -> Result<Option<Coords>, Cause> {
     let array = Array::read(&mut source)?;
-    let (scalar, shape) = (array.number()?.scalar, &array.shape);
-    if scalar.is_float() {
-        reject!("its type is {scalar}, but coords are integers; save them as int32");
+    if array.is_structured || array.number()?.scalar.is_float() {
+        return Ok(None);
     }
+    let shape = &array.shape;
     let [rows, columns @ 2..=5] = shape[..] else {
         reject!(
             "its shape is {shape:?}; coords need [rows, 2 to 5]: the batch index, then a cell on each axis"
@@ -176,5 +176,5 @@ pub fn read_coords(mut source: Source<'_>) -> Result<Coords, Cause> {
         }
         values.push(value as i32);
     }
-    Ok(Coords { values, columns })
+    Ok(Some(Coords { values, columns }))
 }

@@ -1,13 +1,13 @@
 //! Works out from a table's first lines where its rows start, and what their cells are.
 
 use super::{
-    Notation,
+    Notation, SAMPLED_LINES,
     cells::{self, Separator},
 };
 use crate::{
     Cause,
     error::reject,
-    limits::{MAX_COLUMNS, check_columns},
+    limits::{MAX_COLUMNS, MAX_HEADER, check_columns},
     names,
     source::Line,
 };
@@ -34,7 +34,10 @@ pub struct Layout {
 impl Layout {
     pub fn of(lines: &[Line<'_>], decimal: Option<char>) -> Result<Self, Cause> {
         let Some(start) = first_row(lines) else {
-            reject!("no row of x, y and z follows its first lines");
+            reject!(
+                "it has no row of x, y and z where one is looked for: in its first {SAMPLED_LINES} lines, up to \
+                 {MAX_HEADER} bytes"
+            );
         };
         let (above, below) = lines.split_at(start);
         let rows: Vec<_> = below.iter().take(MANY_ROWS).filter(|line| is_row(line)).collect();

@@ -1,0 +1,144 @@
+//! The options that say how a scan becomes voxels.
+
+use std::array;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use sparsefold::Voxelizer;
+use sparsefold_io::PointCloud;
+
+use crate::reading::FileOptions;
+
+#[derive(Args)]
+pub struct VoxelOptions {
+    /// A voxel's size: one value, or X,Y,Z [default: the network's]
+    #[arg(
+        long,
+        value_name = "SIZE",
+        value_delimiter = ',',
+        allow_hyphen_values = true,
+        help_heading = "Voxels"
+    )]
+    voxel_size: Option<Vec<f32>>,
+    /// The box of points to keep: XMIN,YMIN,ZMIN,XMAX,YMAX,ZMAX [default: the network's, around the origin]
+    #[arg(
+        long,
+        value_name = "BOX",
+        value_delimiter = ',',
+        allow_hyphen_values = true,
+        help_heading = "Voxels"
+    )]
+    range: Option<Vec<f64>>,
+    /// The place that the network sees as 0,0,0 [default: 0,0,0, or the middle of a scan far from there]
+    #[arg(
+        long,
+        value_name = "X,Y,Z",
+        value_delimiter = ',',
+        allow_hyphen_values = true,
+        help_heading = "Voxels"
+    )]
+    origin: Option<Vec<f64>>,
+    /// The fields that follow x, y and z into the network [default: intensity, ring and unnamed columns]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', help_heading = "Voxels")]
+    fields: Option<Vec<String>>,
+    #[command(flatten)]
+    pub(super) files: FileOptions,
+}
+
+/// The lowest and the highest x, y and z, as seen from the origin.
+pub type Range = [[f32; 3]; 2];
+
+impl VoxelOptions {
+    pub fn are_given(&self) -> bool {
+        self.voxel_size.is_some() || self.range.is_some()
+    }
+
+    fn size(&self) -> Result<Option<[f32; 3]>> {
+        Ok(match self.voxel_size.as_deref() {
+            None => None,
+            Some(&[size]) => Some([size; 3]),
+            Some(&[x, y, z]) => Some([x, y, z]),
+            Some(size) => bail!("--voxel-size is {size:?}; give one value, or X,Y,Z"),
+        })
+    }
+
+    fn range(&self, origin: [f64; 3]) -> Result<Option<Range>> {
+        Ok(match self.range.as_deref() {
+            None => None,
+            Some(&[x0, y0, z0, x1, y1, z1]) if x0 < x1 && y0 < y1 && z0 < z1 => {
+                Some(seen_from(origin, [[x0, y0, z0], [x1, y1, z1]]))
+            }
+            Some(range) => {
+                bail!("--range is {range:?}; give XMIN,YMIN,ZMIN,XMAX,YMAX,ZMAX, each MIN below its MAX")
+            }
+        })
+    }
+
+    pub(super) fn origin(&self, cloud: &PointCloud) -> Result<[f64; 3]> {
+        // Past this, `f32` no longer tells millimetres apart.
+        const FAR: f64 = 16384.0;
+        let median = |axis: usize| {
+            let sample = cloud.positions().iter().step_by(cloud.len() / 100_000 + 1);
+            let mut values: Vec<_> = sample.map(|position| position[axis]).collect();
+            let middle = values.len() / 2;
+            values.select_nth_unstable_by(middle, f64::total_cmp).1.round()
+        };
+        match self.origin.as_deref() {
+            None if cloud.is_empty() => Ok([0.0; 3]),
+            None => Ok(Some(array::from_fn(median))
+                .filter(|middle| middle.iter().any(|at| at.abs() > FAR))
+                .unwrap_or_default()),
+            Some(&[x, y, z]) if (x + y + z).is_finite() => Ok([x, y, z]),
+            Some(origin) => bail!("--origin is {origin:?}; give X,Y,Z"),
+        }
+    }
+
+    /// The numbers of the fields that the network gets. A model says how many it `needs`.
+    pub(super) fn fields(&self, cloud: &PointCloud, needs: Option<usize>) -> Result<Vec<usize>> {
+        let (known, listed) = (cloud.fields(), cloud.fields().join(", "));
+        let listed = if known.is_empty() { "only x, y and z" } else { &listed };
+        let find = |name: &str| known.iter().position(|own| own.eq_ignore_ascii_case(name));
+        let mut fields: Vec<_> = match &self.fields {
+            Some(names) => {
+                let find = |name: &String| {
+                    find(name).with_context(|| format!("--fields names {name}, and the scan has {listed}"))
+                };
+                names.iter().filter(|name| !name.is_empty()).map(find).collect::<Result<_>>()?
+            }
+            None => {
+                let intensity = ["intensity", "scalar_intensity", "reflectance"].into_iter().find_map(find);
+                let unnamed = (0..known.len()).filter(|&field| known[field].starts_with("column"));
+                intensity.into_iter().chain(find("ring")).chain(unnamed).collect()
+            }
+        };
+        if let Some(needs) = needs {
+            ensure!(
+                fields.len() == needs || fields.len() > needs && self.fields.is_none(),
+                "the model takes {needs} fields after x, y and z, and the scan has {listed}; name them with --fields"
+            );
+            fields.truncate(needs);
+        }
+        Ok(fields)
+    }
+
+    /// Voxels of the size and in the range that were given, or else of these. With no range, they hold every point.
+    pub(super) fn voxelizer(
+        &self,
+        cloud: &PointCloud,
+        origin: [f64; 3],
+        size: Option<[f32; 3]>,
+        range: Option<Range>,
+    ) -> Result<Voxelizer> {
+        let size =
+            self.size()?.or(size).context("the model was exported with no voxeliser; give --voxel-size")?;
+        let [low, high] = self.range(origin)?.or(range).unwrap_or_else(|| {
+            let [low, high] = seen_from(origin, cloud.bounds().unwrap_or_default());
+            [low, array::from_fn(|axis| high[axis].next_up() + 2.0 * size[axis])]
+        });
+        Voxelizer::new(&size, &low, &high).context("check --voxel-size and --range")
+    }
+}
+
+fn seen_from(origin: [f64; 3], corners: [[f64; 3]; 2]) -> Range {
+    corners.map(|corner| array::from_fn(|axis| (corner[axis] - origin[axis]) as f32))
+}
