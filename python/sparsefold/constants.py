@@ -1,4 +1,4 @@
-"""spconv's settings. A program may assign to them at any time."""
+"""spconv's settings, and one of sparsefold's. A program may assign to them at any time."""
 
 import os
 import sys
@@ -17,6 +17,9 @@ SAVED_WEIGHT_LAYOUT: str = os.environ.get("SPCONV_SAVED_WEIGHT_LAYOUT", "")
 
 if SAVED_WEIGHT_LAYOUT not in ("", "KRSC", "RSKC", "RSCK"):
     raise ValueError(f"SPCONV_SAVED_WEIGHT_LAYOUT is {SAVED_WEIGHT_LAYOUT!r}; set it to KRSC, RSKC or RSCK")
+
+FUSE_BATCH_NORM: bool = True
+"""Turning this off leaves every `nn.BatchNorm1d` to torch, in sequences and in blocks."""
 
 SPCONV_ALLOW_TF32: bool = False
 """Lets matrix units round float32 operands to ten bits of mantissa."""

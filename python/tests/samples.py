@@ -1,5 +1,6 @@
 """Inputs, models and comparisons that tests share."""
 
+import contextlib
 import math
 import os
 import subprocess
@@ -86,6 +87,15 @@ def assert_near(got, expected, tolerance=None):
 
 def assert_same(got, expected):
     torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+@contextlib.contextmanager
+def torch_operations():
+    """A set that, after the block, names those that ran. Unlike a mode, the profiler changes no path."""
+    names = set()
+    with torch.autograd.profiler.profile() as profile:
+        yield names
+    names.update(event.name for event in profile.function_events)
 
 
 def python(*arguments, shim=False, **variables):

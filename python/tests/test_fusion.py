@@ -9,7 +9,7 @@ from torch import nn
 
 import sparsefold.pytorch as sp
 from backbones import scan, trained
-from samples import assert_near
+from samples import assert_near, torch_operations
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
@@ -31,17 +31,18 @@ def one_by_one(model, x):
 
 
 @pytest.mark.parametrize("autocast", [False, True])
-def test_it_follows_the_norm_and_calls_no_torch_operation(device, autocast, monkeypatch):
+def test_it_follows_the_norm_and_calls_no_torch_operation(device, autocast):
     model, x = stack(device), scan(device)
     with torch.autocast(device, torch.float16, enabled=autocast):
         model(x)
         for tensor in (*model[1].parameters(), model[1].running_mean, model[4].running_var):
             tensor.data += 0.5
         expected = one_by_one(model, x)
-        monkeypatch.delattr(nn.functional, "batch_norm")
-        monkeypatch.delattr(nn.functional, "relu")
-        found = model(x).features
-        assert model(scan(device, 0)).features.shape == (0, 32)
+        with torch_operations() as called:
+            found = model(x).features
+            assert model(scan(device, 0)).features.shape == (0, 32)
+    assert "aten::mm" in called or "aten::addmm" in called
+    assert not called & {"aten::batch_norm", "aten::relu"}
     assert found.dtype == expected.dtype
     assert_near(found, expected)
 

@@ -19,6 +19,12 @@ LinearMap = Callable[[Tensor], Tensor]
 Operands = tuple[Rulebook, Tensor, Tensor, "Tensor | None", int]
 
 
+def bare_apply(function: type[Function]) -> Callable[..., Tensor]:
+    """`function.apply` without its wrapper, which serves only `torch.func` and takes as long as a launch."""
+    apply: Callable[..., Tensor] = super(Function, function).apply  # type: ignore[misc]
+    return apply
+
+
 def autocast_features(features: Tensor) -> tuple[Tensor, bool]:
     """The features in the type that autocast asks for on their device, and whether it is on there."""
     device_type = "cuda" if features.is_cuda else "cpu"
@@ -47,8 +53,8 @@ def convolve(
     )
     # The Function refuses forward-mode tangents, which the bare call would silently drop.
     if backward or forward_ad._current_level >= 0:
-        output: Tensor = _Convolution.apply(features, weight, bias, rulebook, groups, autocast)
-        return output
+        apply = _Convolution.apply if torch._C._are_functorch_transforms_active() else _apply_convolution
+        return apply(features, weight, bias, rulebook, groups, autocast)
     return _native.convolve(rulebook, features, weight, bias, groups, autocast, tail)
 
 
@@ -85,6 +91,9 @@ class _Convolution(Function):
         else:
             gradients = _native.convolve_backward(rulebook, upstream, features, weight, bias, groups, dtype)
         return (*gradients, None, None, None)
+
+
+_apply_convolution = bare_apply(_Convolution)
 
 
 class _InputGradient(Function):

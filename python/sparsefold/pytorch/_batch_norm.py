@@ -13,7 +13,7 @@ from torch.fx import Proxy
 
 from .. import _native
 from .._native import Rulebook
-from ._autograd import _Convolution, autocast_features
+from ._autograd import _Convolution, autocast_features, bare_apply
 from ._fusion import is_native, is_traced
 from ._fx import trace_or_refuse
 from .core import SparseConvTensor
@@ -115,6 +115,9 @@ class _ConvolutionAndNorm(Function):
         return (*of_operands, of_scale, of_shift, None, None)
 
 
+_apply_norm, _apply_convolution_and_norm = bare_apply(_BatchNorm), bare_apply(_ConvolutionAndNorm)
+
+
 def _prepare(norm: Any, dtype: torch.dtype, relu: bool) -> tuple[Tensor | None, Tensor | None, Layer] | None:
     """A norm's weight, bias and settings for a step on features of `dtype`, if it can be fused."""
     # Module's attribute look-up is slow. A parametrisation takes its tensor out of these dictionaries.
@@ -140,15 +143,15 @@ def _prepare(norm: Any, dtype: torch.dtype, relu: bool) -> tuple[Tensor | None, 
 
 def train_fused(norm: Any, features: Any, residual: Any, relu: bool) -> Tensor | None:
     """`relu(norm(features) + residual)` for a norm in training mode, or None for what only torch computes."""
-    if not norm.training or is_traced() or not is_native(features) or len(features) < 2:
+    if not norm.training or is_traced() or not is_native(features) or features.shape[0] < 2:
         return None
     dtype, shape = features.dtype, features.shape
     if residual is not None and (type(residual), residual.dtype, residual.shape) != (Tensor, dtype, shape):
         return None
     if not (prepared := _prepare(norm, dtype, relu)):
         return None
-    output: Tensor = _BatchNorm.apply(features, *prepared[:2], residual, prepared[2])
-    return output
+    weight, bias, layer = prepared
+    return _apply_norm(features, weight, bias, residual, layer)
 
 
 def convolve_and_train(
@@ -165,10 +168,8 @@ def convolve_and_train(
     if rulebook.output.rows < 2 or not (prepared := _prepare(norm, features.dtype, relu)):
         return None
     scale, shift, layer = prepared
-    output: Tensor = _ConvolutionAndNorm.apply(
-        features, weight, bias, scale, shift, (rulebook, groups, autocast), layer
-    )
-    return output
+    convolution = rulebook, groups, autocast
+    return _apply_convolution_and_norm(features, weight, bias, scale, shift, convolution, layer)
 
 
 class FusedBatchNorm(nn.BatchNorm1d):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Optional
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as torch_module
+
+from .. import constants
 
 GLOBAL_HOOKS = torch_module._global_forward_hooks, torch_module._global_forward_pre_hooks
 _ALL_GLOBAL_HOOKS = (
@@ -17,17 +19,22 @@ _ALL_GLOBAL_HOOKS = (
     torch_module._global_backward_pre_hooks,
 )
 _FLOATS = torch.float16, torch.bfloat16, torch.float32
+_NORM_GLOBALS, _FUNCTIONAL_GLOBALS = vars(nn.modules.batchnorm), vars(nn.functional)
+
+# An eval-mode batch norm's mean, variance, weight, bias and epsilon, and whether a ReLU follows it.
+Tail = tuple[Tensor, Tensor, Optional[Tensor], Optional[Tensor], float, bool]
 
 
-class Tail(NamedTuple):
-    """An eval-mode batch norm, and whether a ReLU follows it."""
-
-    mean: Tensor
-    variance: Tensor
-    weight: Tensor | None
-    bias: Tensor | None
-    epsilon: float
-    relu: bool
+def tail_of(norm: Any, relu: bool) -> Tail | None:
+    """The tail of an eval-mode norm, unless it needs gradients or the batch's own statistics."""
+    buffers, parameters = norm._buffers, norm._parameters
+    mean, variance = buffers.get("running_mean"), buffers.get("running_var")
+    if torch.is_grad_enabled() or mean is None or variance is None or norm.eps <= 0:
+        return None
+    # A parametrisation takes its tensor out of the dictionary.
+    if "weight" not in parameters or "bias" not in parameters:
+        return None
+    return mean, variance, parameters["weight"], parameters["bias"], norm.eps, relu
 
 
 def is_traced() -> bool:
@@ -40,9 +47,16 @@ def is_traced() -> bool:
     )
 
 
-def is_unobserved() -> bool:
-    """Whether nothing needs to see every module on its own."""
-    return not (is_traced() or any(_ALL_GLOBAL_HOOKS))
+def may_fuse() -> bool:
+    """Whether nothing needs to see every module on its own, and torch's batch norm has not been patched."""
+    return (
+        not is_traced()
+        and constants.FUSE_BATCH_NORM
+        and not any(_ALL_GLOBAL_HOOKS)
+        # By its globals, a patch is known even if it is older than this module.
+        and getattr(nn.BatchNorm1d.forward, "__globals__", None) is _NORM_GLOBALS
+        and getattr(nn.functional.batch_norm, "__globals__", None) is _FUNCTIONAL_GLOBALS
+    )
 
 
 def is_plain(module: nn.Module) -> bool:

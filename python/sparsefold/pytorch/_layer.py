@@ -27,6 +27,8 @@ class WindowedLayer(SparseModule):
 
     subm = False
     transposed = False
+    # It has no norms to adopt.
+    _compiled_call_impl = None
 
     def __init__(
         self,

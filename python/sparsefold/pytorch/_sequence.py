@@ -9,25 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import nn
 
 from .._native import apply_tail
 from ._autograd import Operands, convolve
 from ._batch_norm import convolve_and_train, train_fused
-from ._fusion import Tail, is_native, is_plain
+from ._fusion import is_native, is_plain, tail_of
 from .core import SparseConvTensor
-
-
-def _tail(norm: Any, relu: bool) -> Tail | None:
-    buffers, parameters = norm._buffers, norm._parameters
-    mean, variance = buffers.get("running_mean"), buffers.get("running_var")
-    if torch.is_grad_enabled() or mean is None or variance is None:
-        return None
-    # A parametrisation takes its tensor out of the dictionary.
-    if "weight" not in parameters or "bias" not in parameters:
-        return None
-    return Tail(mean, variance, parameters["weight"], parameters["bias"], norm.eps, relu)
 
 
 def fuse(modules: Sequence[Any], at: int, input: SparseConvTensor) -> tuple[SparseConvTensor, int] | None:
@@ -39,7 +27,7 @@ def fuse(modules: Sequence[Any], at: int, input: SparseConvTensor) -> tuple[Spar
     if place == len(modules) or type(norm := modules[place]) is not nn.BatchNorm1d or not is_plain(norm):
         return None
     relu = place + 1 < len(modules) and type(modules[place + 1]) is nn.ReLU and is_plain(modules[place + 1])
-    tail, end = None if norm.training else _tail(norm, relu), place + 1 + relu
+    tail, end = None if norm.training else tail_of(norm, relu), place + 1 + relu
     if not (norm.training or tail):
         return None
     if place == at:

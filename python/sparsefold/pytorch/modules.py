@@ -9,14 +9,20 @@ from typing import Any
 from torch import nn
 from torch.fx import Proxy
 
-from ._fusion import is_unobserved
+from ._adoption import adopting_call
+from ._fusion import may_fuse
 from ._fx import on_features, trace_or_refuse
 from ._sequence import fuse
 from .core import SparseConvTensor
 
 
 class SparseModule(nn.Module):
-    """A module to which `SparseSequential` hands the whole sparse tensor, and not only its features."""
+    """A module to which `SparseSequential` hands the whole sparse tensor, and not only its features.
+
+    While it runs, those of its children that are plain `nn.BatchNorm1d` use sparsefold's kernels.
+    """
+
+    _compiled_call_impl = adopting_call()
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
@@ -80,6 +86,9 @@ class SparseSequential(SparseModule):
     It takes modules by position or in one `OrderedDict`, and by keyword.
     """
 
+    # It fuses its norms itself.
+    _compiled_call_impl = None
+
     def __init__(self, *args: nn.Module | OrderedDict[str, nn.Module], **kwargs: nn.Module) -> None:
         super().__init__()
         named: Any = args[0].items() if len(args) == 1 and isinstance(args[0], dict) else enumerate(args)
@@ -111,9 +120,9 @@ class SparseSequential(SparseModule):
 
     def forward(self, input: Any) -> Any:
         modules: list[Any] = [*self._modules.values()]
-        may_fuse, at = is_unobserved(), 0
+        is_fusing, at = may_fuse(), 0
         while at < len(modules):
-            if may_fuse and type(input) is SparseConvTensor and (fused := fuse(modules, at, input)):
+            if is_fusing and type(input) is SparseConvTensor and (fused := fuse(modules, at, input)):
                 input, at = fused
                 continue
             module, at = modules[at], at + 1

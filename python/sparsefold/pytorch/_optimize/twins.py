@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 class Twin:
     _accelerator: Accelerator
     _original: Any
+    # Adopting its norms would look like a change to the model.
+    _compiled_call_impl = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         # Containers make their slices with `type(self)`, and copies start from it. Those are plain modules.

@@ -15,11 +15,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._adoption import StandIn
 from .._fusion import GLOBAL_HOOKS
 from .graph import host_bytes
 
 # Arrays of settings, such as a grid's size, are compared by value.
 _SMALL_ARRAY = 1024
+
+
+def _lasting(items: list[Any]) -> list[Any]:
+    """Leaves out what another thread has put there while it runs the model itself."""
+    return [item for item in items if type(item) is not StandIn]
 
 
 class Attributes:
@@ -38,9 +44,12 @@ class Attributes:
                     self.arrays.append(value)
         self.views = [held.values() if isinstance(held, dict) else held for held in self.containers]
         self.copies: list[Any] = [
-            dict(held) if isinstance(held, dict) else [*held] for held in self.containers
+            {key: item for key, item in [*held.items()] if type(item) is not StandIn}
+            if isinstance(held, dict)
+            else [*held]
+            for held in self.containers
         ]
-        self.items = [*chain.from_iterable(self.views)]
+        self.items = _lasting([*chain.from_iterable(self.views)])
         self.bytes = [array.tobytes() for array in self.arrays]
 
     def tensors(self) -> list[Tensor]:
@@ -48,6 +57,8 @@ class Attributes:
 
     def are_unchanged(self) -> bool:
         items = [*chain.from_iterable(self.views)]
+        if len(items) != len(self.items):
+            items = _lasting(items)
         return (
             len(items) == len(self.items)
             and all(map(operator.is_, items, self.items))
@@ -59,7 +70,8 @@ class Attributes:
         for held, copy in zip(self.containers, self.copies):
             if isinstance(held, dict):
                 for key in held.keys() - copy.keys():
-                    del held[key]
+                    if type(held.get(key)) is not StandIn:
+                        held.pop(key, None)
                 for key, value in copy.items():
                     held[key] = value
             else:
