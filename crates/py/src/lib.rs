@@ -1,12 +1,13 @@
 //! `sparsefold._native`: sparsefold's operations on torch's tensors, streams and allocator.
 //!
-//! torch is reached only through Python, so one build serves all its versions. Every function checks the
+//! torch is reached only through Python and DLPack, so one build serves all its versions. Every function checks the
 //! tensors that it is given, and releases the interpreter while the device works. The module is private
 //! to the package; `_native.pyi` gives its types.
 
 mod batch_norm;
 mod call;
 mod convolution;
+mod dlpack;
 mod error;
 mod lane;
 mod logging;

@@ -8,14 +8,22 @@ use pyo3::{
     types::PyTuple,
 };
 use smallvec::SmallVec;
-use sparsefold::{Allocator, Buffer, Error, Request, Tensor};
+use sparsefold::{Allocator, Buffer, DType, Error, Request, Tensor};
 
 use crate::{
+    dlpack,
     error::exception,
     place::{Place, torch_device},
 };
 
-type Shape = SmallVec<[usize; 6]>;
+pub(crate) type Shape = SmallVec<[usize; 6]>;
+
+/// Where a contiguous tensor's elements start, and what they are.
+pub(crate) struct Layout {
+    pub(crate) address: u64,
+    pub(crate) dtype: DType,
+    pub(crate) shape: Shape,
+}
 
 /// Makes every allocation of one call a torch tensor on the current stream.
 pub(crate) struct TorchAllocator {
@@ -60,16 +68,31 @@ unsafe impl Allocator for TorchAllocator {
 }
 
 pub(crate) fn address(tensor: &Bound<'_, PyAny>) -> PyResult<u64> {
+    if let Some((_, layout)) = dlpack::describe(tensor) {
+        return Ok(layout.address);
+    }
     tensor.call_method0(intern!(tensor.py(), "data_ptr"))?.extract()
 }
 
 pub(crate) fn shape(tensor: &Bound<'_, PyAny>) -> PyResult<Shape> {
+    if let Some((_, layout)) = dlpack::describe(tensor) {
+        return Ok(layout.shape);
+    }
     let shape = tensor.getattr(intern!(tensor.py(), "shape"))?.cast_into::<PyTuple>()?;
     shape.iter_borrowed().map(|extent| extent.extract()).collect()
 }
 
-/// Views a torch tensor that lies in `place`. It is copied only if it is not contiguous.
-pub(crate) fn view(place: &Place, what: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+/// A tensor that lies in `place`, or a copy if it is not contiguous, with its layout.
+fn inspect<'py>(
+    place: &Place,
+    what: &str,
+    tensor: &Bound<'py, PyAny>,
+) -> PyResult<(Bound<'py, PyAny>, Layout)> {
+    if let Some((device, layout)) = dlpack::describe(tensor)
+        && device == place.device.selector()
+    {
+        return Ok((tensor.clone(), layout));
+    }
     let py = tensor.py();
     let (there, here) = (torch_device(what, tensor)?, place.torch_device.bind(py));
     if !there.eq(here)? {
@@ -78,7 +101,13 @@ pub(crate) fn view(place: &Place, what: &str, tensor: &Bound<'_, PyAny>) -> PyRe
     }
     let dtype = place.dtype(what, &tensor.getattr(intern!(py, "dtype"))?)?;
     let tensor = tensor.call_method0(intern!(py, "contiguous"))?;
-    let (address, shape) = (address(&tensor)?, shape(&tensor)?);
+    let layout = Layout { address: address(&tensor)?, dtype, shape: shape(&tensor)? };
+    Ok((tensor, layout))
+}
+
+/// Views a torch tensor that lies in `place`. It is copied only if it is not contiguous.
+pub(crate) fn view(place: &Place, what: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+    let (tensor, Layout { address, dtype, shape }) = inspect(place, what, tensor)?;
     if !shape.contains(&0) && (address == 0 || !address.is_multiple_of(dtype.size() as u64)) {
         let message =
             format!("{what} has no aligned memory of its own (it starts at {address:#x}); clone it");

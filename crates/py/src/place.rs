@@ -44,7 +44,7 @@ impl Place {
                 dtype(DType::I8, "int8")?,
             ],
             threads: torch.getattr("get_num_threads")?.unbind(),
-            is_deterministic: torch.getattr("are_deterministic_algorithms_enabled")?.unbind(),
+            is_deterministic: torch.getattr("_C")?.getattr("_get_deterministic_algorithms")?.unbind(),
         })
     }
 }
