@@ -18,6 +18,9 @@ pub(crate) type Work<'a> = &'a dyn Fn(&Device, &Sites, &Tensor) -> Result<Vec<Sp
 /// A recording serves one call at a time, on one stream. Past this many, the longest unused is dropped.
 const MAX_IDLE: usize = 16;
 
+/// A fixed bound is taken to be at most about so many times the rows of a usual scan's largest level.
+const USUAL_HEADROOM: usize = 4;
+
 /// What a recording takes for granted.
 pub(crate) struct Bounds {
     policy: Policy,
@@ -149,12 +152,15 @@ impl Replayer {
     fn widen(&self, policy: &Policy, grid: &Grid, features: &Tensor, rows: &[usize]) {
         let mut state = self.state.lock();
         let old = state.bounds.as_deref();
+        // Fixed bounds are never widened, so a tiny scan that warms the network up must not choose its plans.
+        let largest = rows.iter().fold(1, |largest, &rows| rows.max(largest));
+        let growth = self.fixed_rows.map_or(1, |fixed| (fixed / USUAL_HEADROOM / largest).max(1));
         let levels = rows.iter().enumerate().map(|(level, &rows)| {
             let known = old.and_then(|old| old.levels.get(level));
             let wanted = self.fixed_rows.unwrap_or(with_slack(rows).next_multiple_of(256)).clamp(1, MAX_ROWS);
             RowBound {
                 most_rows: known.map_or(wanted, |known| known.most_rows.max(wanted)),
-                usual_rows: known.map_or(rows, |known| known.usual_rows.max(rows)),
+                usual_rows: known.map_or(0, |known| known.usual_rows).max(growth * rows),
             }
         });
         let bounds = Bounds {
@@ -173,5 +179,24 @@ impl Replayer {
 impl std::fmt::Debug for Replayer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Replayer").field("fixed_rows", &self.fixed_rows).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plans_under_a_fixed_bound_do_not_follow_a_tiny_scan() -> Result<()> {
+        let (features, grid) = (Device::named("cpu")?.upload(&[0f32], &[1, 1])?, Grid::new(1, &[8])?);
+        let usual_rows = |replayer: Replayer, rows: &[usize]| {
+            replayer.widen(&Policy::default(), &grid, &features, rows);
+            let bounds = replayer.state.into_inner().bounds.unwrap();
+            Vec::from_iter(bounds.levels.iter().map(|level| level.usual_rows))
+        };
+        assert_eq!(usual_rows(Replayer::fixed(8000), &[10, 20, 5]), [1000, 2000, 500]);
+        assert_eq!(usual_rows(Replayer::fixed(8000), &[3000, 900]), [3000, 900]);
+        assert_eq!(usual_rows(Replayer::default(), &[10, 20]), [10, 20]);
+        Ok(())
     }
 }
