@@ -116,7 +116,7 @@ def convolve(
     groups: int,
     autocast: bool,
     tail: Tail | None,
-) -> Tensor: ...
+) -> tuple[Tensor, Tensor]: ...
 def convolve_backward(
     rulebook: Rulebook,
     upstream: Tensor,

@@ -31,6 +31,13 @@ def test_autocast_computes_narrow_and_keeps_gradients_wide(device, dtype, orders
     assert_near(got, oracle.derivatives(layer(x).features, inputs, orders), TOLERANCE[dtype])
 
 
+def test_a_weight_gradient_under_autocast_never_passes_through_float16(device):
+    layer, x = sp.SubMConv3d(16, 32, 3).to(device), scatter(device)
+    with torch.autocast(device, torch.float16):
+        layer(x.replace_feature(torch.full_like(x.features, 1024))).features.sum().backward()
+    assert (layer.weight.grad[:, 1, 1, 1] == 1024 * len(x.features)).all()
+
+
 def test_a_network_trains_under_autocast(device):
     model, x = hourglass(device), scatter(device)
     got = step(model, x, torch.autocast(device, torch.float16)(lambda x: model(x)))

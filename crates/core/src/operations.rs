@@ -184,7 +184,7 @@ pub trait Operations: Send + Sync {
         output: &mut Tensor,
     ) -> Result<()>;
 
-    /// Writes the gradient of a convolution's weight.
+    /// Writes the gradient of a convolution's weight, as any float type.
     unsafe fn weight_gradient(
         &self,
         context: &ExecutionContext,

@@ -33,7 +33,7 @@ impl<B: Backend> Queue<'_, B> {
             &[&*input, &*upstream, pairs, starts, stride, &spare, &partials],
         )?;
         self.for_each(
-            &Program::typed(&sources::SUM_PARTIALS, problem.dtype),
+            &Program::typed(&sources::SUM_PARTIALS, output.dtype()),
             "sum_partials",
             output.len(),
             &[

@@ -41,7 +41,8 @@ impl Tail<Tensor> {
     }
 }
 
-/// A layer's output. With `autocast`, the weight and bias are first cast to the features' type.
+/// A layer's output, and the weight that it read. With `autocast`, the weight and bias are first cast to the
+/// features' type.
 #[pyfunction]
 pub(crate) fn convolve<'py>(
     rulebook: &Rulebook,
@@ -51,18 +52,20 @@ pub(crate) fn convolve<'py>(
     groups: usize,
     autocast: bool,
     tail: Option<Tail<Bound<'py, PyAny>>>,
-) -> PyResult<Bound<'py, PyAny>> {
+) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
     let (call, rulebook) = rulebook.enter(features.py())?;
     let features = call.view("the input", features)?;
     let (weight, bias) = (call.view("the weight", weight)?, call.view_optional("the bias", bias)?);
     let tail = tail.map(|tail| tail.view(&call)).transpose()?;
-    call.produce(|device| {
+    let (output, weight) = call.run(|device| {
         let cast = |tensor| if autocast { with_dtype(device, tensor, features.dtype()) } else { Ok(tensor) };
         let (weight, bias) = (cast(weight)?, bias.map(cast).transpose()?);
         let chain = tail.as_ref().map(Tail::chain).unwrap_or_default();
         let layer = Convolution::new(&weight).with_groups(groups).with_post_ops(&chain);
-        device.convolve(&rulebook, &features, &bias.as_ref().map_or(layer, |bias| layer.with_bias(bias)))
-    })
+        let layer = bias.as_ref().map_or(layer, |bias| layer.with_bias(bias));
+        Ok((device.convolve(&rulebook, &features, &layer)?, weight))
+    })?;
+    Ok((memory::owner(call.py, &output)?, memory::owner(call.py, &weight)?))
 }
 
 /// An eval-mode batch norm and its ReLU, where no convolution takes them in.
@@ -116,9 +119,8 @@ pub(crate) fn convolve_backward<'py>(
         (call.view_optional("the input", features)?, call.view_optional("the weight", weight)?);
     let (of_features, of_weight, of_bias) = call.run(|device| {
         // The largest result comes last, when the workspace of the others is free again.
-        let of_weight = features.map(|features| {
-            with_dtype(device, device.weight_gradient(&rulebook, &features, &upstream, groups)?, dtype)
-        });
+        let of_weight = features
+            .map(|features| device.weight_gradient_as(dtype, &rulebook, &features, &upstream, groups));
         let of_bias = bias.then(|| with_dtype(device, device.bias_gradient(&upstream)?, dtype));
         let (of_weight, of_bias) = (of_weight.transpose()?, of_bias.transpose()?);
         let of_features = weight.map(|weight| {

@@ -146,9 +146,23 @@ impl Device {
         upstream: &Tensor,
         groups: usize,
     ) -> Result<Tensor> {
+        self.weight_gradient_as(input.dtype(), rulebook, input, upstream, groups)
+    }
+
+    /// The same, rounded once to the type of a master copy of the weight.
+    #[doc(hidden)]
+    pub fn weight_gradient_as(
+        &self,
+        dtype: DType,
+        rulebook: &Rulebook,
+        input: &Tensor,
+        upstream: &Tensor,
+        groups: usize,
+    ) -> Result<Tensor> {
         self.check_features("the input", input, rulebook.input())?;
         self.check_features("the upstream gradient", upstream, rulebook.output())?;
         self.check_exactly("the upstream gradient", upstream, input.dtype(), upstream.shape())?;
+        require!(DType::FLOATS.contains(&dtype), "the weight is {dtype}; it must be f32, f16 or bf16");
         let channels = Channels {
             groups,
             input: share("the input", input.columns(), groups)?,
@@ -159,7 +173,7 @@ impl Device {
             &problem,
             rulebook,
             &[],
-            problem.dtype,
+            dtype,
             &weight_shape(rulebook, channels),
             &|context, rulebook, plan, output| {
                 let pass = WeightGradient { problem, plan, rulebook, input, upstream };

@@ -55,7 +55,7 @@ def convolve(
     if backward or forward_ad._current_level >= 0:
         apply = _Convolution.apply if torch._C._are_functorch_transforms_active() else _apply_convolution
         return apply(features, weight, bias, rulebook, groups, autocast)
-    return _native.convolve(rulebook, features, weight, bias, groups, autocast, tail)
+    return _native.convolve(rulebook, features, weight, bias, groups, autocast, tail)[0]
 
 
 # A convolution and its two gradients are the three partial derivatives of one trilinear form in the features,
@@ -74,13 +74,16 @@ class _Convolution(Function):
         autocast: bool,
     ) -> Tensor:
         needs = ctx.needs_input_grad
-        ctx.save_for_backward(features if needs[1] else None, weight if needs[0] else None)
+        output, narrowed = _native.convolve(rulebook, features, weight, bias, groups, autocast, None)
+        # Keeping autocast's copy of the weight saves the backward pass a launch.
+        weights = (weight, narrowed) if needs[0] else (None, None)
+        ctx.save_for_backward(features if needs[1] else None, *weights)
         ctx.layer = rulebook, groups, weight.dtype
-        return _native.convolve(rulebook, features, weight, bias, groups, autocast, None)
+        return output
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (features, weight), (rulebook, groups, dtype) = ctx.saved_tensors, ctx.layer
+        (features, weight, narrowed), (rulebook, groups, dtype) = ctx.saved_tensors, ctx.layer
         bias = ctx.needs_input_grad[2]
         if torch.is_grad_enabled():
             gradients = (
@@ -89,7 +92,7 @@ class _Convolution(Function):
                 upstream.sum(0) if bias else None,
             )
         else:
-            gradients = _native.convolve_backward(rulebook, upstream, features, weight, bias, groups, dtype)
+            gradients = _native.convolve_backward(rulebook, upstream, features, narrowed, bias, groups, dtype)
         return (*gradients, None, None, None)
 
 

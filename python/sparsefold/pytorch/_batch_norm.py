@@ -89,15 +89,15 @@ class _ConvolutionAndNorm(Function):
         layer: Layer,
     ) -> Tensor:
         rulebook, groups, autocast = ctx.convolution = convolution
-        sums = _native.convolve(rulebook, features, weight, bias, groups, autocast, None)
+        sums, narrowed = _native.convolve(rulebook, features, weight, bias, groups, autocast, None)
         output, statistics = _native.batch_norm(sums, scale, shift, None, *layer)
         ctx.epsilon, ctx.relu = layer[1:]
-        ctx.save_for_backward(features, weight, bias, scale, shift, sums, statistics)
+        ctx.save_for_backward(features, weight, bias, scale, shift, narrowed, sums, statistics)
         return output
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, sums, statistics = ctx.saved_tensors
+        *inputs, narrowed, sums, statistics = ctx.saved_tensors
         (features, weight, _, scale, _), needs = inputs, ctx.needs_input_grad
         if torch.is_grad_enabled():
             gradients, _ = _differentiable_gradients(
@@ -110,7 +110,7 @@ class _ConvolutionAndNorm(Function):
         )
         assert of_sums is not None
         rulebook, groups, _ = ctx.convolution
-        factors = features if needs[1] else None, weight if needs[0] else None
+        factors = features if needs[1] else None, narrowed if needs[0] else None
         of_operands = _native.convolve_backward(rulebook, of_sums, *factors, needs[2], groups, weight.dtype)
         return (*of_operands, of_scale, of_shift, None, None)
 

@@ -59,7 +59,7 @@ def _coords(indices: Tensor) -> Tensor:
     lambda features, weight, *_: features.new_empty(features.shape[0], weight.shape[0]),
 )
 def _submanifold(features: Tensor, weight: Tensor, bias: Tensor | None, *layer: Any) -> Tensor:
-    return _native.convolve(_rulebook(*layer[:-1]), features, weight, bias, layer[-1], False, None)
+    return _native.convolve(_rulebook(*layer[:-1]), features, weight, bias, layer[-1], False, None)[0]
 
 
 @_operator(
