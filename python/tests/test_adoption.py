@@ -18,8 +18,15 @@ import sparsefold.pytorch as sp
 from backbones import BACKBONES, scan, trained
 from samples import assert_near, assert_same, torch_operations
 from sparsefold import constants
+from sparsefold.pytorch import _adoption
 
 pytestmark = pytest.mark.skipif(sp.SparseModule._compiled_call_impl is None, reason="needs a newer torch")
+
+
+@pytest.fixture(autouse=True)
+def _on_the_cpu_too(request, monkeypatch):
+    if "cuda" not in request.node.name:
+        monkeypatch.setattr(_adoption, "_gains", lambda _: True)
 
 
 class Block(sp.SparseModule):
@@ -77,6 +84,11 @@ def test_a_backbone_leaves_no_norm_to_torch(device, name, no_grad):
     with by_torch():
         assert_near(found, model(x).features, 1e-4)
     assert "aten::batch_norm" not in called
+
+
+def test_the_cpu_keeps_torchs_norm(monkeypatch):
+    monkeypatch.undo()
+    assert outcome(Block(), torch.randn(50, 12))[1]
 
 
 class Odd(torch.Tensor):

@@ -1,4 +1,4 @@
-"""Runs the plain batch norms that a sparse block calls itself as native operations.
+"""Runs the plain batch norms that a sparse block calls itself as native operations, on a GPU.
 
 torch calls a module's `_compiled_call_impl` in place of its `forward` and hooks, and leaves it out of copies
 and pickles. A block puts a stand-in there for each of its norms when its own call starts, and takes it away
@@ -19,7 +19,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
 from .._native import apply_tail
-from ._batch_norm import train_fused
+from ._batch_norm import train_natively
 from ._fusion import is_native, is_plain, may_fuse, tail_of
 
 SLOT = "_compiled_call_impl"
@@ -47,17 +47,24 @@ class StandIn:
         return self.norm._call_impl(*args, **kwargs) if output is None else output
 
 
+def _gains(features: Tensor) -> bool:
+    """The CPU has no launches to save, and torch's norm is quick there."""
+    return features.is_cuda
+
+
 def _normalize(norm: Any, features: Any) -> Tensor | None:
     """`norm(features)`, or None if torch could do anything else, or anything could tell who did it."""
     if not (may_fuse() and type(norm) is nn.BatchNorm1d and is_plain(norm) and is_native(features)):
         return None
+    if not _gains(features) or not features.is_contiguous():
+        return None
     state = *norm._parameters.values(), *norm._buffers.values()
-    if torch._C._len_torch_dispatch_stack() or has_torch_function(state) or not features.is_contiguous():
+    if torch._C._len_torch_dispatch_stack() or has_torch_function(state):
         return None
     try:
         if norm.training:
             # A checkpoint may run this call again outside its block, and must then save the same tensors.
-            return None if _saved_tensor_hooks(True) else train_fused(norm, features, None, False)
+            return None if _saved_tensor_hooks(True) else train_natively(norm, features, None, False)
         tail = tail_of(norm, False)
         return None if tail is None else apply_tail(features, tail)
     except (TypeError, ValueError):

@@ -141,14 +141,12 @@ def _prepare(norm: Any, dtype: torch.dtype, relu: bool) -> tuple[Tensor | None, 
     return weight, bias, (tracked, norm.eps, relu)
 
 
-def train_fused(norm: Any, features: Any, residual: Any, relu: bool) -> Tensor | None:
+def train_natively(norm: Any, features: Tensor, residual: Any, relu: bool) -> Tensor | None:
     """`relu(norm(features) + residual)` for a norm in training mode, or None for what only torch computes."""
-    if not norm.training or is_traced() or not is_native(features) or features.shape[0] < 2:
-        return None
     dtype, shape = features.dtype, features.shape
     if residual is not None and (type(residual), residual.dtype, residual.shape) != (Tensor, dtype, shape):
         return None
-    if not (prepared := _prepare(norm, dtype, relu)):
+    if shape[0] < 2 or not (prepared := _prepare(norm, dtype, relu)):
         return None
     weight, bias, layer = prepared
     return _apply_norm(features, weight, bias, residual, layer)
@@ -163,7 +161,7 @@ def convolve_and_train(
     norm: Any,
     relu: bool,
 ) -> Tensor | None:
-    """A convolution and then `train_fused`, or None for what only torch computes."""
+    """A convolution and then `train_natively`, or None for what only torch computes."""
     features, autocast = autocast_features(features)
     if rulebook.output.rows < 2 or not (prepared := _prepare(norm, features.dtype, relu)):
         return None
@@ -189,7 +187,8 @@ class FusedBatchNorm(nn.BatchNorm1d):
             return input.replace_feature(self.forward(input.features, residual))
         if isinstance(residual, SparseConvTensor):
             residual = residual.features
-        output = train_fused(self, input, residual, self.relu)
+        may_be_native = self.training and not is_traced() and is_native(input)
+        output = train_natively(self, input, residual, self.relu) if may_be_native else None
         if output is not None:
             return output
         output = super().forward(input)

@@ -13,7 +13,7 @@ from torch import nn
 
 from .._native import apply_tail
 from ._autograd import Operands, convolve
-from ._batch_norm import convolve_and_train, train_fused
+from ._batch_norm import convolve_and_train, train_natively
 from ._fusion import is_native, is_plain, tail_of
 from .core import SparseConvTensor
 
@@ -34,7 +34,7 @@ def fuse(modules: Sequence[Any], at: int, input: SparseConvTensor) -> tuple[Spar
         if not is_native(input._features):
             return None
         features = (
-            apply_tail(input._features, tail) if tail else train_fused(norm, input._features, None, relu)
+            apply_tail(input._features, tail) if tail else train_natively(norm, input._features, None, relu)
         )
         return None if features is None else (input.replace_feature(features), end)
 

@@ -19,7 +19,7 @@ from .core import SparseConvTensor
 class SparseModule(nn.Module):
     """A module to which `SparseSequential` hands the whole sparse tensor, and not only its features.
 
-    While it runs, those of its children that are plain `nn.BatchNorm1d` use sparsefold's kernels.
+    While it runs, those of its children that are plain `nn.BatchNorm1d` use sparsefold's kernels on a GPU.
     """
 
     _compiled_call_impl = adopting_call()
