@@ -75,12 +75,12 @@ def _normalize(norm: Any, features: Any) -> Tensor | None:
 def _call_block(block: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     if is_dynamo_compiling() or _compiler() is not None or not may_fuse():
         return block._call_impl(*args, **kwargs)
-    stand_ins = []
+    stand_ins: list[StandIn] = []
     try:
         with _LOCK:
             for child in block._modules.values():
                 if type(child) is nn.BatchNorm1d:
-                    stand_in = child.__dict__.setdefault(SLOT, StandIn(child))
+                    stand_in: Any = child.__dict__.setdefault(SLOT, StandIn(child))
                     if type(stand_in) is StandIn:
                         stand_in.users += 1
                         stand_ins.append(stand_in)
