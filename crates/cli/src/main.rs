@@ -10,6 +10,7 @@ mod conform;
 mod db;
 mod devices;
 mod inspect;
+mod operands;
 mod options;
 mod output;
 mod reading;

@@ -12,6 +12,7 @@ use sparsefold_tune::Failure;
 
 use crate::{
     comparison::{download, tolerance, worst_error},
+    operands::{prune, round},
     options::DeviceOptions,
     output,
 };
@@ -52,7 +53,8 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let (plan, actual) = compute(&device, &failure, &problem)?;
 
     let cpu = arguments.device.open_cpu()?.with_policy(|policy| *policy = Policy::default());
-    let (_, expected) = compute(&cpu, &failure, &Problem { dtype: DType::F32, ..problem })?;
+    let exact = if problem.dtype == DType::I8 { DType::I8 } else { DType::F32 };
+    let (_, expected) = compute(&cpu, &failure, &Problem { dtype: exact, ..problem })?;
     let error = worst_error(&download(&device, &actual)?, &download(&cpu, &expected)?, actual.columns());
     let tolerance = tolerance(if problem.tf32 { DType::F16 } else { problem.dtype });
     let report = Report {
@@ -75,23 +77,27 @@ pub fn main(arguments: &Arguments) -> Result<()> {
 /// Runs the pass with the plan that failed, if this device has it.
 fn compute(device: &Device, failure: &Failure, problem: &Problem) -> Result<(Plan, Tensor)> {
     let rulebook = &failure.rulebook.restore(|coords, shape| device.upload(coords, shape))?;
-    let &Problem { pass, dtype, channels, .. } = problem;
+    let &Problem { pass, dtype, channels, two_of_four, .. } = problem;
     let Channels { groups, input, output } =
         if pass == Pass::InputGradient { channels.reversed() } else { channels };
     let [inputs, outputs] = [input, output].map(|channels| channels.saturating_mul(groups));
 
     // These deviations keep every pass within the range of `f16`.
     let (mut random, offsets, rows) = (Random::new(0), rulebook.offsets(), rulebook.output().rows());
-    let weight = random.tensor(
-        device,
-        dtype,
-        &[outputs, offsets, input],
-        (offsets as f32 * input as f32).powf(-0.5),
-    )?;
-    let features = random.tensor(device, dtype, &[rulebook.input().rows(), inputs], 1.0)?;
-    let upstream = random.tensor(device, dtype, &[rows, outputs], (rows as f32).powf(-0.25))?;
+    let deviations = [(offsets as f32 * input as f32).powf(-0.5), 1.0, (rows as f32).powf(-0.25)];
+    let mut weight = random.tensor(device, DType::F32, &[outputs, offsets, input], deviations[0])?;
+    if two_of_four {
+        weight = prune(device, &weight)?;
+    }
+    let weight = device.pack(round(device, &weight, deviations[0], dtype)?)?;
+    let mut seeded = |shape: [usize; 2], deviation| {
+        round(device, &random.tensor(device, DType::F32, &shape, deviation)?, deviation, dtype)
+    };
+    let features = seeded([rulebook.input().rows(), inputs], deviations[1])?;
+    let upstream = seeded([rows, outputs], deviations[2])?;
 
-    let layer = Convolution::new(&weight).with_groups(groups);
+    let layer = if two_of_four { Convolution::packed(&weight) } else { Convolution::new(weight.dense()) };
+    let layer = layer.with_groups(groups);
     let failed = device
         .plans(pass, rulebook, &layer)?
         .into_iter()

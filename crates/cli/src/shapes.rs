@@ -62,19 +62,6 @@ impl Shape {
     }
 }
 
-/// Random features. Their rows recur, because drawing them all would take longer than a search.
-pub fn features(
-    device: &Device,
-    dtype: DType,
-    [rows, columns]: [usize; 2],
-    deviation: f32,
-) -> sparsefold::Result<Tensor> {
-    const DISTINCT: usize = 1021;
-    let few = Random::new(1).tensor(device, dtype, &[DISTINCT.min(rows), columns], deviation)?;
-    let numbers = Vec::from_iter((0..rows).map(|row| (row % DISTINCT) as i32));
-    device.gather(&few, &device.upload(&numbers, &[rows])?)
-}
-
 /// Sites with more than half of `rows` rows, and no more than that where the grid allows: halved as in a
 /// network while they are too many, and then repeated as a batch.
 pub fn resized(device: &Device, sites: &Sites, rows: usize) -> Result<Sites> {

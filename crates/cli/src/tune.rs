@@ -14,9 +14,10 @@ use serde::Serialize;
 use sparsefold::{Choice, Convolution, DType, Device, Pass, Rulebook, Search, Tensor};
 
 use crate::{
+    operands::features,
     output::{self, milliseconds, table},
     scan::{Input, load_sites},
-    shapes::{self, Shape, features},
+    shapes::{self, Shape},
     workload::{Job, Workload},
 };
 

@@ -8,7 +8,11 @@ use sparsefold::{
 };
 use sparsefold_net::Random;
 
-use crate::{output::median, scan::copy_coords};
+use crate::{
+    operands::{BYTE_DEVIATION, prune, round},
+    output::median,
+    scan::copy_coords,
+};
 
 /// The median time of one call of `work`, which takes what `prepare` made outside the timing.
 ///
@@ -30,20 +34,6 @@ pub fn measure<I, O>(
     let calls = (BATCH.div_duration_f64(once) as u32).clamp(1, 50);
     let samples = (ALL_SAMPLES.div_duration_f64(once) as u32).clamp(3, 9);
     Ok(median((0..samples).map(|_| sample(calls)).collect::<Result<_>>()?))
-}
-
-/// The standard deviation of values that are spread evenly over `i8`.
-const BYTE_DEVIATION: f32 = 73.0;
-
-/// Keeps the two largest of each four input channels.
-fn prune(device: &Device, weight: &Tensor) -> Result<Tensor> {
-    let mut values = device.download::<f32>(weight)?;
-    for run in values.chunks_mut(weight.shape()[2]).flat_map(|row| row.chunks_mut(4)) {
-        let mut by_size: Vec<_> = run.iter_mut().collect();
-        by_size.sort_by(|a, b| b.abs().total_cmp(&a.abs()));
-        by_size.into_iter().skip(2).for_each(|value| *value = 0.0);
-    }
-    device.upload(&values, weight.shape())
 }
 
 /// A submanifold layer that reads as many channels as it writes. In `i8` it ends in a scale, a bias and a ReLU.
@@ -72,12 +62,7 @@ impl Layer {
         let (weight_deviation, upstream_deviation) =
             ((offsets as f32 * channels as f32).powf(-0.5), (rows as f32).powf(-0.25));
         let mut seeded = |shape: &[usize], deviation| random.tensor(device, DType::F32, shape, deviation);
-        let rounded = |values: Tensor, deviation: f32| match dtype {
-            DType::I8 => {
-                device.apply(&values, &[PostOp::Multiply(BYTE_DEVIATION / deviation), PostOp::Cast(dtype)])
-            }
-            _ => device.cast(&values, dtype),
-        };
+        let rounded = |values: Tensor, deviation| round(device, &values, deviation, dtype);
         let mut weight = seeded(&[channels, offsets, channels], weight_deviation)?;
         if two_of_four {
             weight = prune(device, &weight)?;

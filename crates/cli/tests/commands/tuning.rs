@@ -194,6 +194,10 @@ fn a_failure_is_saved_and_can_be_replayed() {
             let error = number(&folder.json("replay failure.json")["error"]);
             assert!(error > 0.0 && error < 1e-2, "{pass}: {error}");
         }
+        for (dtype, bound) in [("i8", 0.0), ("i8-2of4", 0.0), ("f16-2of4", 1e-2)] {
+            fs::write(folder.path("failure.json"), saved.replace("/f16/", &format!("/{dtype}/"))).unwrap();
+            assert!(number(&folder.json("replay failure.json")["error"]) <= bound, "{dtype}");
+        }
     }
     assert_fails(&mut folder.command("replay scan.bin"), "scan.bin");
 }
