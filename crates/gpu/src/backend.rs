@@ -95,10 +95,12 @@ pub trait Backend: Heap + Sized {
 }
 
 /// A launch in a graph.
-#[expect(missing_docs, reason = "the first three fields are the arguments of `Backend::launch`")]
 pub struct Node<B: Backend> {
+    /// What runs.
     pub kernel: Arc<B::Kernel>,
+    /// Its work-groups.
     pub launch: Launch,
+    /// Its arguments, in order.
     pub arguments: Vec<Argument>,
     /// The nodes that must finish first.
     pub after: Vec<usize>,

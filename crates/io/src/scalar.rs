@@ -7,18 +7,28 @@ use half::f16;
 /// The type of a value in a binary file. It parses from, and prints as, Rust's name for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[expect(missing_docs, reason = "each variant is the Rust type of its name")]
 pub enum Scalar {
+    /// NumPy's `int8`.
     I8,
+    /// NumPy's `uint8`.
     U8,
+    /// NumPy's `int16`.
     I16,
+    /// NumPy's `uint16`.
     U16,
+    /// NumPy's `int32`.
     I32,
+    /// NumPy's `uint32`.
     U32,
+    /// NumPy's `int64`.
     I64,
+    /// NumPy's `uint64`.
     U64,
+    /// NumPy's `float16`.
     F16,
+    /// NumPy's `float32`.
     F32,
+    /// NumPy's `float64`.
     F64,
 }
 

@@ -64,11 +64,14 @@ pub struct LayerProfile {
 }
 
 /// A convolution that has just run.
-#[expect(missing_docs, reason = "the fields are its operands and its result")]
 pub struct Step<'a> {
+    /// The rows that it joined.
     pub rulebook: &'a Rulebook,
+    /// The features that it read.
     pub input: &'a Tensor,
+    /// Its weight and its chain.
     pub layer: Convolution<'a>,
+    /// The features that it wrote.
     pub output: &'a Tensor,
 }
 

@@ -50,26 +50,37 @@ pub struct Settings {
     pub options: i64,
 }
 
-/// A library's fastest algorithm for a product on a class of devices. The fields are those of a [`Record`], a
-/// [`Gemm`]'s key, and [`Settings`].
+/// A library's fastest algorithm for a product on a class of devices.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[expect(missing_docs, reason = "they are described there")]
 pub struct AlgorithmRecord {
+    /// The backend's name.
     pub backend: String,
+    /// The device's instruction set.
     pub architecture: String,
+    /// Its multiprocessors or compute units.
     pub compute_units: u32,
     /// The library's name and version.
     pub library: String,
+    /// The key of the [`Gemm`].
     pub product: String,
+    /// See [`Settings::algorithm`].
     pub algorithm: u32,
+    /// See [`Settings::tile`].
     pub tile: u32,
+    /// See [`Settings::stages`].
     pub stages: u32,
+    /// See [`Settings::split_k`].
     pub split_k: u32,
+    /// See [`Settings::reduction`].
     pub reduction: u32,
+    /// See [`Settings::swizzle`].
     pub swizzle: u32,
+    /// See [`Settings::options`].
     pub options: i64,
+    /// The bytes of workspace that the algorithm takes.
     pub workspace: u64,
+    /// Its time.
     pub microseconds: f64,
 }
 
