@@ -20,6 +20,15 @@ toolchain() {
     return 1
 }
 
+# side_by_side 'COMMAND' 'COMMAND': runs both at once, and shows the second one's output last. Either can fail it.
+side_by_side() {
+    local log=$scratch/side.log status=0
+    # Unlike a background job, both ends of a pipe get Ctrl-C.
+    $2 >"$log" 2>&1 | $1 || status=$?
+    cat "$log"
+    return $status
+}
+
 # run_steps 'ALL STEPS' [STEP...]: runs the named steps, or else all, and stops at the first failure.
 run_steps() {
     local all=$1 step start
