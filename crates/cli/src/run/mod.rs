@@ -53,7 +53,7 @@ const EXAMPLES: &str = "\
 Examples:
   sparsefold run
   sparsefold run 000000.bin --model street.safetensors --out labels.ply --out labels.png
-  sparsefold run scans/*.pcd --model street.safetensors --out labels/{}.npy
+  sparsefold run scans/*.pcd --model street.safetensors --out {}-labels.npy
   sparsefold run 000000.bin --network centerpoint --device cuda:0 --verify
   sparsefold run 000000.bin --device cpu --threads 1 --repeat 9 --json
   sparsefold run survey.laz --network unet --voxel-size 0.5";
