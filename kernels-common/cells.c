@@ -15,31 +15,18 @@ DEVICE void record_total(GLOBAL const uint* starts, GLOBAL uint* extents, uint r
     if (extents && GROUP == 0 && THREAD == 0) extents[record] = starts[GROUP_COUNT];
 }
 
-// `site_of` for a bitmap's cells, which 32 bits can number.
-DEVICE Site site_of_small(uint cell, const uint* grid) {
-    Site site;
-    UNROLL for (int i = AXES; i > 0; i--) site.at[i] = (int)(cell % grid[i]), cell /= grid[i];
-    site.at[0] = (int)cell;
-    return site;
-}
-
+// A work-group lists its cells in shared memory first, so that neighbouring threads store neighbouring rows.
 KERNEL(THREADS) decode_bits(GLOBAL const uint* bitmap, uint words, DECODE_PARAMETERS) {
     SHARED uint scratch[THREADS];
+    SHARED ushort found[32 * THREADS];
     GRID(grid);
-    const uint word = GROUP * THREADS + THREAD;
-    uint bits = word < words ? bitmap[word] : 0;
-    uint row = starts[GROUP] + sum_below(popcount(bits), scratch);
-    // Most cells follow the one before along the last axis, which spares the divisions.
-    Site site = {{0}};
-    site.at[AXES] = (int)grid[AXES];
-    for (uint last = 0; bits && row < most_rows; bits &= bits - 1) {
-        const uint bit = lowest_bit(bits), position = (uint)site.at[AXES] + bit - last;
-        if (position < grid[AXES]) site.at[AXES] = (int)position;
-        else site = site_of_small(word * 32 + bit, grid);
-        store_site(coords, row++, site);
-        last = bit;
-    }
     record_total(starts, extents, record);
+    const uint word = GROUP * THREADS + THREAD, start = starts[GROUP], end = min(starts[GROUP + 1], most_rows);
+    uint bits = word < words ? bitmap[word] : 0;
+    for (uint next = sum_below(popcount(bits), scratch); bits; bits &= bits - 1) found[next++] = (ushort)(32 * THREAD + lowest_bit(bits));
+    BARRIER();
+    _Pragma("unroll 2") for (uint row = start + THREAD; row < end; row += THREADS)
+        store_site(coords, row, site_of(GROUP * 32 * THREADS + found[row - start], grid));
 }
 
 KERNEL(THREADS) flag_new_cells(GLOBAL const u64* cells, uint count, GLOBAL uint* flags) {

@@ -14,6 +14,9 @@
 //                                     as in OpenCL, on global and shared uint
 //   half_to_float, float_to_half      between float and the ushort bits of a half, to nearest even
 //   divide(a, b)                      a correctly rounded float division
+//
+// Where a warp has 32 threads it may also define, as a macro:
+//   sum_in_warp(value)                the sum of the thread's value and those of the lower threads in its warp
 
 // Solvers choose their own work-group size.
 #ifndef THREADS

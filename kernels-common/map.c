@@ -1,106 +1,151 @@
-// Looks up each target's sources, with one thread for each target and word of its mask.
+// Looks up each target's sources and writes the tiles that convolution.h describes, with one thread for each slot.
 //
 // CENTRE is the offset through which a row reads itself, or OFFSETS if there is none.
 
-// The offsets that are looked up together. A large window takes few, since their taps are not constants.
-#define BATCH (OFFSETS <= 32 ? OFFSETS : 8)
+#define MAP_PARAMETERS INDEX_PARAMETERS(const), GLOBAL const int* RESTRICT target_coords, EXTENTS_PARAMETERS(const)
 
-// Writes the tiles that convolution.h describes, for the first `pitch` slots. `masks` may be null.
-//
-// With no `order`, slots are rows and every entry is written. With one, an offset that no slot of a
-// work-group uses is left out, which spares most of the work.
-KERNEL(THREADS) write_sources(INDEX_PARAMETERS(const), GLOBAL const int* RESTRICT target_coords,
-                              EXTENTS_PARAMETERS(const), GLOBAL const int* RESTRICT order, uint pitch,
-                              GLOBAL int* RESTRICT sources, GLOBAL uint* RESTRICT masks) {
-    SHARED u64 bitmaps[KEPT];
-    SHARED uint first_ranks[KEPT];
-    SHARED uint used[THREADS / 32];
-    INDEX(index);
-    const uint tile = GROUP / DIVIDE_UP(OFFSETS, 32), word = GROUP % DIVIDE_UP(OFFSETS, 32);
-    const uint slot = tile * THREADS + THREAD, rows = LIVE_ROWS;
-    const uint row = slot >= rows ? 0 : order ? (uint)order[slot] : slot;
-    const Surroundings around = survey(&index, NEARBY, load_site(target_coords, row));
+// `sorted` holds each slot's row and that row's sectors. If it is null, slots are rows. `masks` may be null.
+#define TILE_PARAMETERS \
+    GLOBAL const uint2* RESTRICT sorted, uint pitch, GLOBAL int* RESTRICT sources, GLOBAL int* RESTRICT order, GLOBAL uint* RESTRICT masks
 
-    _Pragma("unroll 1") for (int first = word * 32; first < min((int)word * 32 + 32, OFFSETS); first += BATCH) {
-        uint entries[BATCH], mask = 0;
-        UNROLL for (int i = 0; i < BATCH; i++) {
-            uint bit;
-            entries[i] = 0;
-            if (first + i >= OFFSETS) continue;
-            const Brick brick = brick_read(&index, NEARBY, &around, first + i, &bit);
-            const bool reads_itself = first + i == CENTRE, active = is_active(brick, bit);
-            if (reads_itself) entries[i] = ~row;
-            else if (active) entries[i] = entry_of(&index, brick, bit);
-            mask |= (uint)(reads_itself | active) << i;
-        }
+// The slots that share a mask.
+#define MASKED 32
 
-        BARRIER();
-        if (first % 32 == 0) {
-            if (THREAD < THREADS / 32) used[THREAD] = 0;
-            BARRIER();
-        }
-        if (slot < rows) atomic_or(&used[THREAD / 32], mask << first % 32);
-        BARRIER();
-        uint written = order ? 0 : ~0u;
-        UNROLL for (int i = 0; i < THREADS / 32; i++) written |= used[i];
-        if (masks && THREAD < THREADS / 32) masks[(u64)word * (pitch / 32) + tile * (THREADS / 32) + THREAD] = used[THREAD];
-
-        const uint dead = slot < rows ? 0 : ~0u;
-        GLOBAL int* to = sources + (u64)first * pitch + slot;
-        if (slot >= pitch) written = 0;
-        UNROLL for (int i = 0; i < BATCH; i++, to += pitch)
-            if (first + i < OFFSETS && written >> (first % 32 + i) & 1) *to = (int)(~entries[i] | dead);
-    }
+// Sets `used` to one word of the masks of a work-group's slots, and stores it.
+DEVICE void store_masks(GLOBAL uint* masks, uint pitch, int word, uint offsets, LOCAL uint* used) {
+    if (THREAD < THREADS / MASKED) used[THREAD] = 0;
+    BARRIER();
+    if (offsets) atomic_or(&used[THREAD / MASKED], offsets);
+    BARRIER();
+    if (THREAD < THREADS / MASKED) masks[(u64)word * (pitch / MASKED) + GROUP * (THREADS / MASKED) + THREAD] = used[THREAD];
 }
 
-// A key has a bit for each sector of the window. In a small window those are its offsets. A large one has three
-// on each of its last three axes: before the middle, at it, and after it.
-#define SECTOR_AXES (OFFSETS <= 32 || AXES < 3 ? AXES : 3)
-#define SECTORS (OFFSETS <= 32 ? OFFSETS : AXES == 1 ? 3 : AXES == 2 ? 9 : 27)
+// Writes every entry of the first `pitch` slots.
+KERNEL(THREADS) write_tiles(MAP_PARAMETERS, TILE_PARAMETERS) {
+    SHARED u64 bitmaps[KEPT];
+    SHARED uint first_ranks[KEPT];
+    SHARED uint used[THREADS / MASKED];
+    INDEX(index);
+    const uint slot = GROUP * THREADS + THREAD;
+    const bool is_live = slot < LIVE_ROWS;
+    const uint row = !is_live ? 0 : sorted ? sorted[slot].x : slot, dead = is_live ? 0 : ~0u;
+    const Site target = load_site(target_coords, row);
+    if (order) order[slot] = (int)(row | dead);
 
-DEVICE int side_of(int offset, int axis) {
-    const int from_middle = 2 * tap_of(offset, axis) - (ON_AXIS(KERNEL, axis) - 1);
+    Surroundings around = survey(&index, NEARBY, target, 0, ALL_OFFSETS);
+    u64 unstored = 0;
+    FOR_EACH_BATCH(first) {
+        if (first > 0 && starts_slice(first)) around = survey(&index, NEARBY, target, first, ALL_OFFSETS);
+        uint entries[BATCH], found = 0;
+        UNROLL for (int i = 0; i < BATCH; i++) {
+            uint bit;
+            const Brick brick = brick_read(&index, NEARBY, &around, taps_of(first, i), &bit);
+            const bool reads_itself = first + i == CENTRE, active = is_active(brick, bit);
+            entries[i] = reads_itself ? ~row : active ? entry_of(&index, brick, bit) : 0;
+            found |= (uint)(reads_itself | active) << i;
+        }
+        GLOBAL int* to = sources + (u64)first * pitch + slot;
+        if (slot < pitch) UNROLL for (int i = 0; i < BATCH; i++, to += pitch) *to = (int)(~entries[i] | dead);
+
+        unstored |= (u64)(found & ~dead) << first % 32;
+        if (masks && first % 32 + BATCH >= 32) store_masks(masks, pitch, first / 32, (uint)unstored, used), unstored >>= 32;
+    }
+    if (masks && OFFSETS % 32) store_masks(masks, pitch, OFFSETS / 32, (uint)unstored, used);
+}
+
+#if IS_SMALL
+// The sectors of a small window are its offsets, so a sorted row knows which it uses. It fetches only their
+// bricks, and an offset that no slot of the work-group uses is not written.
+KERNEL(THREADS) write_known_tiles(MAP_PARAMETERS, TILE_PARAMETERS) {
+    SHARED u64 bitmaps[KEPT];
+    SHARED uint first_ranks[KEPT];
+    SHARED uint used[THREADS / MASKED];
+    INDEX(index);
+    const uint slot = GROUP * THREADS + THREAD, centre = CENTRE < OFFSETS ? 1u << CENTRE % 32 : 0;
+    uint row = 0, offsets = 0;
+    if (slot < LIVE_ROWS) row = sorted[slot].x, offsets = sorted[slot].y;
+    const Site target = load_site(target_coords, row);
+    order[slot] = slot < LIVE_ROWS ? (int)row : -1;
+    store_masks(masks, pitch, 0, offsets, used);
+    uint written = 0;
+    UNROLL for (int i = 0; i < THREADS / MASKED; i++) written |= used[i];
+
+    const Surroundings around = survey(&index, NEARBY, target, 0, offsets & ~centre);
+    uint entries[OFFSETS];
+    UNROLL for (int offset = 0; offset < OFFSETS; offset++) {
+        entries[offset] = 0;
+        if (!(offsets >> offset & 1)) continue;
+        uint bit;
+        const Brick brick = brick_read(&index, NEARBY, &around, taps_of(0, offset), &bit);
+        entries[offset] = offset == CENTRE ? ~row : entry_of(&index, brick, bit);
+    }
+    GLOBAL int* to = sources + slot;
+    UNROLL for (int offset = 0; offset < OFFSETS; offset++, to += pitch)
+        if (written >> offset & 1) *to = (int)~entries[offset];
+}
+#endif
+
+// A row is described by the sectors of its window that hold a source. In a small window those are its offsets. A
+// large one has three on each of its last three axes: before the middle, at it, and after it.
+#define SECTOR_AXES (IS_SMALL || AXES < 3 ? AXES : 3)
+#define SECTORS (IS_SMALL ? OFFSETS : AXES == 1 ? 3 : AXES == 2 ? 9 : 27)
+
+DEVICE int side_of(int tap, int axis) {
+    const int from_middle = 2 * tap - (ON_AXIS(KERNEL, axis) - 1);
     return 1 + (from_middle > 0) - (from_middle < 0);
 }
 
-DEVICE int sector_of(int offset) {
+DEVICE int sector_of(int first, int i) {
+    const Taps taps = taps_of(first, i);
     int sector = 0;
-    UNROLL for (int axis = AXES - SECTOR_AXES; axis < AXES; axis++) sector = 3 * sector + side_of(offset, axis);
-    return OFFSETS <= 32 ? offset : sector;
+    UNROLL for (int axis = AXES - SECTOR_AXES; axis < AXES; axis++) sector = 3 * sector + side_of(taps.on[axis], axis);
+    return IS_SMALL ? i : sector;
 }
 
-DEVICE int axes_off_centre(int sector) {
-    int axes = 0;
-    UNROLL for (int axis = 0, rest = sector; axis < SECTOR_AXES; axis++, rest /= 3) axes += (OFFSETS <= 32 ? side_of(sector, axis) : rest % 3) != 1;
-    return axes;
+// The sectors that lie on one side of the middle of an axis.
+DEVICE uint face(int axis, int side) {
+    const int sectors_below = axis == AXES - 1 ? 1 : axis == AXES - 2 ? 3 : 9;
+    uint sectors = 0;
+    UNROLL for (int sector = 0; sector < SECTORS; sector++)
+        sectors |= (uint)((IS_SMALL ? side_of(tap_of(sector, axis), axis) : sector / sectors_below % 3) == side) << sector;
+    return sectors;
 }
 
-// Writes keys whose order brings rows with similar sets of sources together, and the emptiest last.
+// A key that brings rows with similar sectors together, and the emptiest last.
 //
-// A key is the rank of the row's sectors in a Gray code. The corners, which are the rarest neighbours, take
-// the top bits. The bits left over are noise, which spreads equal masks over several buckets.
+// It is a rank in a Gray code, whose top bits say which faces of the window hold any source. An empty face rules
+// out a third of the offsets at once, so that even a tile of rare rows skips many. The sectors follow.
+DEVICE uint key_for(uint sectors) {
+    uint faces = 0;
+    UNROLL for (int axis = AXES - SECTOR_AXES; axis < AXES; axis++)
+        faces = faces << 2 | (uint)((sectors & face(axis, 0)) != 0) << 1 | (uint)((sectors & face(axis, 2)) != 0);
+    uint key = (uint)(((u64)faces << 32 | sectors << (32 - SECTORS)) >> 2 * SECTOR_AXES);
+    UNROLL for (int shift = 1; shift < 32; shift *= 2) key ^= key >> shift;
+    return ~key;
+}
+
+// Writes each row's sectors, and the key to sort it by.
 //
-// Above all that comes the row's number shifted by `run_bits`, which leaves at most 4 bits. So the rows of a huge
-// batch are sorted in runs, and each run's features stay in the cache.
-KERNEL(THREADS) write_keys(INDEX_PARAMETERS(const), GLOBAL const int* RESTRICT target_coords, EXTENTS_PARAMETERS(const),
-                           uint run_bits, GLOBAL uint* RESTRICT keys) {
+// A key starts with the row's number shifted by `run_bits`, which leaves at most 4 bits. So the rows of a huge batch
+// are sorted in runs, and each run's features stay in the cache.
+KERNEL(THREADS) write_keys(MAP_PARAMETERS, uint run_bits, GLOBAL uint* RESTRICT keys, GLOBAL uint* RESTRICT sectors_of) {
     SHARED u64 bitmaps[KEPT];
     SHARED uint first_ranks[KEPT];
     INDEX(index);
     const uint row = GROUP * THREADS + THREAD;
     if (row >= LIVE_ROWS) return;
-    const Surroundings around = survey(&index, NEARBY, load_site(target_coords, row));
+    const Site target = load_site(target_coords, row);
 
-    uint sectors = 0, key = 0;
-    FOR_EACH_OFFSET(offset) {
-        uint bit;
-        const Brick brick = brick_read(&index, NEARBY, &around, offset, &bit);
-        sectors |= (uint)is_active(brick, bit) << sector_of(offset);
+    Surroundings around = survey(&index, NEARBY, target, 0, ALL_OFFSETS);
+    uint sectors = 0;
+    FOR_EACH_BATCH(first) {
+        if (first > 0 && starts_slice(first)) around = survey(&index, NEARBY, target, first, ALL_OFFSETS);
+        UNROLL for (int i = 0; i < BATCH; i++) {
+            uint bit;
+            const Brick brick = brick_read(&index, NEARBY, &around, taps_of(first, i), &bit);
+            sectors |= (uint)(first + i == CENTRE || is_active(brick, bit)) << sector_of(first, i);
+        }
     }
-    UNROLL for (int axes = SECTOR_AXES; axes >= 0; axes--)
-        UNROLL for (int sector = 0; sector < SECTORS; sector++)
-            if (axes_off_centre(sector) == axes) key = key << 1 | (sectors >> sector & 1);
-    UNROLL for (int shift = 1; shift < 32; shift *= 2) key ^= key >> shift;
-    key = ~(uint)(((u64)key << 32 | scramble(row)) >> SECTORS);
-    keys[row] = (uint)(((u64)(row >> run_bits) << 32 | key) >> (32 - clz((most_rows - 1) >> run_bits)));
+    sectors_of[row] = sectors;
+    keys[row] = (uint)(((u64)(row >> run_bits) << 32 | key_for(sectors)) >> (32 - clz((most_rows - 1) >> run_bits)));
 }

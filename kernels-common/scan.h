@@ -6,6 +6,18 @@
 
 // Returns the sum of the lower threads' values. Every thread calls it, with one scratch array of THREADS
 // words, whose last word holds the sum of all the values until the next call.
+#ifdef sum_in_warp
+DEVICE uint sum_below(uint value, LOCAL uint* scratch) {
+    uint sum = sum_in_warp(value);
+    BARRIER();
+    if (THREAD % 32 == 31) scratch[THREAD / 32] = sum;
+    BARRIER();
+    UNROLL for (uint warp = 0; warp < THREADS / 32; warp++) sum += warp < THREAD / 32 ? scratch[warp] : 0;
+    if (THREAD == THREADS - 1) scratch[THREADS - 1] = sum;
+    BARRIER();
+    return sum - value;
+}
+#else
 DEVICE uint sum_below(uint value, LOCAL uint* scratch) {
     uint sum = value;
     BARRIER();
@@ -20,6 +32,7 @@ DEVICE uint sum_below(uint value, LOCAL uint* scratch) {
     }
     return sum - value;
 }
+#endif
 
 // Replaces the BLOCK values from `start`, as far as `end`, by `carry` plus the sum of those before each.
 // Returns `carry` plus the sum of all.

@@ -51,7 +51,8 @@ DEVICE u64 cell_of(Site site, const uint* grid) { return is_inside(site, grid) ?
 DEVICE Site site_of(u64 cell, const uint* grid) {
     Site site;
     UNROLL for (int i = AXES; i > 0; i--) {
-        const u64 above = cell / grid[i];
+        // A division of 64 bits takes several times as long as one of 32.
+        const u64 above = cell >> 32 ? cell / grid[i] : (uint)cell / grid[i];
         site.at[i] = (int)(cell - above * grid[i]);
         cell = above;
     }

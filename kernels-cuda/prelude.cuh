@@ -33,6 +33,15 @@ typedef unsigned long long u64;
 DEVICE uint popcount(uint bits) { return __popc(bits); }
 DEVICE uint popcount(u64 bits) { return __popcll(bits); }
 
+#define sum_in_warp sum_in_warp
+DEVICE uint sum_in_warp(uint value) {
+    _Pragma("unroll") for (uint step = 1; step < 32; step *= 2) {
+        const uint lower = __shfl_up_sync(~0u, value, step);
+        if (THREAD % 32 >= step) value += lower;
+    }
+    return value;
+}
+
 DEVICE float half_to_float(ushort bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

@@ -43,8 +43,8 @@ pub(crate) fn map_program(window: &Window, rule: Rule, centre: Option<usize>) ->
     let bricks = axes.iter().enumerate().map(|(number, axis)| {
         let brick = brick_extent(axes.len(), number).into();
         let step = if rule == Rule::Transposed { axis.stride } else { 1 };
-        // Any count past 8 turns prefetching off. The cap keeps the product of the four in range.
-        (axis.span().cast_unsigned().div_ceil(step.into()).div_ceil(brick) + 1).min(9)
+        // Any count past 9 turns prefetching off. The cap keeps the product of the four in range.
+        (axis.span().cast_unsigned().div_ceil(step.into()).div_ceil(brick) + 1).min(10)
     });
     Program::windowed(&sources::MAP, window, rule)
         .define_size("CENTRE", centre.unwrap_or(window.offsets()))
@@ -58,7 +58,7 @@ fn program_of(map: &Map) -> Program {
 impl<B: Backend> Queue<'_, B> {
     /// Writes `[offsets][targets]`.
     pub(crate) fn table(&self, map: &Map, output: &Tensor) -> Result<()> {
-        self.write_sources(map, None, map.targets.rows(), output, None)
+        self.write_tiles("write_tiles", map, None, map.targets.rows(), output, [None, None])
     }
 
     /// The tiles whose slots are rows.
@@ -76,7 +76,7 @@ impl<B: Backend> Queue<'_, B> {
         if !(is_sortable(problem) && self.context.policy().sort_rows.unwrap_or_else(wanted)) {
             return self.tiles_in_row_order(map);
         }
-        let build = || self.build_tiles(Role::Rulebook, map, Some(self.sort_targets(map)?));
+        let build = || self.build_tiles(Role::Rulebook, map, Some(&self.sort_targets(map)?));
         let sorted = map.derived.get_or_build(|| Ok(Sorted(Arc::new(self.aside(build)?))))?;
         Ok(sorted.0.clone())
     }
@@ -99,45 +99,47 @@ impl<B: Backend> Queue<'_, B> {
         })
     }
 
+    /// Pairs of a target and its sectors, with similar ones together.
     fn sort_targets(&self, map: &Map) -> Result<Tensor> {
         let (index, targets) = (self.index(&map.sources)?, self.aligned(map.targets.coords())?);
         let rows = targets.rows();
-        let keys = self.words(Role::Workspace, rows)?;
+        let (keys, sectors) = (self.words(Role::Workspace, rows)?, self.words(Role::Workspace, rows)?);
         let row_bits = rows.next_power_of_two().ilog2();
         let run_bits = if row_bits <= 20 { row_bits } else { row_bits.saturating_sub(4).max(19) };
         self.launch(
             &program_of(map),
             "write_keys",
             rows.div_ceil(THREADS),
-            &[&index, &*targets, &Rows(&map.targets), &run_bits, &keys],
+            &[&index, &*targets, &Rows(&map.targets), &run_bits, &keys, &sectors],
         )?;
-        self.sample_sort(keys, &Rows(&map.targets))
+        self.sample_sort(keys, &sectors, &Rows(&map.targets))
     }
 
-    fn build_tiles(&self, role: Role, map: &Map, order: Option<Tensor>) -> Result<Tiles> {
+    fn build_tiles(&self, role: Role, map: &Map, sorted: Option<&Tensor>) -> Result<Tiles> {
         let (offsets, pitch) = (map.window.offsets(), map.targets.rows().next_multiple_of(THREADS));
         let sources = self.words(role, offsets * pitch)?;
         let masks = self.words(role, offsets.div_ceil(32) * (pitch / 32))?;
-        self.write_sources(map, order.as_ref(), pitch, &sources, Some(&masks))?;
+        let order = sorted.map(|_| self.words(role, pitch)).transpose()?;
+        let kernel = if sorted.is_some() && offsets <= 32 { "write_known_tiles" } else { "write_tiles" };
+        self.write_tiles(kernel, map, sorted, pitch, &sources, [order.as_ref(), Some(&masks)])?;
         Ok(Tiles { sources, order, masks, pitch })
     }
 
-    fn write_sources(
+    fn write_tiles(
         &self,
+        kernel: &'static str,
         map: &Map,
-        order: Option<&Tensor>,
+        sorted: Option<&Tensor>,
         pitch: usize,
         sources: &Tensor,
-        masks: Option<&Tensor>,
+        [order, masks]: [Option<&Tensor>; 2],
     ) -> Result<()> {
         let (index, targets) = (self.index(&map.sources)?, self.aligned(map.targets.coords())?);
-        let (program, groups) =
-            (program_of(map), pitch.div_ceil(THREADS) * map.window.offsets().div_ceil(32));
         self.launch(
-            &program,
-            "write_sources",
-            groups,
-            &[&index, &*targets, &Rows(&map.targets), &order, &pitch, sources, &masks],
+            &program_of(map),
+            kernel,
+            pitch.div_ceil(THREADS),
+            &[&index, &*targets, &Rows(&map.targets), &sorted, &pitch, sources, &order, &masks],
         )
     }
 }

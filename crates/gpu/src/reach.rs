@@ -72,7 +72,12 @@ impl<B: Backend> Queue<'_, B> {
         if grid.cells() <= most_cells {
             let words = grid.cells().div_ceil(32) as usize;
             let (bitmap, groups) = (self.zeros(Role::Workspace, words)?, words.div_ceil(THREADS));
-            self.for_each(&reach, "mark_cells", rows, &[coords, live, grid, limits, &bitmap])?;
+            self.launch(
+                &reach,
+                "mark_cells",
+                rows.div_ceil(THREADS),
+                &[coords, live, grid, limits, &bitmap],
+            )?;
             let starts = self.scan_counts(Role::Workspace, groups, |counts| {
                 self.launch(&program, "count_bits", groups, &[&bitmap, &words, counts])
             })?;

@@ -81,19 +81,20 @@ impl<B: Backend> Queue<'_, B> {
         Ok(keys)
     }
 
-    /// The rows in the order of their 32-bit keys, to within a few places, then -1 up to a whole work-group.
-    pub(crate) fn sample_sort(&self, keys: Tensor, live: &Rows<'_>) -> Result<Tensor> {
+    /// Pairs of a row and its value, in the order of the rows' 32-bit keys to within a few places.
+    pub(crate) fn sample_sort(&self, keys: Tensor, values: &Tensor, live: &Rows<'_>) -> Result<Tensor> {
         const ROWS_PER_SAMPLE: usize = 256;
         const MAX_SAMPLES: usize = 2048;
         const FINE: usize = 64;
         const RANKED: usize = 8;
+        const SCANNED: usize = 4 * THREADS;
         let (program, rows) = (Program::new(&sources::SAMPLE_SORT), keys.len());
         let samples = (rows / ROWS_PER_SAMPLE).next_power_of_two().clamp(THREADS, MAX_SAMPLES);
-        let (blocks, groups) = (samples * FINE / BLOCK, rows.div_ceil(THREADS));
-        let splitters = self.words(Role::Workspace, samples)?;
+        let (blocks, groups) = (samples * FINE / SCANNED, rows.div_ceil(THREADS));
+        let splitters = self.words(Role::Workspace, 2 * samples)?;
         let sizes = self.words(Role::Workspace, samples * FINE)?;
         let places = self.words(Role::Workspace, rows)?;
-        let order = self.words(Role::Rulebook, groups * THREADS)?;
+        let sorted = self.words(Role::Workspace, 2 * rows)?;
         self.launch(
             &program,
             "choose_splitters",
@@ -107,8 +108,8 @@ impl<B: Backend> Queue<'_, B> {
             &program,
             "list_buckets",
             groups,
-            &[&keys, live, &blocks, &sizes, &totals, &places, &order],
+            &[&keys, live, &blocks, &sizes, &totals, &places, values, &sorted],
         )?;
-        Ok(order)
+        Ok(sorted)
     }
 }
