@@ -1,7 +1,7 @@
 // What the implicit GEMMs share: gathering operands into shared memory, and storing the results.
 //
 // A tile's reduction runs over (the offsets that it uses) x INPUTS, in steps of 128 bytes, so that narrow
-// layers pack several offsets into a step. INPUTS is a whole number of matrix instructions.
+// layers pack several offsets into a step. INPUTS is whole pieces, and for floats whole matrix instructions.
 //
 // Shared memory holds STAGES stages, then the lists below. A stage is BLOCK_ROWS rows of features and
 // WEIGHT_ROWS rows of weights, 128 bytes each, with piece p of row r at place p ^ r % 8. The results later
@@ -18,7 +18,7 @@ constexpr int FEATURE_BYTES = BLOCK_ROWS * 128, STAGE_BYTES = FEATURE_BYTES + WE
 constexpr int RESULT_PITCH = BLOCK_COLUMNS + (TWO_OF_FOUR ? 4 : 8), RESULT_BYTES = BLOCK_ROWS * RESULT_PITCH * 4;
 constexpr int LISTS_START = STAGES * STAGE_BYTES > RESULT_BYTES ? STAGES * STAGE_BYTES : RESULT_BYTES;
 constexpr int LISTED = OFFSETS < 32 ? OFFSETS : 32;
-static_assert(DEPTH == 8 * PIECE && INPUTS % (2 * PIECE) == 0 && 2 * BLOCK_ROWS % THREADS == 0 && THREADS % 64 == 0, "the host's tiling");
+static_assert(DEPTH == 8 * PIECE && INPUTS * sizeof(Element) % (TYPE == I8 ? 16 : 32) == 0 && 2 * BLOCK_ROWS % THREADS == 0 && THREADS % 64 == 0, "the host's tiling");
 
 struct Lists {
     int targets[BLOCK_ROWS];

@@ -30,6 +30,7 @@ pub fn cases() -> Vec<Case> {
     let every = Spec { coverage: Coverage::Tilings, rows: 600, sort_rows: Some(true), ..USUAL };
     let sums = [
         ("3-5", Small, Spec { channels: [3, 5], rows: 40, ..USUAL }),
+        ("16-16", Normal, Spec { channels: [16, 16], sort_rows: Some(true), ..USUAL }),
         ("70-33", Normal, Spec { channels: [70, 33], ..USUAL }),
         ("160-144", Normal, Spec { channels: [160, 144], kind: Kind::Strided, ..USUAL }),
         ("2-groups", Normal, Spec { groups: 2, channels: [12, 16], ..USUAL }),

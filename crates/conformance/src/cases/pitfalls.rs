@@ -30,6 +30,7 @@ pub fn cases() -> Vec<Case> {
         Case::new("pitfalls/global-average", Normal, global_average),
         Case::new("pitfalls/bias-alone", Normal, bias_alone),
         Case::new("pitfalls/infinity-stays-local", Normal, infinity_stays_local),
+        Case::new("pitfalls/extreme-factors", Normal, extreme_factors),
         Case::new("pitfalls/mixed-devices", Small, mixed_devices),
         Case::new("pitfalls/voxel-faces", Small, voxel_faces),
     ]
@@ -175,6 +176,31 @@ fn infinity_stays_local(trial: &Trial) -> Check {
     [F32, BF16].into_iter().try_for_each(|dtype| {
         expect_sums(trial, &rulebook, dtype, &[f64::INFINITY, 1.0, 2.0], &[f64::INFINITY, 3.0, 3.0])
     })
+}
+
+/// A kernel that multiplies `f32` in parts meets infinity less itself, and infinity times a part that is zero or
+/// has the other sign. Narrower parts would also lose the ends of the range.
+fn extreme_factors(trial: &Trial) -> Check {
+    const CHANNELS: usize = 64;
+    let rulebook = submanifold(trial, &[[0; 4]])?;
+    let (power, infinity) = (|exponent| 2f64.powi(exponent), f64::INFINITY);
+    let (above, below) = (1.0 + power(-20), 1.0 - power(-20));
+    for (feature, taps) in [
+        (infinity, [1.0, above, below, -below]),
+        (above, [infinity, -infinity, power(120), power(-100)]),
+        (below, [infinity, -infinity, -1.0, f64::NAN]),
+        (power(120), [above, power(10), -above * power(10), below * power(-100)]),
+    ] {
+        // Only the first input channel and the centre are not zero.
+        let taps = (0..CHANNELS).map(|output| taps[output % taps.len()]);
+        let alone = |value, at, length| (0..length).map(move |place| if place == at { value } else { 0.0 });
+        let weight = taps.clone().flat_map(|tap| alone(tap, 13 * CHANNELS, 27 * CHANNELS));
+        let weight = trial.upload(&Array::new(F32, &[CHANNELS, 27, CHANNELS], weight))?;
+        let input = trial.upload(&Array::new(F32, &[1, CHANNELS], alone(feature, 0, CHANNELS)))?;
+        let output = Array::new(F32, &[1, CHANNELS], taps.map(|tap| tap * feature));
+        expect_output(trial, &rulebook, &input, &Convolution::new(&weight), output)?;
+    }
+    Ok(())
 }
 
 fn mixed_devices(trial: &Trial) -> Check {

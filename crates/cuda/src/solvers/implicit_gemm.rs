@@ -1,6 +1,6 @@
 //! What the implicit GEMMs share on the host, as `implicit_gemm.cuh` does on the device.
 
-use sparsefold_core::{Problem, Tiling, two_of_four};
+use sparsefold_core::{DType, Problem, Tiling, two_of_four};
 use sparsefold_gpu::{Source, Target, TiledKernel};
 
 /// A step takes this much of each row.
@@ -72,7 +72,12 @@ impl Weights {
         threads: u32,
     ) -> TiledKernel {
         let reads_compressed = self == Self::TwoOfFour;
-        let slice_bytes = if reads_compressed { two_of_four::SLICE_BYTES } else { 32 };
+        let slice_bytes = match problem.dtype {
+            _ if reads_compressed => two_of_four::SLICE_BYTES,
+            // Integer sums are exact, so an instruction may span two offsets.
+            DType::I8 => 16,
+            _ => 32,
+        };
         let (multiple, threads) = (slice_bytes / problem.dtype.size(), threads * tiling.register_tiles());
         let step = self::tiling(problem, tiling.block, tiling.register, tiling.stages);
         let (splits, kernel) =

@@ -1,8 +1,7 @@
 //! The forward pass and the input gradient with `mma.sync`.
 
 use sparsefold_core::{Channels, Pass, Problem, Tiling};
-use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
-use sparsefold_kernels_cuda as text;
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
 
 use super::{
     Mma, has_full_floats,
@@ -10,18 +9,7 @@ use super::{
     tile_width, with_float_parts,
 };
 
-static SOURCE: Source = Source {
-    name: "implicit_gemm_mma",
-    parts: &[
-        common::ELEMENT_H,
-        common::LINKS_H,
-        common::CHAIN_H,
-        common::CONVOLUTION_H,
-        text::PTX,
-        text::IMPLICIT_GEMM,
-        text::IMPLICIT_GEMM_MMA,
-    ],
-};
+static SOURCE: Source = source!(implicit_gemm, "implicit_gemm_mma", IMPLICIT_GEMM_MMA);
 
 #[derive(Debug)]
 pub(super) struct ImplicitGemmMma(pub(super) Mma);

@@ -1,27 +1,14 @@
 //! The forward pass and the input gradient on Hopper.
 
 use sparsefold_core::{DType, Pass, Problem, Tiling};
-use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
-use sparsefold_kernels_cuda as text;
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
 
 use super::{
     implicit_gemm::{Weights, split, splits, tiling, waves},
     tile_width,
 };
 
-static SOURCE: Source = Source {
-    name: "implicit_gemm_wgmma",
-    parts: &[
-        common::ELEMENT_H,
-        common::LINKS_H,
-        common::CHAIN_H,
-        common::CONVOLUTION_H,
-        text::PTX,
-        text::WGMMA,
-        text::IMPLICIT_GEMM,
-        text::IMPLICIT_GEMM_WGMMA,
-    ],
-};
+static SOURCE: Source = source!(implicit_gemm, "implicit_gemm_wgmma", WGMMA, IMPLICIT_GEMM_WGMMA);
 
 /// The widths that `wgmma.cuh` spells out.
 const WIDTHS: [u32; 7] = [16, 32, 64, 96, 128, 192, 256];

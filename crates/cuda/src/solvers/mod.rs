@@ -1,5 +1,16 @@
 //! The solvers for NVIDIA's tensor cores.
 
+/// The [`Source`](sparsefold_gpu::Source) of a kernel: the headers that its family shares, then the named parts.
+macro_rules! source {
+    (implicit_gemm, $($rest:tt)+) => { source!([LINKS_H, CHAIN_H, CONVOLUTION_H], IMPLICIT_GEMM, $($rest)+) };
+    (pair_gemm, $($rest:tt)+) => { source!([WORKERS_H, WEIGHT_GRADIENT_H], PAIR_GEMM, $($rest)+) };
+    ([$($contract:ident),+], $family:ident, $name:literal, $($part:ident),+) => {{
+        use {sparsefold_gpu::common, sparsefold_kernels_cuda as text};
+        let parts = &[common::ELEMENT_H, $(common::$contract,)+ text::PTX, text::$family, $(text::$part),+];
+        Source { name: $name, parts }
+    }};
+}
+
 mod implicit_gemm;
 mod implicit_gemm_mma;
 mod implicit_gemm_wgmma;

@@ -1,22 +1,11 @@
 //! The weight gradient with `mma.sync`.
 
 use sparsefold_core::{Pass, Problem, Tiling};
-use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
-use sparsefold_kernels_cuda as text;
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
 
 use super::{Mma, has_full_floats, tile_width, with_float_parts};
 
-static SOURCE: Source = Source {
-    name: "pair_gemm_mma",
-    parts: &[
-        common::ELEMENT_H,
-        common::WORKERS_H,
-        common::WEIGHT_GRADIENT_H,
-        text::PTX,
-        text::PAIR_GEMM,
-        text::PAIR_GEMM_MMA,
-    ],
-};
+static SOURCE: Source = source!(pair_gemm, "pair_gemm_mma", PAIR_GEMM_MMA);
 
 #[derive(Debug)]
 pub(super) struct PairGemmMma(pub(super) Mma);

@@ -1,23 +1,11 @@
 //! The weight gradient on Hopper.
 
 use sparsefold_core::{Pass, Problem, Tiling};
-use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
-use sparsefold_kernels_cuda as text;
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
 
 use super::{pair_gemm_mma::kernel, tile_width};
 
-static SOURCE: Source = Source {
-    name: "pair_gemm_wgmma",
-    parts: &[
-        common::ELEMENT_H,
-        common::WORKERS_H,
-        common::WEIGHT_GRADIENT_H,
-        text::PTX,
-        text::PAIR_GEMM,
-        text::WGMMA,
-        text::PAIR_GEMM_WGMMA,
-    ],
-};
+static SOURCE: Source = source!(pair_gemm, "pair_gemm_wgmma", WGMMA, PAIR_GEMM_WGMMA);
 
 /// The channels of a panel, which are also the rows of one instruction.
 const PANEL: u32 = 64;

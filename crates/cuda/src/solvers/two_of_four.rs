@@ -4,39 +4,13 @@ use sparsefold_core::{
     DType, Pass, Problem, Tiling,
     two_of_four::{OUTPUT_MULTIPLE, SLICE_BYTES},
 };
-use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
-use sparsefold_kernels_cuda as text;
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
 
 use super::implicit_gemm::{Weights, tiling};
 
-static MMA: Source = Source {
-    name: "two_of_four_mma",
-    parts: &[
-        common::ELEMENT_H,
-        common::LINKS_H,
-        common::CHAIN_H,
-        common::CONVOLUTION_H,
-        text::PTX,
-        text::IMPLICIT_GEMM,
-        text::TWO_OF_FOUR,
-        text::TWO_OF_FOUR_MMA,
-    ],
-};
+static MMA: Source = source!(implicit_gemm, "two_of_four_mma", TWO_OF_FOUR, TWO_OF_FOUR_MMA);
 
-static WGMMA: Source = Source {
-    name: "two_of_four_wgmma",
-    parts: &[
-        common::ELEMENT_H,
-        common::LINKS_H,
-        common::CHAIN_H,
-        common::CONVOLUTION_H,
-        text::PTX,
-        text::WGMMA,
-        text::IMPLICIT_GEMM,
-        text::TWO_OF_FOUR,
-        text::TWO_OF_FOUR_WGMMA,
-    ],
-};
+static WGMMA: Source = source!(implicit_gemm, "two_of_four_wgmma", WGMMA, TWO_OF_FOUR, TWO_OF_FOUR_WGMMA);
 
 /// One family of sparse instructions.
 #[derive(Debug)]
