@@ -4,8 +4,8 @@
 // layers pack several offsets into a step. INPUTS is whole pieces, and for floats whole matrix instructions.
 //
 // Shared memory holds STAGES stages, then the lists below. A stage is BLOCK_ROWS rows of features and
-// WEIGHT_ROWS rows of weights, 128 bytes each, with piece p of row r at place p ^ r % 8. The results later
-// pass through the same space.
+// WEIGHT_ROWS rows of weights, 128 bytes each, with piece p of row r at place p ^ r % 8. It has room for
+// WEIGHT_PARTS times those weights. The results later pass through the same space.
 //
 // On Hopper a cluster of SPLITS work-groups may share a tile, so that a small layer fills the device. Each takes
 // every SPLITS-th offset, and then adds up and stores some of the rows.
@@ -14,7 +14,7 @@
 constexpr uint weight_rows(uint columns) { return TWO_OF_FOUR ? columns / 16 * 10 : columns; }
 
 constexpr int WEIGHT_ROWS = weight_rows(BLOCK_COLUMNS);
-constexpr int FEATURE_BYTES = BLOCK_ROWS * 128, STAGE_BYTES = FEATURE_BYTES + WEIGHT_ROWS * 128;
+constexpr int FEATURE_BYTES = BLOCK_ROWS * 128, STAGE_BYTES = FEATURE_BYTES + WEIGHT_PARTS * WEIGHT_ROWS * 128;
 constexpr int RESULT_PITCH = BLOCK_COLUMNS + (TWO_OF_FOUR ? 4 : 8), RESULT_BYTES = BLOCK_ROWS * RESULT_PITCH * 4;
 constexpr int LISTS_START = STAGES * STAGE_BYTES > RESULT_BYTES ? STAGES * STAGE_BYTES : RESULT_BYTES;
 constexpr int LISTED = OFFSETS < 32 ? OFFSETS : 32;
@@ -50,8 +50,7 @@ DEVICE void list_offsets(const int* sources, uint pitch, uint first_slot, int wo
         if (mask >> bit & 1)
             copy_piece(shared_address(&lists().sources[rank(bit)][row]), sources + (u64)(word * 32 + bit) * pitch + first_slot + row, true);
     }
-    commit_copies();
-    await_copies<0>();
+    await_all_copies();
     BARRIER();
 }
 
@@ -88,7 +87,7 @@ DEVICE uint next_stage(uint stage) { return stage == (STAGES - 1) * STAGE_BYTES 
 
 // Runs a tile's whole reduction, with the copies AHEAD steps before the products.
 //
-// For each step `unit.admit()` follows the thread's copies, `unit.start(stage)` follows everyone's, and
+// For each step `unit.admit(place)` follows the thread's copies, `unit.start(address)` follows everyone's, and
 // `unit.finish()` must leave at most STAGES - 1 - AHEAD stages in use. `unit.drain()` must leave none.
 // It returns whether the tile has anything to store: a launch may cover more rows than there are.
 template <int AHEAD, class Unit>
@@ -120,7 +119,7 @@ DEVICE bool reduce(Unit& unit, Tile tile, const Element* input, const Element* w
         _Pragma("unroll 1") for (uint step = 0; step < AHEAD; step++) gather(step);
         _Pragma("unroll 1") for (uint step = 0; step < steps; step++) {
             await_copies<AHEAD - 1>();
-            unit.admit();
+            unit.admit(multiplied);
             BARRIER();
             unit.start(base + multiplied);
             multiplied = next_stage(multiplied);
@@ -141,7 +140,7 @@ struct SynchronousUnit {
     const uint first_column = THREAD / 32 % WARPS_ACROSS * REGISTER_COLUMNS;
     uint stage;
 
-    __forceinline__ void admit() {}
+    __forceinline__ void admit(uint) {}
     __forceinline__ void start(uint address) { stage = address; }
     __forceinline__ void drain() {}
 };

@@ -6,11 +6,10 @@ constexpr int BANDS = REGISTER_ROWS / 64;
 constexpr int LAG = STAGES >= 4 ? 1 : 0;
 
 struct Warpgroup {
-    // The shuffle tells the compiler that this is the same across a warp.
-    const uint first_row = THREADS == 128 ? 0 : __shfl_sync(~0u, THREAD / 128, 0) * REGISTER_ROWS;
+    const uint first_row = THREADS == 128 ? 0 : warp_uniform(THREAD / 128) * REGISTER_ROWS;
     Sums<BANDS> sums = {};
 
-    __forceinline__ void admit() { publish_copies(); }
+    __forceinline__ void admit(uint) { publish_copies(); }
 
     __forceinline__ void start(uint stage) {
         const uint a = describe(stage + first_row * 128), b = describe(stage + FEATURE_BYTES);

@@ -4,7 +4,7 @@
 pub const PRELUDE: &str = include_str!("prelude.cuh");
 /// Asynchronous copies, and the warp-level matrix instructions.
 pub const PTX: &str = include_str!("ptx.cuh");
-/// The gathering pipeline and the store that both implicit GEMMs use.
+/// The gathering pipeline and the store that the implicit GEMMs share.
 pub const IMPLICIT_GEMM: &str = include_str!("implicit_gemm.cuh");
 /// Convolution with `mma.sync`.
 pub const IMPLICIT_GEMM_MMA: &str = include_str!("implicit_gemm_mma.cu");
@@ -12,6 +12,12 @@ pub const IMPLICIT_GEMM_MMA: &str = include_str!("implicit_gemm_mma.cu");
 pub const WGMMA: &str = include_str!("wgmma.cuh");
 /// Convolution with `wgmma`.
 pub const IMPLICIT_GEMM_WGMMA: &str = include_str!("implicit_gemm_wgmma.cu");
+/// Convolution of `f32` at full accuracy with `wgmma`.
+pub const FULL_FLOAT_WGMMA: &str = include_str!("full_float_wgmma.cu");
+/// Rings of buffers between warps that have different jobs.
+pub const RING: &str = include_str!("ring.cuh");
+/// Convolution with `wgmma` in work-groups that take tile after tile.
+pub const PERSISTENT_WGMMA: &str = include_str!("persistent_wgmma.cu");
 /// The fragments and the store that both kernels for 2:4 weights use.
 pub const TWO_OF_FOUR: &str = include_str!("two_of_four.cuh");
 /// Convolution of 2:4 weights with `mma.sp`.

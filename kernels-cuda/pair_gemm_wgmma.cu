@@ -30,8 +30,7 @@ KERNEL(THREADS) weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
     const Tile tile = own_tile();
     const Share share = share_of(WORKERS, tile.worker, (uint*)(shared_memory + STAGES * STAGE_BYTES));
     const uint base = shared_address(shared_memory), own_piece = base + swizzled(THREAD / 8, THREAD % 8);
-    // The shuffle tells the compiler that this is the same across a warp.
-    const uint first_panel = THREADS == 128 ? 0 : __shfl_sync(~0u, THREAD / 128, 0) * BANDS;
+    const uint first_panel = THREADS == 128 ? 0 : warp_uniform(THREAD / 128) * BANDS;
 
     // A turn's pairs are read one turn before its rows.
     int2 served[SERVED];

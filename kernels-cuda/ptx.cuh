@@ -69,6 +69,11 @@ DEVICE void await_copies() {
 #endif
 }
 
+DEVICE void await_all_copies() { commit_copies(), await_copies<0>(); }
+
+// Tells the compiler that a value is the same across a warp.
+DEVICE uint warp_uniform(uint value) { return __shfl_sync(~0u, value, 0); }
+
 // Loads four matrices of 8 pieces. Lane 8j + i gives the address of row i of matrix j.
 DEVICE void load_matrices(uint (&to)[4], uint address) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -124,13 +129,14 @@ DEVICE uint round_to_tf32(uint bits) {
     return bits;
 }
 
+DEVICE bool is_finite(float value) { return fabsf(value) < as_float(0x7F800000); }
+
 // Four words of an operand. For full floats, `low` is what TF32 leaves of them.
 struct Operand {
     uint high[4], low[4];
 
-    template <class Load>
-    __forceinline__ void load(Load load_words, int at) {
-        load_words(high, at);
+    // `high` holds the words as they were loaded.
+    __forceinline__ void split() {
         UNROLL for (int i = 0; TYPE == F32 && i < 4; i++) {
             const uint whole = high[i];
             high[i] = round_to_tf32(whole);
@@ -151,9 +157,9 @@ struct Products {
     template <class LoadA, class LoadB>
     __forceinline__ void add_slice(LoadA load_a, LoadB load_b) {
         Operand a[BANDS], b;
-        UNROLL for (int band = 0; band < BANDS; band++) a[band].load(load_a, band * 16);
+        UNROLL for (int band = 0; band < BANDS; band++) load_a(a[band].high, band * 16), a[band].split();
         UNROLL for (int column = 0; column < REGISTER_COLUMNS; column += 16) {
-            b.load(load_b, column);
+            load_b(b.high, column), b.split();
             UNROLL for (int band = 0; band < BANDS; band++)
                 UNROLL for (int word = 0; word < 4; word += 2) add(band, column / 2 + 2 * word, a[band], b, word);
         }
@@ -177,7 +183,7 @@ struct Products {
         // An infinite operand makes its correction NaN, and only the large sum tells which the result is.
         UNROLL for (int band = 0; band < BANDS; band++)
             UNROLL for (int i = 0; i < REGISTER_COLUMNS / 2; i++)
-                if (fabsf(sums[band][i]) < as_float(0x7F800000)) sums[band][i] += corrections[band][i];
+                if (is_finite(sums[band][i])) sums[band][i] += corrections[band][i];
 #endif
         return sums;
     }

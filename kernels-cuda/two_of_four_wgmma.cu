@@ -7,11 +7,6 @@ static_assert(REGISTER_ROWS == BLOCK_ROWS, "the host's tiling");
 // With stages to spare, one step's products stay in flight across the next step's barrier.
 constexpr int LAG = STAGES >= 4 ? 1 : 0;
 
-// The operands that follow the sums.
-#define VALUES_64 "{%34,%35,%36,%37}"
-#define VALUES_128 "{%66,%67,%68,%69}"
-#define VALUES_256 "{%130,%131,%132,%133}"
-
 #if TYPE == I8
 #define SPARSE_OPTIONS "0, 1"
 #else
@@ -20,13 +15,13 @@ constexpr int LAG = STAGES >= 4 ? 1 : 0;
 
 #define SPARSE_WGMMA_OF(n)                                                                                       \
     asm volatile("wgmma.mma_async.sp.sync.aligned.m64n" #n SPARSE_SLICE "." SUM_TYPE OPERAND_TYPES " {" NAMES_##n \
-                 "}, " VALUES_##n ", %0, %1, " SPARSE_OPTIONS ";"                                                \
+                 "}, " FRAGMENT_##n ", %0, %1, " SPARSE_OPTIONS ";"                                              \
                  : "+l"(b), "+r"(a.positions), SUMS_##n                                                          \
                  : "r"(a.values[0]), "r"(a.values[1]), "r"(a.values[2]), "r"(a.values[3]))
 #define SPARSE_WGMMA(n) SPARSE_WGMMA_OF(n)
 
 DEVICE void sparse_wgmma(Sum (&sums)[REGISTER_ROWS / 2], Fragment& a, uint features) {
-    u64 b = SWIZZLED_ROWS | features;
+    u64 b = swizzled_lines(128) | features;
     SPARSE_WGMMA(REGISTER_ROWS);
 }
 
@@ -34,7 +29,7 @@ struct Warpgroup {
     const uint first_column = THREAD / 128 * REGISTER_COLUMNS + THREAD / 32 % 4 * 16;
     Sums<BANDS> sums = {};
 
-    __forceinline__ void admit() { publish_copies(); }
+    __forceinline__ void admit(uint) { publish_copies(); }
 
     // Each half of a step is a group of its own, so that its registers can be filled while the other half runs.
     __forceinline__ void start(uint stage) {

@@ -19,6 +19,13 @@
 #define NAMES_256 NAMES_192 ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113" \
                             ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
 
+// The four registers that follow the sums, for the kernels whose left operand is not in shared memory.
+#define FRAGMENT_32 "{%18,%19,%20,%21}"
+#define FRAGMENT_64 "{%34,%35,%36,%37}"
+#define FRAGMENT_96 "{%50,%51,%52,%53}"
+#define FRAGMENT_128 "{%66,%67,%68,%69}"
+#define FRAGMENT_256 "{%130,%131,%132,%133}"
+
 // The product is added to the sums, and floats are not negated.
 #if TYPE == I8
 #define WGMMA_OPTIONS "1"
@@ -36,13 +43,13 @@
 // across the reduction, in panels of 64 elements that lie `panel_bytes` apart.
 DEVICE uint describe(uint address, uint panel_bytes = 16) { return (address >> 4 & 0x3FFF) | panel_bytes << 12; }
 
-// A descriptor's high word. Operands are rows of 128 swizzled bytes along the reduction, with 1024 bytes from
-// eight rows to the next eight.
-constexpr u64 SWIZZLED_ROWS = 64ull << 32 | 1ull << 62;
+// A descriptor's high word. Operands are lines of 64 or 128 swizzled bytes, with no gaps.
+constexpr u64 swizzled_lines(u64 bytes) { return 8 * bytes / 16 << 32 | 128 / bytes << 62; }
 
 // Each warp of the warpgroup gets one band of 16 rows of sums, laid out as mma.sync's.
+template <int LINE = 128>
 DEVICE void wgmma(Sum (&sums)[REGISTER_COLUMNS / 2], uint features, uint weights) {
-    u64 a = SWIZZLED_ROWS | features, b = SWIZZLED_ROWS | weights;
+    u64 a = swizzled_lines(LINE) | features, b = swizzled_lines(LINE) | weights;
     WGMMA(REGISTER_COLUMNS);
 }
 

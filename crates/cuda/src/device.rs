@@ -13,6 +13,7 @@ use sparsefold_gpu::Compiler;
 use crate::{
     CudaCompiler,
     compile::typical_shared_bytes,
+    counters::Counters,
     library::{self, Version, driver, output},
     nvrtc::Nvrtc,
 };
@@ -23,6 +24,7 @@ pub struct Cuda {
     pub(crate) memory: u64,
     pub(crate) context: Context,
     pub(crate) compiler: CudaCompiler,
+    pub(crate) counters: Counters,
 }
 
 /// The driver's version and the NVRTC that suits it.
@@ -124,7 +126,13 @@ pub(crate) fn open(&DeviceInfo { selector, memory, .. }: &DeviceInfo) -> Result<
     );
     // SAFETY: the device is valid, and the call writes the context.
     let context = unsafe { output(|context| driver!(cuDevicePrimaryCtxRetain(context, card.0)))? };
-    Ok(Cuda { selector, memory, context: Context(context), compiler: card.compiler()? })
+    Ok(Cuda {
+        selector,
+        memory,
+        context: Context(context),
+        compiler: card.compiler()?,
+        counters: Counters::default(),
+    })
 }
 
 /// A primary context. It is never released, so modules and memory can be freed at any time.

@@ -129,6 +129,11 @@ impl Backend for Cuda {
         })
     }
 
+    unsafe fn counter(&self, stream: Stream) -> Result<Option<u64>> {
+        // SAFETY: the caller vouches for the stream.
+        unsafe { self.counter_of(stream) }
+    }
+
     unsafe fn graph(&self, nodes: &[Node<Self>]) -> Result<Option<Box<dyn Graph>>> {
         // SAFETY: the caller vouches for the nodes.
         Ok(Some(Box::new(unsafe { Executable::new(self.context, nodes)? })))

@@ -5,6 +5,7 @@
 
 mod blas;
 mod compile;
+mod counters;
 mod device;
 mod graph;
 mod launch;

@@ -13,8 +13,9 @@ fn build(architecture: &str) -> Result<(), Failed> {
     let entries = catalog(compiler.target())?;
     let uses = |solver| entries.iter().any(|entry| entry.plan.is_some_and(|plan| plan.solver == solver));
     assert!(uses("implicit_gemm_mma") && uses("pair_gemm_mma") && uses("implicit_gemm_fma"));
-    assert_eq!(uses("implicit_gemm_wgmma"), architecture == "sm_90");
-    assert_eq!(uses("two_of_four_wgmma"), architecture == "sm_90");
+    for solver in ["implicit_gemm_wgmma", "persistent_wgmma", "full_float_wgmma", "two_of_four_wgmma"] {
+        assert_eq!(uses(solver), architecture == "sm_90", "{solver}");
+    }
     assert_eq!(uses("two_of_four_mma"), architecture != "sm_75");
     for Entry { program, plan } in &entries {
         let binary = compiler.compile(program, &program.text(compiler.prelude()))?;

@@ -51,6 +51,16 @@ pub trait Backend: Heap + Sized {
         arguments: &[Argument],
     ) -> Result<()>;
 
+    /// The address of a word that only this stream's launches use, if the backend keeps one. It is zero, and each
+    /// kernel must leave it so.
+    ///
+    /// # Safety
+    ///
+    /// The stream must be this device's.
+    unsafe fn counter(&self, _stream: Stream) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
     /// Joins launches into one, if the vendor has a way. Otherwise they are replayed one by one.
     ///
     /// # Safety

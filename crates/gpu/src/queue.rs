@@ -2,7 +2,7 @@
 
 use std::{any::Any, ops::Deref};
 
-use sparsefold_core::{Compile, DType, ExecutionContext, Result, Role, Tensor, require};
+use sparsefold_core::{Buffer, Compile, DType, ExecutionContext, Result, Role, Tensor, require};
 
 use crate::{
     Backend, Gpu, Launch, Program, Target, TiledKernel,
@@ -133,7 +133,28 @@ impl<'a, B: Backend> Queue<'a, B> {
     ) -> Result<()> {
         let groups = word(tiles.saturating_mul(kernel.channel_tiles))?;
         let launch = Launch { groups, threads: kernel.threads, shared_bytes: kernel.shared_bytes };
-        self.submit(&kernel.program, name, launch, parameters)
+        if !kernel.is_persistent {
+            return self.submit(&kernel.program, name, launch, parameters);
+        }
+        let groups = groups.min(self.target().compute_units * kernel.resident_groups);
+        let counter = self.counter()?;
+        self.submit(&kernel.program, name, Launch { groups, ..launch }, &[parameters, &[&counter]].concat())
+    }
+
+    /// A word that is zero when the next launch starts. Sharing a tape's or a stream's spares a launch to clear it.
+    fn counter(&self) -> Result<Tensor> {
+        let cleared = || Ok(self.zeros(Role::Workspace, 1)?.buffer().clone());
+        // SAFETY: the stream is the device's. Each buffer is a word there, and a stream's lasts as long as the device.
+        unsafe {
+            let word = match self.recorder() {
+                Some(recorder) => recorder.counter(cleared)?,
+                None => match self.gpu.backend.counter(self.context.stream())? {
+                    Some(address) => Buffer::new(address, ()),
+                    None => cleared()?,
+                },
+            };
+            Tensor::from_buffer(word, self.context.device(), DType::I32, &[1])
+        }
     }
 
     fn groups_for(&self, items: usize, most_per_compute_unit: usize) -> usize {

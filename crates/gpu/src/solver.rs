@@ -43,6 +43,9 @@ pub struct TiledKernel {
     pub resident_groups: u32,
     /// Whether it reads the weight in the form of [`sparsefold_core::two_of_four`], which is padded already.
     pub reads_compressed: bool,
+    /// Whether only the resident work-groups are launched. They share the tiles out with a last parameter, a counter
+    /// that they find at zero and leave so.
+    pub is_persistent: bool,
 }
 
 impl TiledKernel {
@@ -90,6 +93,7 @@ impl TiledKernel {
             shared_bytes: 0,
             resident_groups: 2,
             reads_compressed: false,
+            is_persistent: false,
         }
     }
 }

@@ -31,13 +31,22 @@ struct Notes<B: Backend> {
     demands: Vec<Demand>,
     /// The real memory that launches name, such as weights.
     kept: Vec<Buffer>,
+    counter: Option<Buffer>,
     lane: usize,
     last_lane: usize,
 }
 
 impl<B: Backend> Default for Notes<B> {
     fn default() -> Self {
-        Self { nodes: vec![], steps: vec![], demands: vec![], kept: vec![], lane: 0, last_lane: 0 }
+        Self {
+            nodes: vec![],
+            steps: vec![],
+            demands: vec![],
+            kept: vec![],
+            counter: None,
+            lane: 0,
+            last_lane: 0,
+        }
     }
 }
 
@@ -65,6 +74,13 @@ impl<B: Backend> Recorder<B> {
         }
         notes.nodes.push(Node { kernel, launch, arguments: arguments.into(), after: Vec::new() });
         notes.steps.push(step);
+    }
+
+    /// The counter that the launches on features take turns with. The first one makes it.
+    pub(crate) fn counter(&self, make: impl FnOnce() -> Result<Buffer>) -> Result<Buffer> {
+        let known = self.notes.lock().counter.clone();
+        let counter = known.map_or_else(make, Ok)?;
+        Ok(self.notes.lock().counter.insert(counter).clone())
     }
 
     /// Puts the launches of `work` in a lane of their own.

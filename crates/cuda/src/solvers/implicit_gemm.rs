@@ -32,6 +32,8 @@ pub(super) fn splits(target: &Target, problem: &Problem, whole: Tiling) -> impl 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Weights {
     Dense,
+    /// Dense, and split into two parts in shared memory.
+    InParts,
     TwoOfFour,
 }
 
@@ -40,6 +42,7 @@ impl Weights {
         let [rows, columns] = tiling.block;
         let (weight_rows, padding) = match self {
             Self::Dense => (columns, 8),
+            Self::InParts => (2 * columns, 8),
             Self::TwoOfFour => (two_of_four::lines(columns as usize) as u32, 4),
         };
         let (stages, results) =
@@ -74,6 +77,7 @@ impl Weights {
         let reads_compressed = self == Self::TwoOfFour;
         let slice_bytes = match problem.dtype {
             _ if reads_compressed => two_of_four::SLICE_BYTES,
+            _ if self == Self::InParts => STEP_BYTES as usize,
             // Integer sums are exact, so an instruction may span two offsets.
             DType::I8 => 16,
             _ => 32,
@@ -82,8 +86,9 @@ impl Weights {
         let step = self::tiling(problem, tiling.block, tiling.register, tiling.stages);
         let (splits, kernel) =
             (tiling.depth / step.depth, TiledKernel::new(source, problem, step, multiple, threads));
+        let program = kernel.program.define("TWO_OF_FOUR", reads_compressed).define("SPLITS", splits);
         TiledKernel {
-            program: kernel.program.define("TWO_OF_FOUR", reads_compressed).define("SPLITS", splits),
+            program: program.define("WEIGHT_PARTS", 1 + u32::from(self == Self::InParts)),
             channel_tiles: kernel.channel_tiles * splits as usize,
             shared_bytes: self.shared_bytes(problem, &tiling),
             reads_compressed,

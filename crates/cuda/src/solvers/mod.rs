@@ -11,11 +11,13 @@ macro_rules! source {
     }};
 }
 
+mod full_float_wgmma;
 mod implicit_gemm;
 mod implicit_gemm_mma;
 mod implicit_gemm_wgmma;
 mod pair_gemm_mma;
 mod pair_gemm_wgmma;
+mod persistent_wgmma;
 mod two_of_four;
 
 use sparsefold_core::{DType, Problem};
@@ -65,7 +67,12 @@ pub(crate) fn for_capability(capability: i32, hopper: bool) -> Vec<&'static dyn 
         _ => &[&ImplicitGemmMma(Mma::Ampere), &PairGemmMma(Mma::Ampere)],
     };
     let wgmma: &[&dyn Solver] = if hopper {
-        &[&implicit_gemm_wgmma::ImplicitGemmWgmma, &pair_gemm_wgmma::PairGemmWgmma]
+        &[
+            &implicit_gemm_wgmma::ImplicitGemmWgmma,
+            &persistent_wgmma::PersistentWgmma,
+            &full_float_wgmma::FullFloatWgmma,
+            &pair_gemm_wgmma::PairGemmWgmma,
+        ]
     } else {
         &[]
     };

@@ -1,0 +1,52 @@
+//! A word of device memory for each stream, with which a kernel deals out its work.
+
+use std::collections::HashMap;
+
+use cudarc::driver::sys::{
+    CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED, CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE,
+};
+use parking_lot::Mutex;
+use sparsefold_core::{Heap, Result, Stream};
+
+use crate::{
+    Cuda,
+    launch::raw,
+    library::{driver, output},
+};
+
+/// Nothing says when a stream ends, so a program that keeps making them gets words only for the first.
+const MOST_STREAMS: usize = 256;
+
+/// The words' addresses by the streams' ids, which unlike their handles are never reused or shared by threads.
+#[derive(Default)]
+pub(crate) struct Counters(Mutex<HashMap<u64, u64>>);
+
+impl Cuda {
+    /// # Safety
+    ///
+    /// The stream must be this device's.
+    pub(crate) unsafe fn counter_of(&self, stream: Stream) -> Result<Option<u64>> {
+        // SAFETY: the context is current, the caller vouches for the stream, and each query writes its output.
+        self.context.run(|| unsafe {
+            // A captured launch may be replayed on any stream.
+            if output(|status| driver!(cuStreamIsCapturing(raw(stream), status)))?
+                != CU_STREAM_CAPTURE_STATUS_NONE
+            {
+                return Ok(None);
+            }
+            let id = output(|id| driver!(cuStreamGetId(raw(stream), id)))?;
+            let mut words = self.counters.0.lock();
+            if !words.contains_key(&id) && words.len() < MOST_STREAMS {
+                // In the usual mode, allocating would spoil a capture that another thread has under way.
+                let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+                driver!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
+                let word = self.allocate(size_of::<u32>());
+                driver!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
+                let word = word?;
+                driver!(cuMemsetD32Async(word, 0, 1, raw(stream)))?;
+                words.insert(id, word);
+            }
+            Ok(words.get(&id).copied())
+        })
+    }
+}

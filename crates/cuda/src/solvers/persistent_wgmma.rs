@@ -1,0 +1,70 @@
+//! The forward pass and the input gradient of large layers on Hopper.
+
+use sparsefold_core::{Channels, DType, Pass, Problem, Tiling};
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
+
+use super::{implicit_gemm::waves, tile_width};
+
+static SOURCE: Source =
+    source!([LINKS_H, CHAIN_H, CONVOLUTION_H], WGMMA, "persistent_wgmma", RING, PERSISTENT_WGMMA);
+
+/// What one matrix instruction takes of a row.
+const SLICE_BYTES: usize = 32;
+const MOST_STAGES: u32 = 10;
+
+#[derive(Debug)]
+pub(super) struct PersistentWgmma;
+
+/// Enough for the jobs that are in the stages, and for a few whose sources are still on their way.
+fn jobs(problem: &Problem, tiling: &Tiling) -> u32 {
+    tiling.stages.div_ceil(problem.channels.input.div_ceil(tiling.depth as usize) as u32) + 3
+}
+
+fn shared_bytes(problem: &Problem, tiling: &Tiling) -> u32 {
+    const BARRIERS: u32 = 16;
+    let [rows, columns] = tiling.block;
+    let (stage, job) = ((rows + columns) * tiling.depth * problem.dtype.size() as u32, 16 + 4 * rows);
+    tiling.stages * (stage + BARRIERS) + jobs(problem, tiling) * (job + BARRIERS)
+}
+
+fn columns(problem: &Problem) -> u32 {
+    tile_width(problem.channels.output, &[32, 64, 96, 128])
+}
+
+impl Solver for PersistentWgmma {
+    fn name(&self) -> &'static str {
+        SOURCE.name
+    }
+
+    fn tilings(&self, target: &Target, problem: &Problem) -> Vec<Tiling> {
+        let Problem { pass, dtype, channels: Channels { groups, input, output }, .. } = *problem;
+        if pass == Pass::WeightGradient || dtype == DType::F32 || groups > 1 || !output.is_multiple_of(8) {
+            return Vec::new();
+        }
+        let line_bytes = if input * dtype.size() <= 64 { 64 } else { 128 };
+        let (columns, depth) = (columns(problem), line_bytes / dtype.size() as u32);
+        let deepest = |rows| {
+            let tiling = |stages| Tiling::new([rows, columns], [rows / 2, columns], depth, stages);
+            (2..=MOST_STAGES).rev().map(tiling).find(|it| shared_bytes(problem, it) <= target.shared_bytes)
+        };
+        let heights = if waves(target, problem, [256, columns]) < 3.0 { [128, 256] } else { [256, 128] };
+        heights.into_iter().filter_map(deepest).collect()
+    }
+
+    fn leads(&self, target: &Target, problem: &Problem) -> bool {
+        let Channels { input, output, .. } = problem.channels;
+        let is_wide = input * problem.dtype.size() >= 64 && output >= 32;
+        is_wide && problem.offsets > 8 && waves(target, problem, [256, columns(problem)]) >= 3.0
+    }
+
+    fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
+        let kernel = TiledKernel::new(&SOURCE, problem, tiling, SLICE_BYTES / problem.dtype.size(), 512);
+        TiledKernel {
+            program: kernel.program.define("JOBS", jobs(problem, &tiling)),
+            shared_bytes: shared_bytes(problem, &tiling),
+            resident_groups: 1,
+            is_persistent: true,
+            ..kernel
+        }
+    }
+}
