@@ -15,9 +15,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._C import _len_torch_dispatch_stack
 from torch.compiler import is_dynamo_compiling
+from torch.nn import BatchNorm1d
 from torch.overrides import has_torch_function
 
+from .. import constants
 from .._native import apply_tail
 from ._batch_norm import train_natively
 from ._fusion import is_native, is_plain, may_fuse, tail_of
@@ -54,32 +57,32 @@ def _gains(features: Tensor) -> bool:
 
 def _normalize(norm: Any, features: Any) -> Tensor | None:
     """`norm(features)`, or None if torch could do anything else, or anything could tell who did it."""
-    if not (may_fuse() and type(norm) is nn.BatchNorm1d and is_plain(norm) and is_native(features)):
+    if not (may_fuse() and type(norm) is BatchNorm1d and is_plain(norm) and is_native(features)):
         return None
-    if not _gains(features) or not features.is_contiguous():
-        return None
-    state = *norm._parameters.values(), *norm._buffers.values()
-    if torch._C._len_torch_dispatch_stack() or has_torch_function(state):
+    if not _gains(features) or not features.is_contiguous() or _len_torch_dispatch_stack():
         return None
     try:
-        if norm.training:
-            # A checkpoint may run this call again outside its block, and must then save the same tensors.
-            return None if _saved_tensor_hooks(True) else train_natively(norm, features, None, False)
-        tail = tail_of(norm, False)
-        return None if tail is None else apply_tail(features, tail)
+        if not norm.training:
+            tail = tail_of(norm, False)
+            return None if tail is None or has_torch_function(tail) else apply_tail(features, tail)
+        # A checkpoint may run this call again outside its block, and must then save the same tensors.
+        state = *norm._parameters.values(), *norm._buffers.values()
+        if _saved_tensor_hooks(True) or has_torch_function(state):
+            return None
+        return train_natively(norm, features, None, False)
     except (TypeError, ValueError):
         # Nothing has changed yet, and programs expect torch's own error.
         return None
 
 
 def _call_block(block: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    if is_dynamo_compiling() or _compiler() is not None or not may_fuse():
+    if is_dynamo_compiling() or _compiler() is not None or not constants.FUSE_BATCH_NORM:
         return block._call_impl(*args, **kwargs)
     stand_ins: list[StandIn] = []
     try:
         with _LOCK:
             for child in block._modules.values():
-                if type(child) is nn.BatchNorm1d:
+                if type(child) is BatchNorm1d:
                     stand_in: Any = child.__dict__.setdefault(SLOT, StandIn(child))
                     if type(stand_in) is StandIn:
                         stand_in.users += 1

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch._C import _are_functorch_transforms_active, _is_any_autocast_enabled
 from torch.autograd import Function, forward_ad
 
 from .. import _native
@@ -45,15 +46,15 @@ def convolve(
     tail: Tail | None = None,
 ) -> Tensor:
     """A `tail` takes no gradient."""
-    autocast = torch._C._is_any_autocast_enabled()
+    autocast = _is_any_autocast_enabled()
     if autocast:
         features, autocast = autocast_features(features)
-    backward = torch.is_grad_enabled() and (
+    backward = is_grad_enabled() and (
         weight.requires_grad or features.requires_grad or (bias is not None and bias.requires_grad)
     )
     # The Function refuses forward-mode tangents, which the bare call would silently drop.
     if backward or forward_ad._current_level >= 0:
-        apply = _Convolution.apply if torch._C._are_functorch_transforms_active() else _apply_convolution
+        apply = _Convolution.apply if _are_functorch_transforms_active() else _apply_convolution
         return apply(features, weight, bias, rulebook, groups, autocast)
     return _native.convolve(rulebook, features, weight, bias, groups, autocast, tail)[0]
 
@@ -85,7 +86,7 @@ class _Convolution(Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         (features, weight, narrowed), (rulebook, groups, dtype) = ctx.saved_tensors, ctx.layer
         bias = ctx.needs_input_grad[2]
-        if torch.is_grad_enabled():
+        if is_grad_enabled():
             gradients = (
                 None if weight is None else _InputGradient.apply(upstream, weight, rulebook, groups),
                 None if features is None else _WeightGradient.apply(upstream, features, rulebook, groups),

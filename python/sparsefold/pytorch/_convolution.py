@@ -133,11 +133,9 @@ class SparseConvolution(WindowedLayer):
     # The next four methods take a copy of the input, and turn it into the output but for its features.
 
     def _rulebook(self, tensor: SparseConvTensor) -> _native.Rulebook:
-        if self.conv1x1:
+        if self.subm or self.conv1x1:
             # One tap leaves the rows alone, and may share its key with a larger kernel.
-            return _rulebooks.submanifold(self, tensor, False)
-        if self.subm:
-            return _rulebooks.submanifold(self, tensor, True)
+            return _rulebooks.submanifold(self, tensor, not self.conv1x1)
         if self.inverse:
             return _rulebooks.inverse(self, tensor)
         rulebook = _rulebooks.resampling(self, tensor, self._grown(tensor) if self.transposed else None)

@@ -1,13 +1,18 @@
-"""When several modules may run as one operation."""
+"""When several modules may run as one operation.
+
+These checks run at every layer. They import torch's functions by name, which saves slow look-ups.
+"""
 
 from __future__ import annotations
 
 from typing import Any, Optional
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, is_grad_enabled, nn
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_function_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.nn import BatchNorm1d
 from torch.nn.modules import module as torch_module
 
 from .. import constants
@@ -29,7 +34,7 @@ def tail_of(norm: Any, relu: bool) -> Tail | None:
     """The tail of an eval-mode norm, unless it needs gradients or the batch's own statistics."""
     buffers, parameters = norm._buffers, norm._parameters
     mean, variance = buffers.get("running_mean"), buffers.get("running_var")
-    if torch.is_grad_enabled() or mean is None or variance is None or norm.eps <= 0:
+    if is_grad_enabled() or mean is None or variance is None or norm.eps <= 0:
         return None
     # A parametrisation takes its tensor out of the dictionary.
     if "weight" not in parameters or "bias" not in parameters:
@@ -42,8 +47,8 @@ def is_traced() -> bool:
     return bool(
         is_dynamo_compiling()
         or forward_ad._current_level >= 0
-        or torch._C._len_torch_function_stack()
-        or torch._C._are_functorch_transforms_active()
+        or _len_torch_function_stack()
+        or _are_functorch_transforms_active()
     )
 
 
@@ -54,8 +59,8 @@ def may_fuse() -> bool:
         and constants.FUSE_BATCH_NORM
         and not any(_ALL_GLOBAL_HOOKS)
         # By its globals, a patch is known even if it is older than this module.
-        and getattr(nn.BatchNorm1d.forward, "__globals__", None) is _NORM_GLOBALS
-        and getattr(nn.functional.batch_norm, "__globals__", None) is _FUNCTIONAL_GLOBALS
+        and getattr(BatchNorm1d.forward, "__globals__", None) is _NORM_GLOBALS
+        and getattr(_FUNCTIONAL_GLOBALS["batch_norm"], "__globals__", None) is _FUNCTIONAL_GLOBALS
     )
 
 
@@ -75,4 +80,4 @@ def is_native(features: Any) -> bool:
     """Whether features that no convolution has just made are fit for a native call."""
     if type(features) is not Tensor or features.ndim != 2 or features.dtype not in _FLOATS:
         return False
-    return (features.is_cuda or features.is_cpu) and not torch._C._get_tracing_state()
+    return (features.is_cuda or features.is_cpu) and not _get_tracing_state()

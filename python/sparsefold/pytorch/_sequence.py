@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from torch import nn
+from torch.nn import BatchNorm1d, ReLU
 
 from .._native import apply_tail
 from ._autograd import Operands, convolve
@@ -23,10 +23,10 @@ def fuse(modules: Sequence[Any], at: int, input: SparseConvTensor) -> tuple[Spar
 
     It is None if the module there must be called itself.
     """
-    place = at if type(modules[at]) is nn.BatchNorm1d else at + 1
-    if place == len(modules) or type(norm := modules[place]) is not nn.BatchNorm1d or not is_plain(norm):
+    place = at if type(modules[at]) is BatchNorm1d else at + 1
+    if place == len(modules) or type(norm := modules[place]) is not BatchNorm1d or not is_plain(norm):
         return None
-    relu = place + 1 < len(modules) and type(modules[place + 1]) is nn.ReLU and is_plain(modules[place + 1])
+    relu = place + 1 < len(modules) and type(modules[place + 1]) is ReLU and is_plain(modules[place + 1])
     tail, end = None if norm.training else tail_of(norm, relu), place + 1 + relu
     if not (norm.training or tail):
         return None
