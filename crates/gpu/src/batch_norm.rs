@@ -10,6 +10,8 @@ use crate::{
 };
 
 const MOST_LANES: usize = 16;
+/// One work-group merges all the parts of a strip, so those strips are narrow.
+const MERGING_LANES: usize = 2;
 const GROUPS_PER_UNIT: usize = 4;
 /// The partial tallies that a line of threads merges for itself, at most.
 const PARTS_PER_LINE: usize = 4;
@@ -35,10 +37,13 @@ struct Shape {
 
 impl Shape {
     fn of(matrix: &Tensor) -> Self {
-        let (rows, channels) = (matrix.rows(), matrix.columns());
+        Self::new(matrix.rows(), matrix.columns(), MOST_LANES)
+    }
+
+    fn new(rows: usize, channels: usize, most_lanes: usize) -> Self {
         let width = if channels.is_multiple_of(4) { 4 } else { 1 };
         let vectors = channels / width;
-        let lanes = vectors.div_ceil(vectors.div_ceil(MOST_LANES));
+        let lanes = vectors.div_ceil(vectors.div_ceil(most_lanes));
         Self { rows, channels, width, lanes, strips: vectors.div_ceil(lanes) }
     }
 
@@ -79,7 +84,7 @@ impl<B: Backend> Queue<'_, B> {
             self.launch(&program, "tally_moments", groups, &[&shape, &*input, partials])
         })?;
         #[rustfmt::skip]
-        return self.launch(&program, "normalize_rows", self.parts(shape, 2 * FEW_ROWS) * shape.strips, &[
+        return self.launch(&program, "normalize_rows", self.parts(shape, FEW_ROWS) * shape.strips, &[
             &shape, &partials.rows(), &partials, &*input, &residual.as_deref(), weight, bias, epsilon, relu,
             &momentum, &mean, &variance, &batches, &*statistics, &*output,
         ]);
@@ -107,7 +112,7 @@ impl<B: Backend> Queue<'_, B> {
         })?;
         let [weight, bias] = [0, 1].map(|number| gradients.affine.as_ref().map(|pair| &pair[number]));
         #[rustfmt::skip]
-        return self.launch(&program, "write_gradients", self.parts(shape, 2 * FEW_ROWS) * shape.strips, &[
+        return self.launch(&program, "write_gradients", self.parts(shape, FEW_ROWS) * shape.strips, &[
             &shape, &partials.rows(), &partials, input, output, upstream, statistics, relu,
             &gradients.input, &gradients.residual.as_ref(), &weight, &bias,
         ]);
@@ -128,7 +133,7 @@ impl<B: Backend> Queue<'_, B> {
         first: impl FnOnce(usize, &Tensor) -> Result<()>,
     ) -> Result<Tensor> {
         let allocate =
-            |parts| self.context.allocate(Role::Workspace, DType::F32, &[parts, shape.channels, 4]);
+            |parts| self.context.allocate(Role::Workspace, DType::F32, &[parts, 3, shape.channels]);
         let few = PARTS_PER_LINE * shape.lines();
         // A device with few compute units also needs many parts, since a long sum in `f32` loses digits.
         let parts = match shape.parts(MANY_ROWS) {
@@ -140,14 +145,8 @@ impl<B: Backend> Queue<'_, B> {
         if parts <= few {
             return Ok(partials);
         }
-        let many = Shape { rows: parts, ..shape };
-        let merged = allocate(many.parts(PARTS_PER_LINE).min(few))?;
-        self.launch(
-            program,
-            "merge_partials",
-            merged.rows() * shape.strips,
-            &[&many, &are_moments, &partials, &merged],
-        )?;
+        let (many, merged) = (Shape::new(parts, shape.channels, MERGING_LANES), allocate(1)?);
+        self.launch(program, "merge_partials", many.strips, &[&many, &are_moments, &partials, &merged])?;
         Ok(merged)
     }
 }

@@ -33,6 +33,7 @@ pub fn cases() -> Vec<Case> {
         ([700, 96], F16, Some(F32), 4.0),
         ([129, 1028], F16, Some(F16), 0.0),
         ([5000, 1], F32, Some(F32), 1000.0),
+        ([33_000, 64], F16, Some(F32), 2.0),
         ([300_000, 13], F32, Some(F32), 100.0),
     ];
     let case = |(shape @ [rows, channels], dtype, parameters, mean): ([usize; 2], _, _, _)| {
