@@ -132,8 +132,8 @@ DEVICE void multiply_stage(Sums<BANDS>& sums, Stages& stages, uint first_band, u
         if (!Job::has_band(runs, first_band + band)) continue;
         begin_products();
         UNROLL for (int piece = 0; piece < PIECES; piece += 2) wgmma<LINE>(sums[band], a + band * 64 * LINE_PIECES + piece, b + piece);
+        commit_products();
     }
-    commit_products();
     await_products<0>();
     warp_arrive(stages.emptied());
     stages.advance();
