@@ -6,7 +6,7 @@ use sparsefold::{BackendKind, DType, Device, DeviceKind, Pooling, Result, Rulebo
 
 use crate::{
     Case,
-    Tier::Normal,
+    Tier::{Normal, Slow},
     array::Array,
     convolution::{Coverage, Operands, PASSES, Spec},
     layer::{CUBE, Kind, Layer, OCTANTS, Staged, window},
@@ -16,7 +16,16 @@ use crate::{
 
 pub fn cases() -> Vec<Case> {
     let mut cases = vec![
-        Case::new("repeatability/races", Normal, races),
+        Case::new("repeatability/races", Normal, |trial| {
+            let every = Spec { channels: [128, 128], rows: 1500, coverage: Coverage::Tilings, ..Spec::USUAL };
+            races(trial, &Spec { kind: Kind::Strided, geometry: OCTANTS, ..every }, 100)
+        }),
+        Case::new("repeatability/races-of-many-tiles", Slow, |trial| {
+            // A work-group that stays on its compute unit takes several tiles, and its buffers go round many times.
+            let spec = Spec { rows: 120_000, sort_rows: Some(true), ..Spec::USUAL };
+            races(trial, &Spec { channels: [32, 32], ..spec }, 10)?;
+            races(trial, &Spec { channels: [80, 136], rows: 40_000, ..spec }, 10)
+        }),
         Case::new("repeatability/reductions", Normal, reductions),
         Case::new("repeatability/strided", Normal, |trial| {
             let scene = Scene::scattered(&mut trial.random(), &[1, 16, 16, 16], 2000);
@@ -86,23 +95,15 @@ fn rebuilt(trial: &Trial, spec: &Spec, scene: &Scene, data: Data, rounds: usize)
     Ok(())
 }
 
-/// Every plan, many times over, always with the oracle's result.
-fn races(trial: &Trial) -> Check {
-    let spec = Spec {
-        kind: Kind::Strided,
-        geometry: OCTANTS,
-        channels: [128, 128],
-        rows: 1500,
-        coverage: Coverage::Tilings,
-        ..Spec::USUAL
-    };
-    let layer = spec.layer(trial)?;
-    let operands = Operands::new(trial, &spec, &layer, Data::Integers)?;
+/// Each plan, many times over, always with the oracle's result.
+fn races(trial: &Trial, spec: &Spec, times: usize) -> Check {
+    let (layer, device) = (spec.layer(trial)?, &spec.configure(trial.unguarded()));
+    let operands = Operands::new(trial, spec, &layer, Data::Integers)?;
     for pass in PASSES {
         let (what, expected) = (format!("the {pass:?}"), operands.expected(pass, &operands.sums(pass)));
-        for plan in operands.plans(trial.unguarded(), pass)? {
-            trial.with_plan(trial.unguarded(), plan, |device| {
-                let results = (0..rounds(trial, 100))
+        for plan in operands.plans(device, pass)? {
+            trial.with_plan(device, plan, |device| {
+                let results = (0..rounds(trial, times))
                     .map(|_| operands.run(device, pass))
                     .collect::<Result<Vec<_>>>()?;
                 results.iter().try_for_each(|result| trial.expect(&what, result, &expected))
