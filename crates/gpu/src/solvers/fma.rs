@@ -69,8 +69,17 @@ impl Solver for PairGemm {
             33..=64 | 129..=192 => (64, 4),
             _ => (128, 8),
         };
-        let ((rows, m), (columns, n)) = (fit(problem.channels.output), fit(problem.channels.input));
-        Vec::from_iter((problem.pass == Pass::WeightGradient).then(|| tiling([rows, columns], [m, n], 16)))
+        if problem.pass != Pass::WeightGradient {
+            return Vec::new();
+        }
+        let channels = [problem.channels.output, problem.channels.input];
+        let [(rows, m), (columns, n)] = channels.map(fit);
+        let mut tilings = vec![tiling([rows, columns], [m, n], 16)];
+        let narrow = channels.map(|channels| if channels <= 16 { 16 } else { fit(channels).0 });
+        if narrow != [rows, columns] {
+            tilings.extend([16, 8].map(|depth| tiling(narrow, [m, n], depth)));
+        }
+        tilings
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
