@@ -74,6 +74,8 @@ pub struct Spec {
     pub channels: [usize; 2],
     pub coverage: Coverage,
     pub packing: Packing,
+    /// Whether the input and the upstream gradient have passed through a ReLU.
+    pub rectified: bool,
     pub tf32: bool,
     pub sort_rows: Option<bool>,
 }
@@ -91,6 +93,7 @@ impl Spec {
         channels: [16, 32],
         coverage: Coverage::Solvers,
         packing: Packing::None,
+        rectified: false,
         tf32: false,
         sort_rows: None,
     };
@@ -204,7 +207,13 @@ pub struct Operands<'a> {
 impl<'a> Operands<'a> {
     pub fn new(trial: &Trial, spec: &'a Spec, layer: &'a Layer, data: Data) -> Check<Self> {
         let [inputs, outputs] = spec.channels;
-        let seeded = |shape: &[usize]| Operand::new(trial, trial.array(data, spec.dtype, shape));
+        let seeded = |shape: &[usize]| {
+            let mut array = trial.array(data, spec.dtype, shape);
+            if spec.rectified {
+                array.values.iter_mut().for_each(|value| *value = value.max(0.0));
+            }
+            Operand::new(trial, array)
+        };
         let mut weight = trial.array(data, spec.dtype, &layer.weight_shape(outputs, inputs / spec.groups));
         let mut packed = None;
         if spec.packing != Packing::None {

@@ -27,6 +27,7 @@ impl DType {
     pub const FLOATS: &[Self] = &[Self::F32, Self::F16, Self::BF16];
 
     /// The size of one element in bytes.
+    #[inline]
     pub const fn size(self) -> usize {
         match self {
             Self::F32 | Self::I32 => 4,

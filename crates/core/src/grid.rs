@@ -56,6 +56,7 @@ impl Grid {
     }
 
     /// The row-major number of the cell that a row of coords names, or `None` if it lies outside.
+    #[inline]
     pub fn cell(&self, coords: &[i32]) -> Option<u64> {
         self.extents().zip(coords).try_fold(0, |cell, (extent, &position)| {
             let position = u32::try_from(position).ok().filter(|&position| position < extent)?;

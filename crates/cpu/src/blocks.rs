@@ -5,9 +5,9 @@ use std::{marker::PhantomData, ops::Range, slice};
 use sparsefold_core::{DType, Result, Tensor};
 
 use crate::{
-    chain::{Chain, Rows},
+    chain::{BATCH_VALUES, Chain, Rows},
     floats::store,
-    memory::{Aligned, view_mut},
+    memory::{Aligned, prefer_huge_pages, prefetch, view_mut},
     pairs::{BLOCK_ROWS, Block, Pairs},
     threads::Team,
 };
@@ -59,6 +59,7 @@ pub fn write_blocks(
     sum: impl Fn(Block<'_>, &Strip, &mut [f32]) + Sync,
 ) -> Result<()> {
     let (columns, count) = (strips.groups * strips.columns, strips.groups * strips.per_group());
+    prefer_huge_pages(output);
     let output = SharedOutput::new(output);
     let scratch = || Aligned::new((BLOCK_ROWS + 1) * strips.width);
     team.try_for_each(0..pairs.len() * count, scratch, |scratch, task| {
@@ -69,10 +70,17 @@ pub fn write_blocks(
 
         let (first, len) = (strip.group * strips.columns + strip.columns.start, strip.columns.len());
         let start = |slot: usize| block.rows[slot] as usize * columns + first;
-        chain.apply(&Rows { pitch: strips.width, channels: first..first + len, start }, sums, rest)?;
-        for (slot, sums) in sums.chunks_exact(strips.width).enumerate() {
-            // SAFETY: no other task has both this row and these columns.
-            unsafe { output.store(start(slot), &sums[..len]) };
+        // A few rows at a time stay in the nearest cache, while the next ones' places are fetched.
+        let batch = BATCH_VALUES.div_ceil(strips.width);
+        for (number, sums) in sums.chunks_mut(batch * strips.width).enumerate() {
+            let slot = number * batch;
+            (slot + batch..block.rows.len()).take(batch).for_each(|slot| output.prefetch(start(slot), len));
+            let start = |row: usize| start(slot + row);
+            chain.apply(&Rows { pitch: strips.width, channels: first..first + len, start }, sums, rest)?;
+            for (row, sums) in sums.chunks_exact(strips.width).enumerate() {
+                // SAFETY: no other task has both this row and these columns.
+                unsafe { output.store(start(row), &sums[..len]) };
+            }
         }
         Ok(())
     })
@@ -93,6 +101,10 @@ impl<'a> SharedOutput<'a> {
     fn new(tensor: &'a mut Tensor) -> Self {
         let (len, dtype) = (tensor.len(), tensor.dtype());
         Self { start: view_mut(tensor).as_mut_ptr(), len, dtype, borrow: PhantomData }
+    }
+
+    fn prefetch(&self, first: usize, len: usize) {
+        prefetch(self.start.wrapping_add(first * self.dtype.size()), len * self.dtype.size());
     }
 
     /// # Safety

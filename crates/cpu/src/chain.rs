@@ -9,14 +9,23 @@ use half::{bf16, f16};
 use sparsefold_core::{DType, PostOp, Result, Tensor, before_store, invalid};
 
 use crate::{
-    floats::{CHUNK, add_to, load, store, to_byte},
-    memory::{filled, view_mut},
+    affine::Affine,
+    floats::{CHUNK, load, store, to_byte},
+    memory::{filled, prefer_huge_pages, view_mut},
     threads::Team,
 };
 
-/// The steps before the store, each with its tensor as `f32` if that has a value for each channel.
+/// The values that pass through a chain together. They stay in the nearest cache from one step to the next.
+pub const BATCH_VALUES: usize = 1024;
+
+/// The steps before the store.
 #[derive(Default)]
-pub struct Chain<'a>(Vec<(PostOp<'a>, Vec<f32>)>);
+pub struct Chain<'a>(Vec<Step<'a>>);
+
+enum Step<'a> {
+    Affine(Affine),
+    Other(PostOp<'a>),
+}
 
 /// Where the rows of some values lie in their tensor.
 pub struct Rows<Start> {
@@ -30,17 +39,16 @@ pub struct Rows<Start> {
 
 impl<'a> Chain<'a> {
     pub fn new(chain: &[PostOp<'a>]) -> Result<Self> {
-        let prepare = |&step: &PostOp<'a>| {
-            let (PostOp::Bias(tensor) | PostOp::Scale(tensor) | PostOp::Normalize(tensor, _)) = step else {
-                return Ok((step, Vec::new()));
+        let (mut steps, mut rest) = (Vec::new(), before_store(chain));
+        while let [first, others @ ..] = rest {
+            let (step, later) = match Affine::take(rest)? {
+                Some((affine, later)) => (Step::Affine(affine), later),
+                None => (Step::Other(*first), others),
             };
-            let mut values = filled(0.0, tensor.len())?;
-            load(tensor, 0, &mut values);
-            let PostOp::Normalize(_, epsilon) = step else { return Ok((step, values)) };
-            values.iter_mut().for_each(|variance| *variance = (*variance + epsilon).sqrt().recip());
-            Ok((PostOp::Scale(tensor), values))
-        };
-        before_store(chain).iter().map(prepare).collect::<Result<_>>().map(Self)
+            steps.push(step);
+            rest = later;
+        }
+        Ok(Self(steps))
     }
 
     /// Changes the values, with `scratch` for one of their rows.
@@ -58,13 +66,15 @@ impl<'a> Chain<'a> {
                 row.iter_mut().zip(terms).for_each(|(value, term)| *value += factor * *term);
             }
         };
-        for (step, per_channel) in &self.0 {
-            let own = per_channel.get(channels.clone()).unwrap_or_default();
+        for step in &self.0 {
+            let step = match step {
+                Step::Affine(affine) => {
+                    affine.apply(channels.clone(), pitch, values);
+                    continue;
+                }
+                Step::Other(step) => step,
+            };
             match *step {
-                PostOp::Bias(_) => values.chunks_mut(pitch).for_each(|row| add_to(row, own)),
-                PostOp::Scale(_) => values
-                    .chunks_mut(pitch)
-                    .for_each(|row| row.iter_mut().zip(own).for_each(|(x, by)| *x *= by)),
                 PostOp::Multiply(factor) => change(values, |x| x * factor),
                 PostOp::Residual(tensor) => add_residual(values, tensor, 1.0),
                 PostOp::ScaledResidual(tensor, factor) => add_residual(values, tensor, factor),
@@ -102,18 +112,21 @@ fn sigmoid(x: f32) -> f32 {
 pub fn apply(team: &Team, input: &Tensor, chain: &[PostOp<'_>], output: &mut Tensor) -> Result<()> {
     let (chain, dtype) = (Chain::new(chain)?, output.dtype());
     // Unless a step tells channels apart, rows of any length will do, and the last may be short.
-    let by_channel = chain.0.iter().any(|(_, per_channel)| !per_channel.is_empty());
-    let channels = if by_channel { output.shape().last().copied().unwrap_or(1) } else { 1024 };
-    let share = CHUNK.next_multiple_of(channels).min(output.len());
+    let by_channel = chain.0.iter().any(|step| matches!(step, Step::Affine(_)));
+    let channels = if by_channel { output.shape().last().copied().unwrap_or(1) } else { BATCH_VALUES };
+    let batch = BATCH_VALUES.next_multiple_of(channels);
+    let share = CHUNK.next_multiple_of(batch);
+    prefer_huge_pages(output);
     let tasks = view_mut::<u8>(output).chunks_mut(share * dtype.size()).enumerate();
-    let scratch = || filled(0.0, share + channels);
+    let scratch = || filled(0.0, batch + channels);
     team.try_for_each(tasks, scratch, |scratch, (task, bytes)| {
-        let (values, scratch) = scratch.split_at_mut(bytes.len() / dtype.size());
-        let rows =
-            Rows { pitch: channels, channels: 0..channels, start: |row| task * share + row * channels };
-        load(input, task * share, values);
-        chain.apply(&rows, values, scratch)?;
-        store(values, dtype, bytes);
+        for (first, bytes) in (task * share..).step_by(batch).zip(bytes.chunks_mut(batch * dtype.size())) {
+            let (values, scratch) = scratch.split_at_mut(bytes.len() / dtype.size());
+            let rows = Rows { pitch: channels, channels: 0..channels, start: |row| first + row * channels };
+            load(input, first, values);
+            chain.apply(&rows, values, scratch)?;
+            store(values, dtype, bytes);
+        }
         Ok(())
     })
 }

@@ -2,11 +2,13 @@
 //!
 //! Sites are sorted into an `index`. A map is cut into blocks of targets, each with a list of `pairs` for
 //! each offset. A task sums one block in the cache with register-tiled `kernels`, which read input rows
-//! through the pairs: nothing is added atomically, and no absent neighbour is multiplied.
+//! through the pairs: nothing is added atomically, and no absent neighbour is multiplied. Where it pays, no
+//! feature that is zero is either.
 //!
 //! Results have the same bits on any number of threads. Tensors come from the context's allocator; indexes
 //! and pairs come from the process's, and a failure of either is an error.
 
+mod affine;
 mod batch_norm;
 mod blocks;
 mod chain;
@@ -18,6 +20,7 @@ mod index;
 mod kernels;
 mod matches;
 mod memory;
+mod openmp;
 mod pairs;
 mod pooling;
 mod reach;
@@ -70,7 +73,8 @@ impl Cpu {
     }
 
     fn team(&self, context: &ExecutionContext) -> Result<Team> {
-        self.threads.team(context.policy().threads.unwrap_or(self.default_threads))
+        let policy = context.policy();
+        self.threads.team(policy.threads.unwrap_or(self.default_threads), policy.openmp)
     }
 }
 

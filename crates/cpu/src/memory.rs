@@ -76,6 +76,38 @@ pub fn view_mut<T: Pod>(tensor: &mut Tensor) -> &mut [T] {
     unsafe { slice::from_raw_parts_mut(start, len) }
 }
 
+/// Starts to bring `len` values into the cache. Any address will do.
+#[inline(always)]
+pub fn prefetch<T>(start: *const T, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for line in 0..(len * size_of::<T>()).div_ceil(CACHE_LINE) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has the instruction, which never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_byte_add(line * CACHE_LINE).cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (start, len);
+}
+
+/// Asks Linux to back a large tensor with huge pages, as NumPy does with its arrays.
+///
+/// Fresh memory then faults once for 2 MiB and not for every 4 KiB, and scattered rows rarely miss the TLB.
+pub fn prefer_huge_pages(tensor: &mut Tensor) {
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let bytes = view_mut::<u8>(tensor).as_mut_ptr_range();
+        let (start, end) =
+            (bytes.start.addr().next_multiple_of(HUGE_PAGE), bytes.end.addr() / HUGE_PAGE * HUGE_PAGE);
+        if start < end {
+            // SAFETY: the pages are within the tensor, and the advice changes no value. A refusal does no harm.
+            unsafe { libc::madvise(bytes.start.with_addr(start).cast(), end - start, libc::MADV_HUGEPAGE) };
+        }
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = tensor;
+}
+
 /// Makes room for `more` values.
 pub fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
     values.try_reserve(more).map_err(|_| no_room_for::<T>(values.len().saturating_add(more)))

@@ -18,6 +18,9 @@ use crate::{
 /// The targets in a block.
 pub const BLOCK_ROWS: usize = 256;
 
+/// The pairs that a kernel may see past the end of a list.
+pub const OUTLOOK: usize = 4;
+
 /// A target, by its place in its block, and the source row that it reads.
 #[derive(Clone, Copy, Default)]
 pub struct Pair {
@@ -30,6 +33,7 @@ pub struct Pair {
 struct Lists {
     /// The offsets that have pairs, in ascending order, each with the place of its pairs.
     spans: Vec<(usize, Range<usize>)>,
+    /// The lists one after another, and then [`OUTLOOK`] copies of the last pair, if there is one.
     pairs: Vec<Pair>,
 }
 
@@ -122,9 +126,17 @@ impl<'a> Block<'a> {
         self.lists.spans.iter().map(|(offset, span)| (*offset, &self.lists.pairs[span.clone()]))
     }
 
+    /// The same, each followed by [`OUTLOOK`] more of the block's pairs: the next ones, as far as there are any.
+    pub fn lists_with_outlook(self) -> impl Iterator<Item = (usize, &'a [Pair])> {
+        self.lists
+            .spans
+            .iter()
+            .map(|(offset, span)| (*offset, &self.lists.pairs[span.start..span.end + OUTLOOK]))
+    }
+
     /// The pairs of all offsets, in their order.
     pub fn pairs(self) -> &'a [Pair] {
-        &self.lists.pairs
+        &self.lists.pairs[..self.lists.pairs.len().saturating_sub(OUTLOOK)]
     }
 
     /// The pairs of one offset.
@@ -177,7 +189,10 @@ impl<'a> Builder<'a> {
                 self.append(first_offset + tap, tap, &ranks)?;
             }
         }
-        let Lists { spans, pairs } = &self.lists;
+        let Lists { spans, pairs } = &mut self.lists;
+        if let Some(&last) = pairs.last() {
+            (0..OUTLOOK).try_for_each(|_| push(pairs, last))?;
+        }
         Ok(Lists { spans: collect(spans.iter().cloned())?, pairs: collect(pairs.iter().copied())? })
     }
 

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use sparsefold::{Convolution, Device, Grid, Pooling, Result, Rulebook, Sites, Tensor, Window};
+use sparsefold::{Convolution, Device, Grid, Pooling, PostOp, Result, Rulebook, Sites, Tensor, Window};
 
 fn cpu(threads: usize) -> Result<Device> {
     Ok(Device::named("cpu")?.with_policy(|policy| policy.threads = NonZeroUsize::new(threads)))
@@ -73,5 +73,53 @@ fn a_million_rows_on_two_sites_get_exact_gradients() -> Result<()> {
     let gradient = device.download::<f32>(&device.input_gradient(&rulebook, &ones, &layer)?)?;
     assert_eq!(gradient[..2], [(ROWS / 2 + 1) as f32; 2]);
     assert!(gradient[2..].iter().all(|&sum| sum == 1.0));
+    Ok(())
+}
+
+/// Convolves rows on a line, and returns the first `ROWS` results. Those rows are half zeros, and `dense_rows`
+/// more have none and lie out of their reach.
+fn convolve_rectified(layer: &Convolution<'_>, inputs: usize, dense_rows: usize) -> Result<Vec<u32>> {
+    const ROWS: usize = 300;
+    let device = cpu(1)?;
+    let positions = Vec::from_iter((0..ROWS).chain(2 * ROWS..).take(ROWS + dense_rows).map(|at| at as i32));
+    let mut values =
+        Vec::from_iter((0..positions.len() * inputs).map(|number| (number as f32).powi(2).sin()));
+    values[..ROWS * inputs].iter_mut().for_each(|value| *value = value.max(0.0));
+    values[5 * inputs..8 * inputs].fill(-0.0);
+    (values[7 * inputs], values[21 * inputs - 1]) = (f32::from_bits(1), f32::NAN);
+    let rulebook = Rulebook::submanifold(&line(&device, &positions)?, &Window::new(&[3])?)?;
+    let output = device.convolve(&rulebook, &device.upload(&values, &[positions.len(), inputs])?, layer)?;
+    let bits = |sum: f32| if sum.is_nan() { u32::MAX } else { sum.to_bits() };
+    Ok(device.download(&output)?.into_iter().take(ROWS * output.columns()).map(bits).collect())
+}
+
+#[test]
+fn skipping_zeros_changes_no_bit() -> Result<()> {
+    for (groups, inputs, outputs) in [(1, 32, 32), (1, 61, 47), (1, 64, 128), (3, 131, 77), (2, 96, 190)] {
+        let weight = ragged(&cpu(1)?, &[groups * outputs, 3, inputs])?;
+        let layer = Convolution::new(&weight).with_groups(groups);
+        let [sparse, dense] = [0, 3000].map(|rows| convolve_rectified(&layer, groups * inputs, rows));
+        assert!(sparse? == dense?, "{groups} groups of {inputs} to {outputs}");
+    }
+    Ok(())
+}
+
+#[test]
+fn zero_times_an_infinite_weight_is_nan() -> Result<()> {
+    let mut values = vec![1.0; 64 * 3 * 64];
+    values[64 + 9] = f32::INFINITY;
+    let weight = cpu(1)?.upload(&values, &[64, 3, 64])?;
+    let sums = convolve_rectified(&Convolution::new(&weight), 64, 0)?;
+    assert_eq!(sums[5 * 64], u32::MAX);
+    assert!(f32::from_bits(sums[5 * 64 + 1]).is_finite());
+    Ok(())
+}
+
+#[test]
+fn a_chains_factors_overflow_only_if_its_values_do() -> Result<()> {
+    let (device, huge) = (cpu(1)?, 2f32.powi(100));
+    let (input, scale) = (device.upload(&[0.0, 1.0 / huge], &[2, 1])?, device.upload(&[huge], &[1])?);
+    let output = device.apply(&input, &[PostOp::Scale(&scale), PostOp::Multiply(huge)])?;
+    assert_eq!(device.download::<f32>(&output)?, [0.0, huge]);
     Ok(())
 }

@@ -82,6 +82,7 @@ impl Place {
         policy.deterministic |= self.is_deterministic.bind(py).call0()?.is_truthy()?;
         if self.streams.is_none() {
             policy.threads = NonZeroUsize::new(self.threads.bind(py).call0()?.extract()?);
+            policy.openmp = true;
         }
         Ok(())
     }

@@ -23,7 +23,8 @@ const ODD_CHANNELS: [usize; 5] = [1, 3, 5, 18, 33];
 
 pub fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
-    for list in [sites, windows, channels, groups, tilings, epilogues, misaligned, bias_gradients] {
+    for list in [sites, windows, channels, rectified, groups, tilings, epilogues, misaligned, bias_gradients]
+    {
         list(&mut cases);
     }
     cases
@@ -112,6 +113,14 @@ fn channels(cases: &mut Vec<Case>) {
     for (channels @ [inputs, outputs], tier) in [([16, 32], Normal), ([5, 18], Normal), ([96, 192], Slow)] {
         let spec = Spec { channels, dtype: F32, tf32: true, ..Spec::USUAL };
         cases.push(case(format!("channels/{inputs}-{outputs}/tf32"), tier, spec, BOTH));
+    }
+}
+
+/// A device may skip the zeros that a ReLU leaves.
+fn rectified(cases: &mut Vec<Case>) {
+    for (channels @ [inputs, outputs], dtype) in [([64, 64], F16), ([48, 96], F32), ([96, 192], BF16)] {
+        let spec = Spec { channels, dtype, rectified: true, ..Spec::USUAL };
+        cases.push(case(format!("rectified/{inputs}-{outputs}/{dtype}"), Normal, spec, BOTH));
     }
 }
 

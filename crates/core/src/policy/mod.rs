@@ -18,6 +18,9 @@ pub struct Policy {
     pub sort_rows: Option<bool>,
     /// The threads that the CPU uses: by default `SPARSEFOLD_THREADS`, or else one for each processor.
     pub threads: Option<NonZeroUsize>,
+    /// Whether those are the threads of the program's OpenMP runtime, where it has one.
+    #[doc(hidden)]
+    pub openmp: bool,
     /// The plan that convolutions must use. It is an error if the plan does not fit the problem.
     pub plan: Option<Plan>,
     /// When a convolution times its plans. `SPARSEFOLD_SEARCH` can raise this.
@@ -71,6 +74,7 @@ impl Default for Policy {
             tf32: false,
             sort_rows: None,
             threads: None,
+            openmp: false,
             plan: None,
             search: Search::Off,
             search_locked: false,

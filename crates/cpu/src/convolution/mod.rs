@@ -1,18 +1,20 @@
 //! A convolution's three passes.
 
+mod masks;
 mod plans;
 mod weight_gradient;
 mod weights;
 mod words;
 mod workspace;
 
+use masks::{Masks, Slices};
 use plans::Solver;
 pub use plans::{footprint, plans, revision};
 use sparsefold_core::{
     Channels, DType, ExecutionContext, Forward, InputGradient, Plan, Problem, Result, Tensor,
 };
 pub use weight_gradient::weight_gradient;
-use weights::Weights;
+use weights::{Panels, Weights};
 use words::Side;
 pub use workspace::workspace;
 
@@ -20,7 +22,7 @@ use crate::{
     blocks::{Strips, write_blocks},
     chain::Chain,
     floats::Widened,
-    kernels::Product,
+    kernels::{InstructionSet, Kernel, Product},
     memory::view,
     pairs::Pairs,
     threads::Team,
@@ -71,15 +73,14 @@ impl Gather<'_> {
             let in_words = Problem { channels: Channels { input: weight.columns(), ..channels }, ..problem };
             let weights = Weights::new(context, team, &in_words, &weight, mirrored)?;
             let panels = weights.pack_panels(context, team, kernel.columns)?;
-            return self.multiply(team, kernel.product, view(&input), input.columns(), &panels, output);
+            let factors = Factors { input: view(&input), slices: Slices::whole(input.columns()), panels };
+            // SAFETY: the solver is supported, and the panels are its own.
+            return self.multiply(team, &factors, self.width(), output, |product, _| unsafe {
+                (kernel.product)(product)
+            });
         }
         match Solver::of(&problem, self.plan)? {
-            Solver::Gemm(kernel) => {
-                let weights = Weights::new(context, team, &problem, self.weight, mirrored)?;
-                let panels = weights.pack_panels(context, team, kernel.columns)?;
-                let input = Widened::new(context, team, self.input)?;
-                self.multiply(team, kernel.product, input.values(), channels.input, &panels, output)
-            }
+            Solver::Gemm(set, kernel) => self.run_floats(context, team, set, kernel, output),
             Solver::Depthwise(set) => {
                 let packed =
                     Weights::new(context, team, &problem, self.weight, mirrored)?.pack_depthwise(context)?;
@@ -101,45 +102,93 @@ impl Gather<'_> {
         }
     }
 
-    /// Runs a supported kernel's `product` on rows of `depth` words a group, and on the panels packed for it.
+    /// The columns of the plan's strips.
+    fn width(&self) -> usize {
+        self.plan.tiling.block[1] as usize
+    }
+
+    /// Skips the features' zeros where that pays. The sums are sliced alike either way, and have the same bits.
+    fn run_floats(
+        &self,
+        context: &ExecutionContext,
+        team: &Team,
+        set: &InstructionSet,
+        kernel: &Kernel,
+        output: &mut Tensor,
+    ) -> Result<()> {
+        let (channels, input) = (self.problem.channels, Widened::new(context, team, self.input)?);
+        let weights = Weights::new(context, team, &self.problem, self.weight, self.mirrored)?;
+        let (input, mut slices) = (input.values(), Slices::whole(channels.input));
+        if let Some((set, masked)) = set.masked().and_then(|set| Some((set, set.kernel(channels)?))) {
+            slices = Slices::masked(channels.input);
+            if masked.pays(channels, masks::density(input)) {
+                let panels = weights.pack_panels(context, team, masked.columns)?;
+                // Zero times an infinite weight is not zero.
+                if panels.is_finite {
+                    let masks = Masks::new(context, team, set, input, channels.groups, slices)?;
+                    let factors = Factors { input, slices, panels };
+                    return self.multiply(team, &factors, masked.columns, output, |product, slice| {
+                        // SAFETY: the set is supported, the panels are the kernel's, and the masks the slice's.
+                        unsafe { (masked.product)(product, masks.of(slice)) }
+                    });
+                }
+            }
+        }
+        let factors = Factors { input, slices, panels: weights.pack_panels(context, team, kernel.columns)? };
+        // SAFETY: the solver is supported, and the panels are its own.
+        self.multiply(team, &factors, self.width(), output, |product, _| unsafe { (kernel.product)(product) })
+    }
+
+    /// Gives `run` the product of each block, strip of `width` columns and slice, with the slice's number in a row.
+    ///
+    /// The product's pointers are as its fields describe, if the width is a whole number of panels.
     fn multiply(
         &self,
         team: &Team,
-        product: unsafe fn(Product<'_>),
-        input: &[f32],
-        depth: usize,
-        panels: &Tensor,
+        factors: &Factors<'_>,
+        width: usize,
         output: &mut Tensor,
+        run: impl Fn(Product<'_>, usize) + Sync,
     ) -> Result<()> {
-        let Problem { channels, offsets, dtype, .. } = self.problem;
-        let [width, columns] =
-            [self.plan.tiling.block[1], self.plan.tiling.register[1]].map(|count| count as usize);
-        let (per_matrix, panel_len) =
-            (channels.output.div_ceil(columns), panels.shape()[3..].iter().product::<usize>());
-        let (panels, strips) =
-            (view::<f32>(panels), Strips { groups: channels.groups, columns: channels.output, width });
+        let Problem { channels: Channels { groups, output: columns, .. }, offsets, dtype, .. } = self.problem;
+        let Factors { input, slices, ref panels } = *factors;
+        let (weights, offset_stride) = (view::<f32>(&panels.tensor), panels.per_matrix * panels.len);
         let converts = dtype == DType::I8 && output.dtype() != DType::I32;
-        write_blocks(team, self.pairs, strips, self.chain, output, |block, strip, sums| {
-            let (first, count) = (strip.columns.start / columns, strip.columns.len().div_ceil(columns));
-            for (offset, pairs) in block.lists() {
-                let panel = (strip.group * offsets + offset) * per_matrix + first;
-                let operands = Product {
-                    pairs,
-                    features: input[strip.group * depth..].as_ptr(),
-                    feature_stride: channels.groups * depth,
-                    depth,
-                    weights: panels[panel * panel_len..][..count * panel_len].as_ptr(),
-                    panels: count,
-                    sums: sums.as_mut_ptr(),
-                    sum_stride: width,
-                };
-                // SAFETY: the solver is supported, each source is a row of the input, each slot has sums, and
-                // a strip's width is a whole number of panels.
-                unsafe { product(operands) };
-            }
-            if converts {
-                sums.iter_mut().for_each(|sum| *sum = sum.to_bits().cast_signed() as f32);
-            }
-        })
+        write_blocks(
+            team,
+            self.pairs,
+            Strips { groups, columns, width },
+            self.chain,
+            output,
+            |block, strip, sums| {
+                let first =
+                    strip.group * offsets * offset_stride + strip.columns.start / panels.columns * panels.len;
+                for (slice, steps) in slices.iter().enumerate() {
+                    let product = Product {
+                        block,
+                        features: input.as_ptr().wrapping_add(strip.group * slices.depth + steps.start),
+                        feature_stride: groups * slices.depth,
+                        depth: steps.len(),
+                        weights: weights[first + steps.start * panels.columns..].as_ptr(),
+                        offset_stride,
+                        panel_stride: panels.len,
+                        panels: strip.columns.len().div_ceil(panels.columns),
+                        sums: sums.as_mut_ptr(),
+                        sum_stride: width,
+                    };
+                    run(product, strip.group * slices.count() + slice);
+                }
+                if converts {
+                    sums.iter_mut().for_each(|sum| *sum = sum.to_bits().cast_signed() as f32);
+                }
+            },
+        )
     }
+}
+
+/// Both operands of a product, in words.
+struct Factors<'a> {
+    input: &'a [f32],
+    slices: Slices,
+    panels: Panels,
 }

@@ -16,7 +16,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub enum Solver {
     /// A small matrix product for each list of pairs.
-    Gemm(&'static Kernel),
+    Gemm(&'static InstructionSet, &'static Kernel),
     /// One channel a group, with vectors across the groups.
     Depthwise(&'static InstructionSet),
 }
@@ -34,9 +34,8 @@ pub fn packed_solver(problem: &Problem, plan: Plan) -> Option<(&'static PackedKe
 }
 
 pub fn plans(problem: &Problem) -> Vec<Plan> {
-    // Intel's cores take longer over AVX-512's dot product than over two FMAs, so only a search chooses it.
-    let (last, first): (Vec<_>, _) =
-        packed_candidates(problem).into_iter().partition(|(_, (_, packing))| *packing == Packing::Bfloats);
+    let (first, last): (Vec<_>, _) =
+        packed_candidates(problem).into_iter().partition(|(_, (_, packing))| packing.beats_widening());
     let [first, last] = [first, last].map(|packed| packed.into_iter().map(|(plan, _)| plan));
     first.chain(candidates(problem).into_iter().map(|(plan, _)| plan)).chain(last).collect()
 }
@@ -55,6 +54,7 @@ pub fn revision(plans: &[Plan]) -> u64 {
     let mut hash = Xxh3::new();
     hash.update(include_bytes!("../kernels/tile.rs"));
     hash.update(include_bytes!("../kernels/vector.rs"));
+    hash.update(include_bytes!("../kernels/masked/avx2.rs"));
     hash.update(include_bytes!("../kernels/packed.rs"));
     hash.update(include_bytes!("../kernels/amx.rs"));
     plans.iter().for_each(|plan| hash.update(plan.to_string().as_bytes()));
@@ -90,7 +90,7 @@ fn candidates(problem: &Problem) -> Vec<(Plan, Solver)> {
         let mut kernels: Vec<_> = set.kernels.iter().collect();
         kernels.sort_by_key(|kernel| cost(kernel.columns, set.lanes, columns));
         candidates.extend(kernels.into_iter().map(|kernel| {
-            (gemm_plan(set.gemm_solver, columns, [kernel.rows, kernel.columns]), Solver::Gemm(kernel))
+            (gemm_plan(set.gemm_solver, columns, [kernel.rows, kernel.columns]), Solver::Gemm(set, kernel))
         }));
     }
     candidates

@@ -24,7 +24,7 @@ const BATCH_VALUES: usize = 1 << 17;
 /// A tile may read past a group's channels. Those sums land in the padding, and are dropped.
 pub fn padded_inputs(solver: Solver, channels: Channels) -> usize {
     match solver {
-        Solver::Gemm(kernel) => channels.input.next_multiple_of(kernel.columns),
+        Solver::Gemm(_, kernel) => channels.input.next_multiple_of(kernel.columns),
         Solver::Depthwise(_) => 1,
     }
 }
@@ -134,7 +134,7 @@ impl<'a> Batch<'a> {
         let (input, feature_stride) = self.input.load(depth);
         match self.solver {
             _ if depth == 0 => {}
-            Solver::Gemm(kernel) => {
+            Solver::Gemm(_, kernel) => {
                 for (group, sums) in sums.chunks_exact_mut(channels.output * padded).enumerate() {
                     for column in (0..padded).step_by(kernel.columns) {
                         let product = OuterProduct {

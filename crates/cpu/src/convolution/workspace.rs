@@ -3,11 +3,12 @@
 use sparsefold_core::{Channels, DType, Pass, Plan, Problem, Result, Rulebook};
 
 use super::{
+    masks::Slices,
     plans::{Solver, packed_solver},
     weight_gradient::{most_shares, padded_inputs},
     words::{Side, words},
 };
-use crate::pairs::BLOCK_ROWS;
+use crate::{kernels::masked::Mask, pairs::BLOCK_ROWS};
 
 pub fn workspace(problem: &Problem, plan: Plan, rulebook: &Rulebook) -> Result<usize> {
     let Problem { pass, dtype, channels: channels @ Channels { groups, input, output }, offsets, .. } =
@@ -25,11 +26,16 @@ pub fn workspace(problem: &Problem, plan: Plan, rulebook: &Rulebook) -> Result<u
     } else {
         let rows = if pass == Pass::Forward { rulebook.input() } else { rulebook.output() }.rows();
         let widened = if dtype == DType::F32 { 0 } else { rows + offsets * output };
-        let packed = match solver {
-            Solver::Gemm(kernel) => output.next_multiple_of(kernel.columns),
-            Solver::Depthwise(_) => 1,
+        let panels = |columns| offsets * input * output.next_multiple_of(columns);
+        let own = match solver {
+            Solver::Gemm(set, kernel) => {
+                let masked = set.masked().and_then(|set| set.kernel(channels));
+                let masks = rows * Slices::masked(input).count() * size_of::<Mask>() / size_of::<f32>();
+                panels(kernel.columns).max(masked.map_or(0, |kernel| panels(kernel.columns) + masks))
+            }
+            Solver::Depthwise(_) => offsets,
         };
-        (widened + offsets * packed) * groups * input
+        (widened * input + own) * groups
     };
     Ok(floats * size_of::<f32>())
 }

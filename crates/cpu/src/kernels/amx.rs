@@ -5,6 +5,7 @@
 
 use std::{
     arch::{asm, x86_64::*},
+    iter::repeat,
     mem::MaybeUninit,
     sync::LazyLock,
 };
@@ -66,7 +67,8 @@ macro_rules! each_register {
 /// [`is_supported`] must be true, the pointers must be as the fields describe, and the depth must be whole lines.
 #[target_feature(enable = "avx512f")]
 pub unsafe fn product<const IS_INTEGER: bool, const ACROSS: usize>(product: Product<'_>) {
-    let Product { pairs, features, feature_stride, depth, weights, panels, sums, sum_stride } = product;
+    let Product { block, features, feature_stride, depth, panel_stride, panels, sums, sum_stride, .. } =
+        product;
     let mut gathered = MaybeUninit::<Aligned<[[__m512; SIDE]; DEPTH / SIDE]>>::uninit();
     let mut results = MaybeUninit::<Aligned<[[__m512; ACROSS]; SIDE]>>::uninit();
     let (gathered, results) = (gathered.as_mut_ptr().cast::<__m512>(), results.as_mut_ptr().cast::<__m512>());
@@ -75,7 +77,10 @@ pub unsafe fn product<const IS_INTEGER: bool, const ACROSS: usize>(product: Prod
     // results that are dropped. Compiled code never uses the tile registers, so they last between blocks.
     unsafe {
         asm!("ldtilecfg [{}]", in(reg) &SHAPES, options(nostack, readonly));
-        for pairs in pairs.chunks(SIDE) {
+        for (offset, pairs) in
+            block.lists().flat_map(|(offset, pairs)| repeat(offset).zip(pairs.chunks(SIDE)))
+        {
+            let weights = product.weights.add(offset * product.offset_stride);
             for first in (0..depth).step_by(DEPTH) {
                 let steps = DEPTH.min(depth - first) / SIDE;
                 for (line, pair) in pairs.iter().enumerate() {
@@ -87,7 +92,7 @@ pub unsafe fn product<const IS_INTEGER: bool, const ACROSS: usize>(product: Prod
                 for panel in 0..panels {
                     multiply::<IS_INTEGER, ACROSS>(
                         gathered,
-                        weights.add((panel * depth + first) * width),
+                        weights.add(panel * panel_stride + first * width),
                         steps,
                         results,
                     );

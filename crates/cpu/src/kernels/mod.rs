@@ -2,10 +2,12 @@
 
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
 mod amx;
+pub mod masked;
 pub mod packed;
 mod tile;
 mod vector;
 
+use masked::MaskedSet;
 pub use tile::{OuterProduct, Product};
 use vector::{Portable, Vector};
 
@@ -27,7 +29,16 @@ pub struct InstructionSet {
     pub kernels: &'static [Kernel],
     /// `sums += a * b`, element by element.
     pub add_products: unsafe fn(&mut [f32], &[f32], &[f32]),
+    /// Its kernels that skip the features' zeros.
+    masked: Option<&'static MaskedSet>,
     is_supported: fn() -> bool,
+}
+
+impl InstructionSet {
+    /// Its kernels that skip the features' zeros, if the processor can run them.
+    pub fn masked(&self) -> Option<&'static MaskedSet> {
+        self.masked.filter(|set| (set.is_supported)())
+    }
 }
 
 macro_rules! instruction_set {
@@ -63,6 +74,7 @@ macro_rules! instruction_set {
                 outer_product: outer_product::<$rows, $vectors>,
             }),+],
             add_products,
+            masked: None,
             is_supported: $is_supported,
         }
     }};
@@ -74,7 +86,10 @@ static INSTRUCTION_SETS: &[InstructionSet] = &[
     #[cfg(target_arch = "x86_64")]
     instruction_set!("avx512", std::arch::x86_64::__m512, ["avx512f"], [6 x 4, 8 x 3, 8 x 2, 8 x 1]),
     #[cfg(target_arch = "x86_64")]
-    instruction_set!("avx2", std::arch::x86_64::__m256, ["avx2", "fma"], [6 x 2, 8 x 1]),
+    InstructionSet {
+        masked: Some(&masked::avx2::SET),
+        ..instruction_set!("avx2", std::arch::x86_64::__m256, ["avx2", "fma"], [6 x 2, 8 x 1])
+    },
     #[cfg(target_arch = "aarch64")]
     instruction_set!(@ "portable", Portable, inline, [5 x 4, 8 x 2, 8 x 1], || true),
     #[cfg(not(target_arch = "aarch64"))]

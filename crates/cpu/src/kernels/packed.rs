@@ -36,6 +36,16 @@ impl Packing {
             Self::Lines(dtype) => dtype,
         }
     }
+
+    /// Whether its kernels are likely to be faster than `f32` ones.
+    pub fn beats_widening(self) -> bool {
+        // Intel's cores take longer over AVX-512's dot product than over two FMAs. Only AMD's have SSE4a.
+        #[cfg(target_arch = "x86_64")]
+        if self == Self::Bfloats {
+            return is_x86_feature_detected!("sse4a");
+        }
+        true
+    }
 }
 
 /// The product for one shape of register tile.

@@ -6,21 +6,27 @@
 use std::array;
 
 use super::vector::Vector;
-use crate::pairs::Pair;
+use crate::{
+    memory::{LINE_FLOATS, prefetch},
+    pairs::{Block, Pair},
+};
 
 /// The steps between two tests of a loop.
 const UNROLL: usize = 4;
 
-/// `sums[slot] += features[source] * weights`, for each pair.
+/// `sums[slot] += features[source] * weights[offset]`, for each pair of a block.
 #[derive(Clone, Copy)]
 pub struct Product<'a> {
-    pub pairs: &'a [Pair],
+    pub block: Block<'a>,
     /// `depth` values for each source, `feature_stride` apart.
     pub features: *const f32,
     pub feature_stride: usize,
     pub depth: usize,
-    /// For each of the `panels`, `depth` rows of a tile's width, and one more if the vector type is corrected.
+    /// For each offset and each of the `panels`, `depth` rows of a tile's width, and one more if the vector type
+    /// is corrected.
     pub weights: *const f32,
+    pub offset_stride: usize,
+    pub panel_stride: usize,
     pub panels: usize,
     /// The width of all the panels for each slot, `sum_stride` apart.
     pub sums: *mut f32,
@@ -43,12 +49,12 @@ pub struct OuterProduct {
     pub sum_stride: usize,
 }
 
-struct Tile<V, const ROWS: usize, const VECTORS: usize>([[V; VECTORS]; ROWS]);
+pub(super) struct Tile<V, const ROWS: usize, const VECTORS: usize>([[V; VECTORS]; ROWS]);
 
 /// Every method needs `V`'s instruction set, and pointers to a tile's width of values.
 impl<V: Vector, const ROWS: usize, const VECTORS: usize> Tile<V, ROWS, VECTORS> {
     #[inline(always)]
-    unsafe fn zero() -> Self {
+    pub(super) unsafe fn zero() -> Self {
         // SAFETY: the caller has the instruction set.
         Self([[unsafe { V::splat(0.0) }; VECTORS]; ROWS])
     }
@@ -67,7 +73,7 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize> Tile<V, ROWS, VECTORS> 
 
     /// Adds the product of a column, which is `column[row][at]`, and a row.
     #[inline(always)]
-    unsafe fn step(&mut self, column: &[*const f32; ROWS], at: usize, row: *const f32) {
+    pub(super) unsafe fn step(&mut self, column: &[*const f32; ROWS], at: usize, row: *const f32) {
         // SAFETY: the caller has the instruction set, and gives both operands.
         unsafe {
             let vectors = Self::load_row(row);
@@ -82,7 +88,7 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize> Tile<V, ROWS, VECTORS> 
 
     /// Adds the first `rows` rows to memory, one after another, so two may have the same destination.
     #[inline(always)]
-    unsafe fn add_to(&self, rows: usize, destination: impl Fn(usize) -> *mut f32) {
+    pub(super) unsafe fn add_to(&self, rows: usize, destination: impl Fn(usize) -> *mut f32) {
         for (row, sums) in self.0.iter().enumerate() {
             if row < rows {
                 let destination = destination(row);
@@ -101,23 +107,33 @@ impl Product<'_> {
     /// The processor must have `V`'s instruction set, and the pointers must be as the fields describe.
     #[inline(always)]
     pub unsafe fn run<V: Vector, const ROWS: usize, const VECTORS: usize>(self) {
-        let (whole, rest) = self.pairs.as_chunks::<ROWS>();
-        // SAFETY: the caller's promise covers every part of the pairs.
-        unsafe {
-            for pairs in whole {
-                self.tile::<V, ROWS, VECTORS>(pairs);
-            }
-            match rest.len() {
-                0 => {}
-                1..=3 => self.tile::<V, 3, VECTORS>(rest),
-                _ => self.tile::<V, ROWS, VECTORS>(rest),
+        let mut ahead = self.block.pairs().get(2 * ROWS..).unwrap_or_default();
+        for (offset, pairs) in self.block.lists() {
+            let (whole, rest) = pairs.as_chunks::<ROWS>();
+            // SAFETY: the caller's promise covers every part of the pairs.
+            unsafe {
+                let weights = self.weights.add(offset * self.offset_stride);
+                for pairs in whole {
+                    self.prefetch_features(ahead.split_off(..ROWS).unwrap_or_default());
+                    self.tile::<V, ROWS, VECTORS>(pairs, weights);
+                }
+                self.prefetch_features(ahead.split_off(..rest.len()).unwrap_or_default());
+                match rest.len() {
+                    0 => {}
+                    1..=3 => self.tile::<V, 3, VECTORS>(rest, weights),
+                    _ => self.tile::<V, ROWS, VECTORS>(rest, weights),
+                }
             }
         }
     }
 
     /// Takes from 1 to `ROWS` pairs. The rows past them repeat the last, and are dropped.
     #[inline(always)]
-    unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(&self, pairs: &[Pair]) {
+    unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        pairs: &[Pair],
+        weights: *const f32,
+    ) {
         // SAFETY: as for `run`.
         unsafe {
             let source = |row: usize| pairs[row.min(pairs.len() - 1)].source as usize;
@@ -125,7 +141,7 @@ impl Product<'_> {
             let width = VECTORS * V::LANES;
             // The scattered rows stay in the nearest cache, while the weights stream past them in order.
             for panel in 0..self.panels {
-                let weights = self.weights.add(panel * (self.depth + usize::from(V::IS_CORRECTED)) * width);
+                let weights = weights.add(panel * self.panel_stride);
                 let mut tile = Tile::<V, ROWS, VECTORS>::zero();
                 if V::IS_CORRECTED {
                     tile.0 = [Tile::<V, ROWS, VECTORS>::load_row(weights.add(self.depth * width)); ROWS];
@@ -141,6 +157,18 @@ impl Product<'_> {
                 }
                 let sums = self.sums.add(panel * width);
                 tile.add_to(pairs.len(), |row| sums.add(pairs[row].slot as usize * self.sum_stride));
+            }
+        }
+    }
+
+    /// Starts to fetch the first lines of the pairs' features.
+    #[inline(always)]
+    fn prefetch_features(&self, pairs: &[Pair]) {
+        for pair in pairs {
+            let row = self.features.wrapping_add(pair.source as usize * self.feature_stride);
+            prefetch(row, 2 * LINE_FLOATS);
+            if self.depth > 2 * LINE_FLOATS {
+                prefetch(row.wrapping_add(2 * LINE_FLOATS), 2 * LINE_FLOATS);
             }
         }
     }

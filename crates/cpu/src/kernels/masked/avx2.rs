@@ -1,0 +1,117 @@
+//! The product over the features that are not zero, with AVX2.
+//!
+//! No two rows have the same steps, so a tile is one row. Every multiplication then loads its weights, which is
+//! as fast as the multiplying only while the panel stays in the nearest cache.
+
+use std::{
+    arch::{asm, x86_64::*},
+    mem,
+};
+
+use super::{MASK_BITS, Mask, MaskedKernel, MaskedSet};
+use crate::{
+    kernels::{Product, tile::Tile},
+    memory::prefetch,
+    pairs::{OUTLOOK, Pair},
+};
+
+const LANES: usize = 8;
+
+/// The last steps of a row, which need no branch. They follow the mispredicted end of the loop at once.
+const LAST_STEPS: u32 = 8;
+
+pub static SET: MaskedSet = MaskedSet {
+    kernels: &[kernel::<4>(), kernel::<6>(), kernel::<8>(), kernel::<10>(), kernel::<12>()],
+    mark,
+    is_supported: || is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("popcnt"),
+};
+
+const fn kernel<const VECTORS: usize>() -> MaskedKernel {
+    MaskedKernel { columns: VECTORS * LANES, product: product::<VECTORS> }
+}
+
+#[target_feature(enable = "avx2")]
+unsafe fn mark(values: &[f32]) -> Mask {
+    let ((vectors, rest), mut mask) = (values.as_chunks::<LANES>(), 0);
+    for &value in rest.iter().rev() {
+        mask = mask << 1 | u64::from(value != 0.0);
+    }
+    for &vector in vectors.iter().rev() {
+        let differ = _mm256_cmp_ps::<_CMP_NEQ_UQ>(bytemuck::cast(vector), _mm256_setzero_ps());
+        mask = mask << LANES | _mm256_movemask_ps(differ) as u64;
+    }
+    mask.to_ne_bytes()
+}
+
+#[target_feature(enable = "avx2,fma,bmi1,popcnt")]
+unsafe fn product<const VECTORS: usize>(product: Product<'_>, masks: &[Mask]) {
+    let Product { block, features, feature_stride, weights, offset_stride, sums, .. } = product;
+    let width = VECTORS * LANES;
+    let row = |pair: &Pair| features.wrapping_add(pair.source as usize * feature_stride);
+    let mask = |pair: &Pair| masks.as_ptr().wrapping_add(pair.source as usize);
+    let mut lists = block.lists_with_outlook().peekable();
+    while let Some((offset, pairs)) = lists.next() {
+        let mut next_weights =
+            weights.wrapping_add(lists.peek().unwrap_or(&(offset, pairs)).0 * offset_stride);
+        // SAFETY: the caller's promise covers the offset, every pair of the block, and the steps of their masks.
+        unsafe {
+            let (weights, mut next) =
+                (weights.add(offset * offset_stride), (*mask(&pairs[0]), row(&pairs[0])));
+            for pairs in pairs.windows(1 + OUTLOOK) {
+                // What the next row starts with is loaded before this one's mispredicted branch.
+                let (own_mask, own_row) = mem::replace(&mut next, (*mask(&pairs[1]), row(&pairs[1])));
+                prefetch(mask(&pairs[OUTLOOK]), 1);
+                prefetch(row(&pairs[OUTLOOK]), MASK_BITS.min(width));
+                prefetch(next_weights, width / 2);
+                next_weights = next_weights.wrapping_add(width / 2);
+                let sums = sums.add(pairs[0].slot as usize * width);
+                multiply::<VECTORS>(u64::from_ne_bytes(own_mask), own_row, weights).add_to(1, |_| sums);
+            }
+        }
+    }
+}
+
+/// The sum of `row[step] * weights[step]`, over the steps whose bits are set.
+#[inline(always)]
+unsafe fn multiply<const VECTORS: usize>(
+    mut mask: u64,
+    row: *const f32,
+    weights: *const f32,
+) -> Tile<__m256, 1, VECTORS> {
+    // SAFETY: the caller has the instruction set, and gives both operands of each step.
+    unsafe {
+        let (mut tile, steps) = (Tile::zero(), mask.count_ones());
+        if steps > LAST_STEPS {
+            for _ in LAST_STEPS..steps {
+                take_step(&mut tile, &mut mask, row, weights);
+            }
+            for _ in 0..LAST_STEPS {
+                take_step(&mut tile, &mut mask, row, weights);
+            }
+        } else {
+            while mask != 0 {
+                take_step(&mut tile, &mut mask, row, weights);
+            }
+        }
+        tile
+    }
+}
+
+/// Takes the step of the mask's lowest bit, and clears that.
+#[inline(always)]
+unsafe fn take_step<const VECTORS: usize>(
+    tile: &mut Tile<__m256, 1, VECTORS>,
+    mask: &mut u64,
+    row: *const f32,
+    weights: *const f32,
+) {
+    let step = mask.trailing_zeros() as usize;
+    *mask &= *mask - 1;
+    // SAFETY: as for `multiply`.
+    unsafe {
+        let mut weights = weights.add(step * VECTORS * LANES);
+        // Hiding the sum keeps the compiler from adding its terms in every load, which is slower.
+        asm!("/* {} */", inout(reg) weights, options(pure, readonly, nostack, preserves_flags));
+        tile.step(&[row], step, weights);
+    }
+}

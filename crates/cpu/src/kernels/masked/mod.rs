@@ -1,0 +1,59 @@
+//! The kernels that skip the features' zeros, of which a ReLU leaves about half.
+//!
+//! They take the same steps in the same order as the other kernels, less those that would add zero.
+
+#[cfg(target_arch = "x86_64")]
+pub mod avx2;
+
+use sparsefold_core::Channels;
+
+use super::Product;
+
+/// A bit for each of up to [`MASK_BITS`] values of a row, which is set unless the value is zero.
+pub type Mask = [u8; 8];
+pub const MASK_BITS: usize = 64;
+
+/// The product for one width of panel.
+pub struct MaskedKernel {
+    pub columns: usize,
+    /// Takes one panel, and for each source a mask with no bit set from the depth on.
+    pub product: unsafe fn(Product<'_>, &[Mask]),
+}
+
+/// An instruction set's means to skip zeros.
+pub struct MaskedSet {
+    kernels: &'static [MaskedKernel],
+    /// The mask of up to [`MASK_BITS`] values.
+    pub mark: unsafe fn(&[f32]) -> Mask,
+    pub(super) is_supported: fn() -> bool,
+}
+
+impl MaskedSet {
+    /// The best kernel for a layer, unless the layer is too narrow to gain from a ReLU's zeros.
+    pub fn kernel(&self, channels: Channels) -> Option<&'static MaskedKernel> {
+        let cycles = |kernel: &MaskedKernel| kernel.cycles(channels, 0.5);
+        self.kernels
+            .iter()
+            .min_by(|a, b| cycles(a).total_cmp(&cycles(b)))
+            .filter(|kernel| kernel.pays(channels, 0.5))
+    }
+}
+
+/// The times are fitted to a Zen 3 core, which loads two vectors and multiplies two in a cycle.
+impl MaskedKernel {
+    /// Whether it beats multiplying everything, if this share of the features is not zero.
+    pub fn pays(&self, channels: Channels, density: f32) -> bool {
+        const PRODUCTS_A_CYCLE: f32 = 14.0;
+        self.cycles(channels, density) < channels.input as f32 * channels.output as f32 / PRODUCTS_A_CYCLE
+    }
+
+    /// The time for one pair.
+    fn cycles(&self, Channels { input, output, .. }: Channels, density: f32) -> f32 {
+        let vectors = self.columns as f32 / 8.0;
+        // A step loads its weights and one feature, and the sums of a narrow tile wait for each other.
+        let step = ((vectors + 1.0) / 2.0).max(3.0);
+        let slice = 4.0 * (vectors + 1.0);
+        let strip = density * input as f32 * step + input.div_ceil(MASK_BITS) as f32 * slice;
+        output.div_ceil(self.columns) as f32 * strip
+    }
+}

@@ -1,0 +1,44 @@
+"""The CPU's threads, which are torch's own where that is safe."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares torch's threads")
+
+SCRIPT = """
+    import os, signal
+    from pathlib import Path
+    import numpy as np, torch
+    import sparsefold.pytorch as sp
+
+    def convolve(threads):
+        torch.set_num_threads(threads)
+        with torch.no_grad():
+            return layer(sp.SparseConvTensor(features, coords, [2000], 1)).features.numpy()
+
+    def has_own_pool():
+        return any("sparsefold" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
+
+    def check_child():
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(0 if np.array_equal(convolve(2), expected) else 1)
+        assert os.waitpid(child, 0)[1] == 0
+
+    layer, features = sp.SubMConv1d(8, 8, 3), torch.randn(2000, 8)
+    coords = torch.tensor([[0, x] for x in range(2000)], dtype=torch.int32)
+    expected = convolve(1)
+    torch.set_num_threads(2)
+    torch.ones(1 << 20).relu()
+    check_child()
+    assert np.array_equal(convolve(2), expected)
+    assert not has_own_pool() or "parallel backend: OpenMP" not in torch.__config__.parallel_info()
+    check_child()
+"""
+
+
+def test_torchs_threads_are_shared_but_never_after_a_fork():
+    subprocess.run([sys.executable, "-c", textwrap.dedent(SCRIPT)], check=True, timeout=200)
