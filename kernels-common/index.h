@@ -10,12 +10,16 @@
 // The index is one array of words, all zero at first:
 //   [HAS_STRAYS]   1 if any brick is a stray
 //   [SITES]        the ranks that have been given out, and so the number of distinct sites
+//   [NO_ENTRY]     stays zero
 //   from [RANKS]   `capacity / 2` words: for each rank, the complement of the lowest row at that site
 //   after those    `capacity` slots of four words: 1 + a number, or STRAY + a row; the first rank; the bitmap
-// The capacity is a multiple of 8, and at least twice the number of rows.
+//   last           a slot that stays empty
+// The capacity is a multiple of 8, and at least twice the number of rows. A thread with nothing to look up reads
+// the words that stay zero, which costs less than a branch.
 
 #define HAS_STRAYS 0
 #define SITES 1
+#define NO_ENTRY 3
 #define RANKS 4
 #define SLOT(capacity, number) (4 * (u64)(RANKS / 4 + (capacity) / 8 + (number)))
 #define STRAY 0x80000000u
@@ -32,6 +36,9 @@ typedef struct {
 
 // Bricks are 64, 8x8, 4x4x4 or 1x4x4x4 cells.
 DEVICE int brick_shift(int axis) { return AXES < 4 ? 6 / AXES : axis == 0 ? 0 : 2; }
+
+// The bits of a bitmap from one cell to the next along an axis.
+DEVICE uint bit_stride(int axis) { return 1u << brick_shift(AXES - 1) * (AXES - 1 - axis); }
 
 DEVICE Site brick_of(Site site) {
     UNROLL for (int axis = 0; axis < AXES; axis++) site.at[1 + axis] >>= brick_shift(axis);
@@ -79,7 +86,7 @@ DEVICE bool names_brick(const Index* index, uint name, Site brick, uint key) {
     return differences == 0;
 }
 
-DEVICE uint4 load_slot(const Index* index, uint slot) { return *(GLOBAL const uint4*)(index->words + SLOT(index->capacity, slot)); }
+DEVICE uint4 load_slot(const Index* index, uint slot) { return ((GLOBAL const uint4*)(index->words + SLOT(index->capacity, 0)))[slot]; }
 
 typedef struct {
     u64 bitmap;
@@ -106,5 +113,8 @@ DEVICE uint rank_in(Brick brick, uint bit) { return brick.first_rank + (uint)pop
 
 DEVICE bool is_active(Brick brick, uint bit) { return (i64)(brick.bitmap << (63 - bit)) < 0; }
 
-// The complement of the lowest row in an active cell.
-DEVICE uint entry_of(const Index* index, Brick brick, uint bit) { return (index->words + RANKS)[rank_in(brick, bit)]; }
+// The complement of the lowest row in an active cell, or 0 if it is not `wanted`.
+DEVICE uint entry_of(const Index* index, Brick brick, uint bit, bool wanted) {
+    const uint place = RANKS + rank_in(brick, bit);
+    return index->words[wanted ? place : NO_ENTRY];
+}

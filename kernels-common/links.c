@@ -6,7 +6,7 @@ KERNEL(THREADS) find_lowest(INDEX_PARAMETERS(const), uint rows, GLOBAL int* link
     if (words[SITES] == rows) return;
     FOR_EACH(row, rows) {
         const Site site = load_site(coords, (uint)row);
-        links[LOWEST(row)] = (int)~entry_of(&index, find_brick(&index, brick_of(site)), bit_of(site));
+        links[LOWEST(row)] = (int)~entry_of(&index, find_brick(&index, brick_of(site)), bit_of(site), true);
         links[NEXT(row)] = -1;
     }
 }

@@ -22,8 +22,7 @@ DEVICE void store_masks(GLOBAL uint* masks, uint pitch, int word, uint offsets, 
 
 // Writes every entry of the first `pitch` slots.
 KERNEL(THREADS) write_tiles(MAP_PARAMETERS, TILE_PARAMETERS) {
-    SHARED u64 bitmaps[KEPT];
-    SHARED uint first_ranks[KEPT];
+    SHARED uint kept[KEPT];
     SHARED uint used[THREADS / MASKED];
     INDEX(index);
     const uint slot = GROUP * THREADS + THREAD;
@@ -32,16 +31,16 @@ KERNEL(THREADS) write_tiles(MAP_PARAMETERS, TILE_PARAMETERS) {
     const Site target = load_site(target_coords, row);
     if (order) order[slot] = (int)(row | dead);
 
-    Surroundings around = survey(&index, NEARBY, target, 0, ALL_OFFSETS);
+    Surroundings around = survey(&index, kept, target, 0, false, 0);
     u64 unstored = 0;
     FOR_EACH_BATCH(first) {
-        if (first > 0 && starts_slice(first)) around = survey(&index, NEARBY, target, first, ALL_OFFSETS);
+        if (first > 0 && starts_slice(first)) around = survey(&index, kept, target, first, false, 0);
         uint entries[BATCH], found = 0;
         UNROLL for (int i = 0; i < BATCH; i++) {
             uint bit;
-            const Brick brick = brick_read(&index, NEARBY, &around, taps_of(first, i), &bit);
+            const Brick brick = brick_read(&index, kept, &around, taps_of(first, i), &bit);
             const bool reads_itself = first + i == CENTRE, active = is_active(brick, bit);
-            entries[i] = reads_itself ? ~row : active ? entry_of(&index, brick, bit) : 0;
+            entries[i] = reads_itself ? ~row : entry_of(&index, brick, bit, active);
             found |= (uint)(reads_itself | active) << i;
         }
         GLOBAL int* to = sources + (u64)first * pitch + slot;
@@ -54,34 +53,39 @@ KERNEL(THREADS) write_tiles(MAP_PARAMETERS, TILE_PARAMETERS) {
 }
 
 #if IS_SMALL
+// The offsets in one line along the last axis.
+#define LINE ON_AXIS(KERNEL, AXES - 1)
+
 // The sectors of a small window are its offsets, so a sorted row knows which it uses. It fetches only their
 // bricks, and an offset that no slot of the work-group uses is not written.
 KERNEL(THREADS) write_known_tiles(MAP_PARAMETERS, TILE_PARAMETERS) {
-    SHARED u64 bitmaps[KEPT];
-    SHARED uint first_ranks[KEPT];
+    SHARED uint kept[KEPT];
     SHARED uint used[THREADS / MASKED];
     INDEX(index);
     const uint slot = GROUP * THREADS + THREAD, centre = CENTRE < OFFSETS ? 1u << CENTRE % 32 : 0;
+    const uint dead = slot < LIVE_ROWS ? 0 : ~0u;
     uint row = 0, offsets = 0;
-    if (slot < LIVE_ROWS) row = sorted[slot].x, offsets = sorted[slot].y;
+    if (!dead) row = sorted[slot].x, offsets = sorted[slot].y;
     const Site target = load_site(target_coords, row);
-    order[slot] = slot < LIVE_ROWS ? (int)row : -1;
+    order[slot] = (int)(row | dead);
     store_masks(masks, pitch, 0, offsets, used);
     uint written = 0;
     UNROLL for (int i = 0; i < THREADS / MASKED; i++) written |= used[i];
 
-    const Surroundings around = survey(&index, NEARBY, target, 0, offsets & ~centre);
+    const Surroundings around = survey(&index, kept, target, 0, true, offsets & ~centre);
     uint entries[OFFSETS];
-    UNROLL for (int offset = 0; offset < OFFSETS; offset++) {
-        entries[offset] = 0;
-        if (!(offsets >> offset & 1)) continue;
-        uint bit;
-        const Brick brick = brick_read(&index, NEARBY, &around, taps_of(0, offset), &bit);
-        entries[offset] = offset == CENTRE ? ~row : entry_of(&index, brick, bit);
+    UNROLL for (int offset = 0; offset < OFFSETS; offset++) entries[offset] = offset == CENTRE ? ~row : 0;
+    UNROLL for (int line = 0; line < OFFSETS; line += LINE) {
+        if ((offsets & ~centre) >> line << (32 - LINE) == 0) continue;
+        UNROLL for (int offset = line; offset < line + LINE; offset++) {
+            uint bit;
+            const Brick brick = brick_read(&index, kept, &around, taps_of(0, offset), &bit);
+            if (offset != CENTRE) entries[offset] = entry_of(&index, brick, bit, offsets >> offset & 1);
+        }
     }
     GLOBAL int* to = sources + slot;
     UNROLL for (int offset = 0; offset < OFFSETS; offset++, to += pitch)
-        if (written >> offset & 1) *to = (int)~entries[offset];
+        if (written >> offset & 1) *to = (int)(~entries[offset] | dead);
 }
 #endif
 
@@ -129,22 +133,18 @@ DEVICE uint key_for(uint sectors) {
 // A key starts with the row's number shifted by `run_bits`, which leaves at most 4 bits. So the rows of a huge batch
 // are sorted in runs, and each run's features stay in the cache.
 KERNEL(THREADS) write_keys(MAP_PARAMETERS, uint run_bits, GLOBAL uint* RESTRICT keys, GLOBAL uint* RESTRICT sectors_of) {
-    SHARED u64 bitmaps[KEPT];
-    SHARED uint first_ranks[KEPT];
+    SHARED uint kept[KEPT];
     INDEX(index);
     const uint row = GROUP * THREADS + THREAD;
     if (row >= LIVE_ROWS) return;
     const Site target = load_site(target_coords, row);
 
-    Surroundings around = survey(&index, NEARBY, target, 0, ALL_OFFSETS);
+    Surroundings around = survey(&index, kept, target, 0, false, 0);
     uint sectors = 0;
     FOR_EACH_BATCH(first) {
-        if (first > 0 && starts_slice(first)) around = survey(&index, NEARBY, target, first, ALL_OFFSETS);
-        UNROLL for (int i = 0; i < BATCH; i++) {
-            uint bit;
-            const Brick brick = brick_read(&index, NEARBY, &around, taps_of(first, i), &bit);
-            sectors |= (uint)(first + i == CENTRE || is_active(brick, bit)) << sector_of(first, i);
-        }
+        if (first > 0 && starts_slice(first)) around = survey(&index, kept, target, first, false, 0);
+        UNROLL for (int i = 0; i < BATCH; i++)
+            sectors |= (uint)(first + i == CENTRE || has_source(&index, kept, &around, taps_of(first, i))) << sector_of(first, i);
     }
     sectors_of[row] = sectors;
     keys[row] = (uint)(((u64)(row >> run_bits) << 32 | key_for(sectors)) >> (32 - clz((most_rows - 1) >> run_bits)));

@@ -11,7 +11,7 @@
 #define FINE_BITS 6
 #define FINE (1 << FINE_BITS)
 #define SCANNED (4 * THREADS)  // the buckets that one work-group scans
-#define RANKED 8  // the samples that one work-group ranks
+#define RANKED 16  // the samples that one work-group ranks
 
 // Sorts the sample by counting each key's predecessors, and clears the buckets' sizes. `splitters` gets the keys,
 // and after them, for each, how many before it are equal.

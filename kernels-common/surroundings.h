@@ -9,15 +9,12 @@
 #define BRICKS_ON(axis) ((axis) == 0 && SLICED ? 1 : ON_AXIS(BRICKS, axis))
 #define BRICKS (BRICKS_ON(0) * BRICKS1 * BRICKS2 * BRICKS3)
 #define PREFETCH (BRICKS <= MAX_BRICKS)
-#define KEPT (PREFETCH ? BRICKS * THREADS : 1)
 
-#define ALL_OFFSETS (~0u)
+// The words of a work-group's `kept` array: [brick][the bitmap's halves, then the first rank][thread]. A thread
+// reads only what it wrote.
+#define KEPT (PREFETCH ? BRICKS * 3 * THREADS : 1)
 
 DEVICE bool starts_slice(int first) { return first % (SLICED ? OFFSETS_BELOW(0) : OFFSETS) == 0; }
-
-// Arrays of KEPT items, as [brick][thread]. A thread reads only what it wrote.
-#define NEARBY_PARAMETERS LOCAL u64* bitmaps, LOCAL uint* first_ranks
-#define NEARBY bitmaps, first_ranks
 
 #if PREFETCH
 
@@ -27,6 +24,7 @@ typedef struct {
     int sample;
     i64 first_brick[AXES];
     uint phase[AXES], remainder[AXES];
+    u64 patch;
 } Surroundings;
 
 // The taps of an axis that one slice holds.
@@ -50,54 +48,84 @@ DEVICE uint brick_stride(int axis) { return (axis < 1 ? BRICKS1 : 1) * (axis < 2
 
 DEVICE uint bricks_across(uint number, int axis) { return number / brick_stride(axis) % BRICKS_ON(axis); }
 
-// The offsets of a small window that lead into the bricks `across` from the first, on one axis.
-DEVICE uint offsets_into(const Surroundings* around, uint across, int axis) {
+// The bricks that have numbers and that the slice touches, as a bit for each.
+DEVICE uint touched_bricks(const Index* index, const Surroundings* around) {
+    uint bricks = (uint)around->sample < index->box[0] ? ~0u : 0;
+    UNROLL for (int axis = 0; axis < AXES; axis++) {
+        const uint last = cells_to(around, TRANSPOSED ? 0 : taps_on(axis) - 1, axis) >> brick_shift(axis);
+        UNROLL for (uint across = 0; across < BRICKS_ON(axis); across++) {
+            uint others = 0;
+            UNROLL for (int number = 0; number < BRICKS; number++) others |= (uint)(bricks_across(number, axis) != across) << number;
+            if ((across > last) | ((u64)(around->first_brick[axis] + across) >= index->box[1 + axis])) bricks &= others;
+        }
+    }
+    return bricks;
+}
+
+// The offsets of a small window that lead past so many bricks on one axis.
+DEVICE uint offsets_past(const Surroundings* around, uint bricks, int axis) {
     uint offsets = 0;
     UNROLL for (int tap = 0; tap < (IS_SMALL ? ON_AXIS(KERNEL, axis) : 0); tap++) {
         uint with_tap = 0;
         UNROLL for (int offset = 0; offset < BATCH; offset++) with_tap |= (uint)(tap_of(offset, axis) == tap) << offset;
-        offsets |= cells_to(around, tap, axis) >> brick_shift(axis) == across ? with_tap : 0;
+        offsets |= cells_to(around, tap, axis) >= bricks << brick_shift(axis) ? with_tap : 0;
     }
-    return offsets;
+    return bricks == 0 ? ~0u : bricks == BRICKS_ON(axis) ? 0 : offsets;
 }
 
-DEVICE void keep_brick(NEARBY_PARAMETERS, uint number, Brick brick) {
-    bitmaps[number * THREADS + THREAD] = brick.bitmap;
-    first_ranks[number * THREADS + THREAD] = brick.first_rank;
+// Whether any of some offsets of a small window leads into a brick.
+DEVICE bool is_read(const Surroundings* around, uint offsets, uint number) {
+    UNROLL for (int axis = 0; axis < AXES; axis++)
+        offsets &= offsets_past(around, bricks_across(number, axis), axis) & ~offsets_past(around, bricks_across(number, axis) + 1, axis);
+    return offsets != 0;
 }
 
-// Fetches the touched bricks that have numbers. Their first probes are in flight together, and few need more.
-DEVICE void fetch_numbered(const Index* index, NEARBY_PARAMETERS, const Surroundings* around, uint offsets) {
+// What `key_of` gives for one of the bricks, if it has a number.
+DEVICE uint nearby_key(const Index* index, const Surroundings* around, uint number) {
+    uint first = (uint)around->sample, beyond = 0;
+    UNROLL for (int axis = 0; axis < AXES; axis++) {
+        first = first * index->box[1 + axis] + (uint)around->first_brick[axis];
+        beyond = beyond * index->box[1 + axis] + bricks_across(number, axis);
+    }
+    return first + 1 + beyond;
+}
+
+DEVICE void keep_brick(LOCAL uint* kept, uint number, Brick brick) {
+    LOCAL uint* words = kept + number * 3 * THREADS + THREAD;
+    words[0] = (uint)brick.bitmap, words[THREADS] = (uint)(brick.bitmap >> 32), words[2 * THREADS] = brick.first_rank;
+}
+
+DEVICE Brick kept_brick(LOCAL const uint* words) {
+    Brick brick;
+    brick.bitmap = (u64)words[THREADS] << 32 | words[0];
+    brick.first_rank = words[2 * THREADS];
+    return brick;
+}
+
+// Fetches the bricks that have numbers. Their first probes are in flight together, and few need more.
+DEVICE void fetch_numbered(const Index* index, LOCAL uint* kept, const Surroundings* around, bool is_known, uint offsets) {
+    const uint touched = touched_bricks(index, around);
     uint4 slots[BRICKS];
-    uint keys[BRICKS], unsettled = 0;
+    uint collided = 0;
     UNROLL for (int number = 0; number < BRICKS; number++) {
-        bool wanted = (uint)around->sample < index->box[0];
-        uint key = (uint)around->sample, leading_here = offsets;
-        UNROLL for (int axis = 0; axis < AXES; axis++) {
-            const uint across = bricks_across(number, axis);
-            const uint last = cells_to(around, TRANSPOSED ? 0 : taps_on(axis) - 1, axis) >> brick_shift(axis);
-            if (offsets != ALL_OFFSETS) leading_here &= offsets_into(around, across, axis);
-            wanted &= (across <= last) & ((u64)(around->first_brick[axis] + across) < index->box[1 + axis]);
-            key = key * index->box[1 + axis] + (uint)around->first_brick[axis] + across;
-        }
-        keys[number] = key + 1;
-        slots[number].x = slots[number].y = slots[number].z = slots[number].w = 0;
-        if (wanted && leading_here) slots[number] = load_slot(index, slot_at(index, keys[number], 0));
+        const bool wanted = is_known ? is_read(around, offsets, number) : touched >> number & 1;
+        const uint slot = slot_at(index, nearby_key(index, around, number), 0);
+        slots[number] = load_slot(index, wanted ? slot : index->capacity);
     }
-    // A brick whose slot holds another leaves its key in place of its rank.
-    UNROLL for (int number = 0; number < BRICKS; number++) {
-        if (slots[number].x != 0 && slots[number].x != keys[number]) slots[number].y = keys[number], unsettled |= 1u << number;
-        keep_brick(NEARBY, number, brick_in(slots[number]));
-    }
+    UNROLL for (int number = 0; number < BRICKS; number++)
+        if (slots[number].x != 0 && slots[number].x != nearby_key(index, around, number)) collided |= 1u << number;
     // One loop serves all of a thread's further probes, so that its neighbours wait for few turns.
-    _Pragma("unroll 1") for (uint probe = 1; unsettled; probe++) {
-        const uint number = lowest_bit(unsettled), key = first_ranks[number * THREADS + THREAD];
+    _Pragma("unroll 1") for (uint left = collided, probe = 1; left; probe++) {
+        const uint number = lowest_bit(left), key = nearby_key(index, around, number);
         const uint4 slot = load_slot(index, slot_at(index, key, probe));
-        if (slot.x == 0 || slot.x == key) keep_brick(NEARBY, number, brick_in(slot)), unsettled &= unsettled - 1, probe = 0;
+        if (slot.x == 0 || slot.x == key) keep_brick(kept, number, brick_in(slot)), left &= left - 1, probe = 0;
     }
+    // Were these kept before that loop, a compiler could save registers by waiting for each probe before the next.
+    UNROLL for (int number = 0; number < BRICKS; number++)
+        if (!(collided >> number & 1)) keep_brick(kept, number, brick_in(slots[number]));
 }
 
-DEVICE void fetch_strays(const Index* index, NEARBY_PARAMETERS, const Surroundings* around) {
+DEVICE void fetch_strays(const Index* index, LOCAL uint* kept, const Surroundings* around) {
     _Pragma("unroll 1") for (uint number = 0; number < BRICKS; number++) {
         Site brick;
         bool exists = true;
@@ -107,12 +135,37 @@ DEVICE void fetch_strays(const Index* index, NEARBY_PARAMETERS, const Surroundin
             brick.at[1 + axis] = (int)position;
             exists &= position == (int)position;
         }
-        if (exists && key_of(index, brick) == 0) keep_brick(NEARBY, number, find_brick(index, brick));
+        if (exists && key_of(index, brick) == 0) keep_brick(kept, number, find_brick(index, brick));
     }
 }
 
-// Fetches the bricks of the slice that starts at offset `first`. In a small window, `offsets` may say which will be read.
-DEVICE Surroundings survey(const Index* index, NEARBY_PARAMETERS, Site target, int first, uint offsets) {
+// Whether the slice is no wider than a brick on any axis, so that one bitmap can cover it.
+DEVICE bool fits_patch(void) {
+    bool fits = true;
+    UNROLL for (int axis = 0; axis < AXES; axis++)
+        fits &= ((u64)(taps_on(axis) - 1) * ON_AXIS(DILATION, axis) + divisor(axis) - 1) / divisor(axis) >> brick_shift(axis) == 0;
+    return fits;
+}
+
+// The bitmap of a brick's worth of cells, from the lowest that the slice reaches. Along each axis in turn, every
+// brick's cells move down by the phase, and those of its neighbour fill the gap.
+DEVICE u64 patch_of(LOCAL uint* kept, const Surroundings* around) {
+    u64 patches[BRICKS];
+    UNROLL for (int number = 0; number < BRICKS; number++) patches[number] = kept_brick(kept + number * 3 * THREADS + THREAD).bitmap;
+    UNROLL for (int axis = 0; axis < AXES; axis++) {
+        const uint line = bit_stride(axis) << brick_shift(axis), down = around->phase[axis] * bit_stride(axis);
+        const u64 whole = ~(u64)0 >> (64 - line), own = (whole >> down) * (~(u64)0 / whole);
+        UNROLL for (uint number = 0; number < brick_stride(axis); number++) {
+            const u64 next = BRICKS_ON(axis) > 1 ? patches[(number + brick_stride(axis)) % BRICKS] : 0;
+            patches[number] = (patches[number] >> down & own) | (next << 1 << (line - 1 - down) & ~own);
+        }
+    }
+    return patches[0];
+}
+
+// Fetches the bricks of the slice that starts at offset `first`. If it `is_known` which offsets of a small window
+// have a source, only their bricks are fetched.
+DEVICE Surroundings survey(const Index* index, LOCAL uint* kept, Site target, int first, bool is_known, uint offsets) {
     const bool has_strays = index->words[HAS_STRAYS] != 0;
     Surroundings around;
     around.sample = target.at[0];
@@ -125,41 +178,62 @@ DEVICE Surroundings survey(const Index* index, NEARBY_PARAMETERS, Site target, i
         around.phase[axis] = (uint)lowest & ((1u << brick_shift(axis)) - 1);
         around.remainder[axis] = TRANSPOSED ? (uint)(scaled - lowest * stride) : 0;
     }
-    fetch_numbered(index, NEARBY, &around, offsets);
-    if (has_strays) fetch_strays(index, NEARBY, &around);
+    fetch_numbered(index, kept, &around, is_known, offsets);
+    if (has_strays) fetch_strays(index, kept, &around);
+    around.patch = fits_patch() ? patch_of(kept, &around) : 0;
     return around;
 }
 
+DEVICE bool lands_on_cell(const Surroundings* around, Taps taps) {
+    bool lands = true;
+    UNROLL for (int axis = 0; axis < AXES; axis++) lands &= tap_distance(around, taps.on[axis], axis) % divisor(axis) == 0;
+    return lands;
+}
+
 // The brick that holds the site which the target reads through an offset, and that site's bit.
-DEVICE Brick brick_read(const Index* index, NEARBY_PARAMETERS, const Surroundings* around, Taps taps, uint* bit) {
-    // Each axis adds a term that depends only on its own tap: to the place in the arrays, and below it to the bit.
-    uint place = THREAD << 6, bit_shift = 6;
-    bool exists = true;
+DEVICE Brick brick_read(const Index* index, LOCAL uint* kept, const Surroundings* around, Taps taps, uint* bit) {
+    // Each axis adds terms that depend only on its own tap, so offsets share them.
+    uint bytes = 4 * THREAD;
+    *bit = 0;
     UNROLL for (int axis = 0; axis < AXES; axis++) {
         const uint cells = cells_to(around, taps.on[axis], axis), shift = brick_shift(axis);
-        bit_shift -= shift;
-        place += ((cells >> shift) * brick_stride(axis) * THREADS << 6) + ((cells & ((1u << shift) - 1)) << bit_shift);
-        exists &= tap_distance(around, taps.on[axis], axis) % divisor(axis) == 0;
+        bytes += (cells >> shift) * (brick_stride(axis) * 12 * THREADS);
+        *bit += (cells & ((1u << shift) - 1)) * bit_stride(axis);
     }
-    Brick brick;
-    brick.bitmap = exists ? bitmaps[place >> 6] : 0;
-    brick.first_rank = first_ranks[place >> 6];
-    *bit = place % 64;
+    Brick brick = kept_brick((LOCAL const uint*)((LOCAL const char*)kept + bytes));
+    if (!lands_on_cell(around, taps)) brick.bitmap = 0;
     return brick;
+}
+
+// Whether the target has a source through an offset.
+DEVICE bool has_source(const Index* index, LOCAL uint* kept, const Surroundings* around, Taps taps) {
+    uint bit = 0;
+    if (!fits_patch()) {
+        const Brick brick = brick_read(index, kept, around, taps, &bit);
+        return is_active(brick, bit);
+    }
+    UNROLL for (int axis = 0; axis < AXES; axis++) bit += tap_distance(around, taps.on[axis], axis) / divisor(axis) * bit_stride(axis);
+    return lands_on_cell(around, taps) & (bool)((uint)(around->patch >> bit) & 1);
 }
 
 #else
 
 typedef Site Surroundings;
 
-DEVICE Surroundings survey(const Index* index, NEARBY_PARAMETERS, Site target, int first, uint offsets) { return target; }
+DEVICE Surroundings survey(const Index* index, LOCAL uint* kept, Site target, int first, bool is_known, uint offsets) { return target; }
 
-DEVICE Brick brick_read(const Index* index, NEARBY_PARAMETERS, const Surroundings* target, Taps taps, uint* bit) {
+DEVICE Brick brick_read(const Index* index, LOCAL uint* kept, const Surroundings* target, Taps taps, uint* bit) {
     Site source;
     Brick brick = {0, 0};
     if (site_read(*target, taps, &source)) brick = find_brick(index, brick_of(source));
     *bit = bit_of(source);
     return brick;
+}
+
+DEVICE bool has_source(const Index* index, LOCAL uint* kept, const Surroundings* target, Taps taps) {
+    uint bit;
+    const Brick brick = brick_read(index, kept, target, taps, &bit);
+    return is_active(brick, bit);
 }
 
 #endif

@@ -98,7 +98,7 @@ impl<B: Backend> Queue<'_, B> {
         policy.validate()?;
         let capacity = ((rows as f64 / f64::from(policy.load_factor)) as usize).next_multiple_of(8).max(8);
         let table = Table {
-            words: self.zeros(Role::Rulebook, 4 + capacity / 2 + 4 * capacity)?,
+            words: self.zeros(Role::Rulebook, 4 + capacity / 2 + 4 * (capacity + 1))?,
             capacity,
             seed: RandomState::new().hash_one(()) as u32,
             bricks: numbered_bricks(grid)?,

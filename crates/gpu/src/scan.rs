@@ -86,7 +86,7 @@ impl<B: Backend> Queue<'_, B> {
         const ROWS_PER_SAMPLE: usize = 256;
         const MAX_SAMPLES: usize = 2048;
         const FINE: usize = 64;
-        const RANKED: usize = 8;
+        const RANKED: usize = 16;
         const SCANNED: usize = 4 * THREADS;
         let (program, rows) = (Program::new(&sources::SAMPLE_SORT), keys.len());
         let samples = (rows / ROWS_PER_SAMPLE).next_power_of_two().clamp(THREADS, MAX_SAMPLES);
