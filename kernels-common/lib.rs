@@ -17,6 +17,7 @@ files! {
     LINKS_H = "links.h",
     POOL_H = "pool.h",
     SCAN_H = "scan.h",
+    SECTORS_H = "sectors.h",
     SITE_H = "site.h",
     SURROUNDINGS_H = "surroundings.h",
     WEIGHT_GRADIENT_H = "weight_gradient.h",

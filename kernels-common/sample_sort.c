@@ -33,10 +33,8 @@ KERNEL(THREADS) choose_splitters(GLOBAL const uint* RESTRICT keys, EXTENTS_PARAM
         count += sample[i] < key ? 1 : sample[i] == key && i < own ? 1 << 16 : 0;
     atomic_add(&counts[THREAD % RANKED], count);
     BARRIER();
-    if (THREAD >= RANKED) return;
-    const uint ties = counts[THREAD] >> 16, rank = counts[THREAD] % (1 << 16) + ties;
-    splitters[rank] = key;
-    splitters[samples + rank] = ties;
+    const uint ties = counts[THREAD % RANKED] >> 16, rank = counts[THREAD % RANKED] % (1 << 16) + ties;
+    if (THREAD < RANKED) splitters[rank] = key, splitters[samples + rank] = ties;
 }
 
 // A binary search takes strides of powers of two, which would all fall in one bank.
@@ -72,7 +70,7 @@ KERNEL(THREADS) scan_buckets(GLOBAL uint4* RESTRICT sizes, GLOBAL uint* RESTRICT
     starts.x = sum_below(four.x + four.y + four.z + four.w, scratch);
     starts.y = starts.x + four.x, starts.z = starts.y + four.y, starts.w = starts.z + four.z;
     sizes[GROUP * THREADS + THREAD] = starts;
-    if (THREAD == THREADS - 1) totals[GROUP] = starts.w + four.w;
+    if (THREAD == 0) totals[GROUP] = scratch[THREADS - 1];
 }
 
 // Lists the rows bucket by bucket, each with its value. There is one thread for each row, and at most one block for each thread.

@@ -18,7 +18,7 @@ pub const CUBE: Geometry = Geometry { kernel: &[3; 3], stride: &[2; 3], padding:
 pub const OCTANTS: Geometry = Geometry { kernel: &[2; 3], padding: &[0; 3], ..CUBE };
 
 /// Windows whose offsets fall below, at and past 32, 64 and 128, and whose axes all differ.
-pub const WINDOWS: [(&str, Geometry); 10] = [
+pub const WINDOWS: [(&str, Geometry); 11] = [
     ("3x3x3", CUBE),
     ("2x2x2", OCTANTS),
     ("1x1x1", Geometry { kernel: &[1; 3], ..OCTANTS }),
@@ -27,7 +27,8 @@ pub const WINDOWS: [(&str, Geometry); 10] = [
     ("5", Geometry { kernel: &[5], stride: &[3], padding: &[1], dilation: &[2] }),
     ("4x2", Geometry { kernel: &[4, 2], stride: &[1, 3], padding: &[3, 0], dilation: &[1, 2] }),
     ("7x7", Geometry { kernel: &[7, 7], stride: &[2, 2], padding: &[3, 3], dilation: &[1, 1] }),
-    ("5x5x7", Geometry { kernel: &[5, 5, 7], padding: &[2, 2, 3], ..CUBE }),
+    ("4x4x4", Geometry { kernel: &[4; 3], ..CUBE }),
+    ("5x5x7", Geometry { kernel: &[5, 5, 7], padding: &[5, 2, 3], dilation: &[2, 1, 1], ..CUBE }),
     ("3x3x3x3", Geometry { kernel: &[3; 4], stride: &[1, 2, 2, 2], padding: &[1; 4], dilation: &[1; 4] }),
 ];
 

@@ -60,18 +60,24 @@ impl Parameter for Option<&Tensor> {
     }
 }
 
-/// The `EXTENTS_PARAMETERS` of some sites.
-pub(crate) struct Rows<'a>(pub(crate) &'a Sites);
+/// The `EXTENTS_PARAMETERS`: a number of rows, which is only a bound if there are extents.
+pub(crate) struct Rows<'a>(pub(crate) usize, pub(crate) Option<&'a Extents>);
+
+impl<'a> Rows<'a> {
+    pub(crate) fn of(sites: &'a Sites) -> Self {
+        Self(sites.rows(), sites.extents())
+    }
+}
 
 impl Parameter for Rows<'_> {
     fn push(&self, arguments: &mut Arguments) -> Result<()> {
-        let extents = self.0.extents();
+        let Self(rows, extents) = self;
         // Other sites would outlive the tape, and keep its placeholders as their index or map.
         require!(
             arguments.buffers.is_none() || extents.is_some(),
             "only a tape's own sites can be indexed on it"
         );
-        self.0.rows().push(arguments)?;
+        rows.push(arguments)?;
         extents.map(|extents| &*extents.records).push(arguments)?;
         extents.map_or(0, |extents| extents.record * Extents::WORDS).push(arguments)
     }

@@ -91,7 +91,7 @@ impl<B: Backend> Queue<'_, B> {
     }
 
     fn build_table(&self, coords: &Tensor, sites: &Sites) -> Result<Table> {
-        let (grid, live) = (sites.grid(), Rows(sites));
+        let (grid, live) = (sites.grid(), Rows::of(sites));
         let (program, rows) = (Program::spatial(&sources::INDEX, grid.axes()), coords.rows());
         // At worst each row has a brick to itself. Real scans fill a thirtieth to a quarter of the slots.
         let policy = self.context.policy();

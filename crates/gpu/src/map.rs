@@ -110,9 +110,9 @@ impl<B: Backend> Queue<'_, B> {
             &program_of(map),
             "write_keys",
             rows.div_ceil(THREADS),
-            &[&index, &*targets, &Rows(&map.targets), &run_bits, &keys, &sectors],
+            &[&index, &*targets, &Rows::of(&map.targets), &run_bits, &keys, &sectors],
         )?;
-        self.sample_sort(keys, &sectors, &Rows(&map.targets))
+        self.sample_sort(keys, &sectors, &Rows::of(&map.targets))
     }
 
     fn build_tiles(&self, role: Role, map: &Map, sorted: Option<&Tensor>) -> Result<Tiles> {
@@ -139,7 +139,7 @@ impl<B: Backend> Queue<'_, B> {
             &program_of(map),
             kernel,
             pitch.div_ceil(THREADS),
-            &[&index, &*targets, &Rows(&map.targets), &sorted, &pitch, sources, &order, &masks],
+            &[&index, &*targets, &Rows::of(&map.targets), &sorted, &pitch, sources, &order, &masks],
         )
     }
 }

@@ -33,14 +33,13 @@ struct Cells {
 impl<B: Backend> Queue<'_, B> {
     pub(crate) fn reach(&self, sites: &Sites, window: &Window, rule: Rule, grid: &Grid) -> Result<Tensor> {
         let new_coords = |rows| self.context.allocate(Role::Rulebook, DType::I32, &[rows, 1 + grid.axes()]);
-        let none = Sites::new(new_coords(0)?, *grid)?;
         if sites.rows() == 0 {
             return new_coords(0);
         }
-        let cells = self.find_cells(sites, window, rule, &none)?;
-        let output = Sites::new(new_coords(self.read_word(&cells.starts, cells.starts.len() - 1)?)?, *grid)?;
-        self.decode(&cells, &output)?;
-        Ok(output.coords().first_rows(output.rows()))
+        let cells = self.find_cells(sites, window, rule, grid, &Rows(0, None))?;
+        let coords = new_coords(self.read_word(&cells.starts, cells.starts.len() - 1)?)?;
+        self.decode(&cells, grid, &Rows(coords.rows(), None), &coords)?;
+        Ok(coords)
     }
 
     pub(crate) fn reach_onto(
@@ -50,19 +49,29 @@ impl<B: Backend> Queue<'_, B> {
         rule: Rule,
         output: &Sites,
     ) -> Result<()> {
-        self.aside(|| self.decode(&self.find_cells(sites, window, rule, output)?, output))
+        let (grid, room) = (output.grid(), &Rows::of(output));
+        self.aside(|| {
+            self.decode(&self.find_cells(sites, window, rule, grid, room)?, grid, room, output.coords())
+        })
     }
 
     /// A bitmap of the grid yields the cells in order with no sort. A sort takes over where the bitmap would
     /// be out of proportion to the rows.
-    fn find_cells(&self, sites: &Sites, window: &Window, rule: Rule, output: &Sites) -> Result<Cells> {
+    fn find_cells(
+        &self,
+        sites: &Sites,
+        window: &Window,
+        rule: Rule,
+        grid: &Grid,
+        limits: &Rows<'_>,
+    ) -> Result<Cells> {
         const ALWAYS_SMALL: u64 = 1 << 26;
         const MAX_CELLS: u64 = 1 << 32;
         const CELLS_PER_CANDIDATE: u64 = 1024;
-        let (grid, rows, fanout) = (output.grid(), sites.rows(), fanout(window, rule.reversed()));
+        let (rows, fanout) = (sites.rows(), fanout(window, rule.reversed()));
         let reach = Program::windowed(&sources::REACH, window, rule.reversed());
         let program = Program::spatial(&sources::CELLS, grid.axes());
-        let (coords, live, limits) = (&*self.aligned(sites.coords())?, &Rows(sites), &Rows(output));
+        let (coords, live) = (&*self.aligned(sites.coords())?, &Rows::of(sites));
         let candidates = rows * fanout;
         let most_cells = match self.context.policy().direct_table {
             None => (candidates as u64 * CELLS_PER_CANDIDATE).clamp(ALWAYS_SMALL, MAX_CELLS),
@@ -92,8 +101,8 @@ impl<B: Backend> Queue<'_, B> {
         Ok(Cells { found: list, starts: self.count_flags(&firsts)?, firsts: Some(firsts) })
     }
 
-    fn decode(&self, Cells { found, firsts, starts }: &Cells, output: &Sites) -> Result<()> {
-        let (grid, room, coords) = (output.grid(), &Rows(output), output.coords());
+    fn decode(&self, cells: &Cells, grid: &Grid, room: &Rows<'_>, coords: &Tensor) -> Result<()> {
+        let Cells { found, firsts, starts } = cells;
         let (program, groups) = (Program::spatial(&sources::CELLS, grid.axes()), starts.len() - 1);
         match firsts {
             None => self.launch(

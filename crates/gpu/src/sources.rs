@@ -25,7 +25,7 @@ sources! {
     IMPLICIT_GEMM_FMA "implicit_gemm_fma": [ELEMENT_H, LINKS_H, CHAIN_H, CONVOLUTION_H, FMA_TILE_H],
     INDEX "index": [SITE_H, INDEX_H],
     LINKS "links": [SITE_H, INDEX_H, LINKS_H],
-    MAP "map": [SITE_H, INDEX_H, WINDOW_H, SURROUNDINGS_H],
+    MAP "map": [SITE_H, INDEX_H, WINDOW_H, SURROUNDINGS_H, SECTORS_H],
     PAIR_GEMM_FMA "pair_gemm_fma": [ELEMENT_H, WORKERS_H, WEIGHT_GRADIENT_H, FMA_TILE_H],
     PAIRS "pairs": [SCAN_H],
     PASTE "paste": [ELEMENT_H],
