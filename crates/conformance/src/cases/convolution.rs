@@ -76,8 +76,9 @@ fn windows(cases: &mut Vec<Case>) {
         cases.push(Case::new(format!("convolution/window/{name}"), Normal, move |trial| {
             for kind in [Kind::Submanifold, Kind::Strided, Kind::Inverse] {
                 Spec { kind, sort_rows: Some(false), ..spec }.check(trial, BOTH)?;
-                Spec { kind, sort_rows: Some(true), flavor: Flavor::Duplicates, ..spec }
-                    .check(trial, EXACT)?;
+                for flavor in [Flavor::Duplicates, Flavor::Strays] {
+                    Spec { kind, sort_rows: Some(true), flavor, ..spec }.check(trial, EXACT)?;
+                }
             }
             Ok(())
         }));
