@@ -52,20 +52,20 @@ impl Grid {
 
     /// The number of cells in all samples together.
     pub fn cells(&self) -> u64 {
-        self.extents().map(u64::from).product()
+        self.shape().iter().fold(self.batch.into(), |cells, &extent| cells * u64::from(extent))
     }
 
     /// The row-major number of the cell that a row of coords names, or `None` if it lies outside.
     #[inline]
     pub fn cell(&self, coords: &[i32]) -> Option<u64> {
-        self.extents().zip(coords).try_fold(0, |cell, (extent, &position)| {
-            let position = u32::try_from(position).ok().filter(|&position| position < extent)?;
-            Some(cell * u64::from(extent) + u64::from(position))
-        })
-    }
-
-    fn extents(&self) -> impl Iterator<Item = u32> {
-        std::iter::once(self.batch).chain(self.shape().iter().copied())
+        let inside =
+            |position: i32, extent| u32::try_from(position).ok().filter(|&position| position < extent);
+        let (&sample, positions) = coords.split_first()?;
+        let mut cell = u64::from(inside(sample, self.batch)?);
+        for (&position, &extent) in positions.iter().zip(self.shape()) {
+            cell = cell * u64::from(extent) + u64::from(inside(position, extent)?);
+        }
+        Some(cell)
     }
 }
 

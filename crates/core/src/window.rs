@@ -32,6 +32,7 @@ pub enum Rule {
 
 impl Rule {
     /// The rule that joins the same pairs with sources and targets exchanged.
+    #[inline]
     pub fn reversed(self) -> Self {
         match self {
             Self::Strided => Self::Transposed,

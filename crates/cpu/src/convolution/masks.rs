@@ -32,8 +32,12 @@ impl Slices {
         self.depth.div_ceil(self.len)
     }
 
+    pub fn get(self, number: usize) -> Range<usize> {
+        number * self.len..self.depth.min((number + 1) * self.len)
+    }
+
     pub fn iter(self) -> impl Iterator<Item = Range<usize>> {
-        (0..self.count()).map(move |slice| slice * self.len..self.depth.min((slice + 1) * self.len))
+        (0..self.count()).map(move |number| self.get(number))
     }
 }
 

@@ -72,7 +72,8 @@ impl Gather<'_> {
             let (input, weight) = (pack(self.input, Side::Features)?, pack(self.weight, Side::Weight)?);
             let in_words = Problem { channels: Channels { input: weight.columns(), ..channels }, ..problem };
             let weights = Weights::new(context, team, &in_words, &weight, mirrored)?;
-            let panels = weights.pack_panels(context, team, kernel.columns)?;
+            let panels =
+                weights.pack_panels(context, team, Slices::whole(weight.columns()), kernel.columns)?;
             let factors = Factors { input: view(&input), slices: Slices::whole(input.columns()), panels };
             // SAFETY: the solver is supported, and the panels are its own.
             return self.multiply(team, &factors, self.width(), output, |product, _| unsafe {
@@ -122,7 +123,7 @@ impl Gather<'_> {
         if let Some((set, masked)) = set.masked().and_then(|set| Some((set, set.kernel(channels)?))) {
             slices = Slices::masked(channels.input);
             if masked.pays(channels, masks::density(input)) {
-                let panels = weights.pack_panels(context, team, masked.columns)?;
+                let panels = weights.pack_panels(context, team, slices, masked.columns)?;
                 // Zero times an infinite weight is not zero.
                 if panels.is_finite {
                     let masks = Masks::new(context, team, set, input, channels.groups, slices)?;
@@ -134,7 +135,8 @@ impl Gather<'_> {
                 }
             }
         }
-        let factors = Factors { input, slices, panels: weights.pack_panels(context, team, kernel.columns)? };
+        let panels = weights.pack_panels(context, team, slices, kernel.columns)?;
+        let factors = Factors { input, slices, panels };
         // SAFETY: the solver is supported, and the panels are its own.
         self.multiply(team, &factors, self.width(), output, |product, _| unsafe { (kernel.product)(product) })
     }
@@ -150,39 +152,32 @@ impl Gather<'_> {
         output: &mut Tensor,
         run: impl Fn(Product<'_>, usize) + Sync,
     ) -> Result<()> {
-        let Problem { channels: Channels { groups, output: columns, .. }, offsets, dtype, .. } = self.problem;
-        let Factors { input, slices, ref panels } = *factors;
-        let (weights, offset_stride) = (view::<f32>(&panels.tensor), panels.per_matrix * panels.len);
-        let converts = dtype == DType::I8 && output.dtype() != DType::I32;
-        write_blocks(
-            team,
-            self.pairs,
-            Strips { groups, columns, width },
-            self.chain,
-            output,
-            |block, strip, sums| {
-                let first =
-                    strip.group * offsets * offset_stride + strip.columns.start / panels.columns * panels.len;
-                for (slice, steps) in slices.iter().enumerate() {
-                    let product = Product {
-                        block,
-                        features: input.as_ptr().wrapping_add(strip.group * slices.depth + steps.start),
-                        feature_stride: groups * slices.depth,
-                        depth: steps.len(),
-                        weights: weights[first + steps.start * panels.columns..].as_ptr(),
-                        offset_stride,
-                        panel_stride: panels.len,
-                        panels: strip.columns.len().div_ceil(panels.columns),
-                        sums: sums.as_mut_ptr(),
-                        sum_stride: width,
-                    };
-                    run(product, strip.group * slices.count() + slice);
-                }
-                if converts {
-                    sums.iter_mut().for_each(|sum| *sum = sum.to_bits().cast_signed() as f32);
-                }
-            },
-        )
+        let (Channels { groups, output: columns, .. }, Factors { input, slices, panels }) =
+            (self.problem.channels, factors);
+        let converts = self.problem.dtype == DType::I8 && output.dtype() != DType::I32;
+        let strips = Strips { groups, columns, width };
+        write_blocks(team, self.pairs, strips, self.chain, output, |block, strip, sums| {
+            for (slice, steps) in slices.iter().enumerate() {
+                let (weights, [offset_stride, panel_stride]) =
+                    panels.at(strip.group, slice, strip.columns.start);
+                let product = Product {
+                    block,
+                    features: input.as_ptr().wrapping_add(strip.group * slices.depth + steps.start),
+                    feature_stride: groups * slices.depth,
+                    depth: steps.len(),
+                    weights: weights.as_ptr(),
+                    offset_stride,
+                    panel_stride,
+                    panels: strip.columns.len().div_ceil(panels.columns),
+                    sums: sums.as_mut_ptr(),
+                    sum_stride: width,
+                };
+                run(product, strip.group * slices.count() + slice);
+            }
+            if converts {
+                sums.iter_mut().for_each(|sum| *sum = sum.to_bits().cast_signed() as f32);
+            }
+        })
     }
 }
 

@@ -7,9 +7,10 @@ use std::{
 
 use sparsefold_core::{Channels, DType, ExecutionContext, Pass, Problem, Result, Role, Tensor};
 
+use super::masks::Slices;
 use crate::{
     floats::{CHUNK, Widened},
-    memory::{prefer_huge_pages, view_mut},
+    memory::{prefer_huge_pages, view, view_mut},
     threads::Team,
 };
 
@@ -18,14 +19,25 @@ const SQUARE: usize = 4;
 
 /// A weight as the products read it.
 pub struct Panels {
-    /// `[groups, offsets, per_matrix, read channels, columns]`, with zeros past the last written channel.
-    pub tensor: Tensor,
+    /// `[groups, offsets, matrix]`. A matrix holds its slices, a slice its panels, and a panel a row of `columns`
+    /// for each read channel. There are zeros past the last written channel.
+    tensor: Tensor,
+    slices: Slices,
     pub columns: usize,
-    pub per_matrix: usize,
-    /// The values in one panel.
-    pub len: usize,
-    /// Whether every value is finite as an `f32`.
+    /// Whether every value is finite.
     pub is_finite: bool,
+}
+
+impl Panels {
+    /// The values from the panel that starts at `column` on, and the distances between two offsets and two panels.
+    pub fn at(&self, group: usize, slice: usize, column: usize) -> (&[f32], [usize; 2]) {
+        let (matrix_len, steps) = (self.tensor.shape()[2], self.slices.get(slice));
+        let within = steps.start * (matrix_len / self.slices.depth) + column * steps.len();
+        (
+            &view(&self.tensor)[group * self.tensor.columns() + within..],
+            [matrix_len, steps.len() * self.columns],
+        )
+    }
 }
 
 /// A weight as one pass sees it: for each group and offset, a matrix from read to written channels.
@@ -61,31 +73,43 @@ impl<'a> Weights<'a> {
         &self.weight.values()[group * group_len + offset * self.strides[0]..]
     }
 
-    /// Cuts each matrix into panels of so many written channels.
-    pub fn pack_panels(&self, context: &ExecutionContext, team: &Team, columns: usize) -> Result<Panels> {
-        let Channels { groups, input, output } = self.channels;
-        let (per_matrix, len) = (output.div_ceil(columns), input * columns);
-        let shape = [groups, self.offsets, per_matrix, input, columns];
-        let mut tensor = context.allocate(Role::Workspace, DType::F32, &shape)?;
+    /// Cuts each matrix into slices of its read channels, and those into panels of so many written ones.
+    pub fn pack_panels(
+        &self,
+        context: &ExecutionContext,
+        team: &Team,
+        slices: Slices,
+        columns: usize,
+    ) -> Result<Panels> {
+        let (Channels { groups, input, output }, [_, read_stride, written_stride]) =
+            (self.channels, self.strides);
+        let padded = output.next_multiple_of(columns);
+        let (len, is_finite) = (input * padded, AtomicBool::new(true));
+        let mut tensor = context.allocate(Role::Workspace, DType::F32, &[groups, self.offsets, len])?;
         prefer_huge_pages(&mut tensor);
-        let (share, is_finite) = (CHUNK.div_ceil(len), AtomicBool::new(true));
+        let share = CHUNK.div_ceil(len);
         team.for_each(view_mut::<f32>(&mut tensor).chunks_mut(share * len).enumerate(), |(task, part)| {
-            for (number, panel) in (task * share..).zip(part.chunks_exact_mut(len)) {
-                let (matrix, first) = (number / per_matrix, number % per_matrix * columns);
-                let matrix = self.matrix(matrix / self.offsets, matrix % self.offsets);
-                self.fill_panel(&matrix[first * self.strides[2]..], columns.min(output - first), panel);
+            for (number, packed) in (task * share..).zip(part.chunks_exact_mut(len)) {
+                let matrix = self.matrix(number / self.offsets, number % self.offsets);
+                for first in (0..output).step_by(columns) {
+                    for steps in slices.iter() {
+                        let panel = &mut packed[steps.start * padded + first * steps.len()..]
+                            [..steps.len() * columns];
+                        let corner = &matrix[steps.start * read_stride + first * written_stride..];
+                        self.fill_panel(corner, columns.min(output - first), columns, panel);
+                    }
+                }
             }
             if !part.iter().fold(true, |all, value| all & value.is_finite()) {
                 is_finite.store(false, Relaxed);
             }
         });
-        Ok(Panels { tensor, columns, per_matrix, len, is_finite: is_finite.into_inner() })
+        Ok(Panels { tensor, slices, columns, is_finite: is_finite.into_inner() })
     }
 
-    /// Copies a matrix's first `count` written channels.
-    fn fill_panel(&self, matrix: &[f32], count: usize, panel: &mut [f32]) {
-        let ([_, read_stride, written_stride], depth) = (self.strides, self.channels.input);
-        let columns = panel.len() / depth;
+    /// Copies the first `count` written channels of part of a matrix, into rows of `columns`.
+    fn fill_panel(&self, matrix: &[f32], count: usize, columns: usize, panel: &mut [f32]) {
+        let ([_, read_stride, written_stride], depth) = (self.strides, panel.len() / columns);
         if count < columns {
             panel.fill(0.0);
         }
