@@ -33,8 +33,6 @@ using Stages = Ring<STAGES, BARRIERS_START>;
 struct Jobs : Ring<JOBS, BARRIERS_START + 16 * STAGES> {
     __forceinline__ Job* operator->() const { return (Job*)(shared_memory + JOBS_START) + slot; }
 
-    __forceinline__ void release() { warp_arrive(emptied()), advance(); }
-
     // Each lane of the posting warp arrives twice: for what it has written, and for what it is copying.
     __forceinline__ void post(uint first_column, uint offset, uint runs) {
         if (THREAD % 32 == 0) *(uint4*)operator->() = {first_column, offset, runs, 0};
@@ -135,8 +133,7 @@ DEVICE void multiply_stage(Sums<BANDS>& sums, Stages& stages, uint first_band, u
         commit_products();
     }
     await_products<0>();
-    warp_arrive(stages.emptied());
-    stages.advance();
+    stages.release();
 }
 
 // Rounds and writes eight results. Those of I32 come as their bits.
@@ -231,7 +228,7 @@ DEVICE void multiply(uint first_band, CHAIN_PARAMETERS) {
 }
 
 extern "C" __global__ __launch_bounds__(THREADS, 1) void convolve(CONVOLVE_PARAMETERS, uint* counter) {
-    if (THREAD == 0) Stages::init(128, 8), Jobs::init(64, 12);
+    if (THREAD == 0) Stages::init(128, 256), Jobs::init(64, 384);
     BARRIER();
     const uint warpgroup = warp_uniform(THREAD / 128);
     if (warpgroup < 2) {

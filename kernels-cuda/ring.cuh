@@ -2,12 +2,6 @@
 
 DEVICE void arrive(uint barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
 
-// One arrival for all the lanes of a warp.
-DEVICE void warp_arrive(uint barrier) {
-    __syncwarp();
-    if (THREAD % 32 == 0) arrive(barrier);
-}
-
 // Arrives once the thread's copies of pieces have landed, without waiting for them.
 DEVICE void arrive_after_copies(uint barrier) {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
@@ -28,6 +22,8 @@ struct Ring {
     __forceinline__ uint emptied() const { return barrier(2 * slot + 1); }
     __forceinline__ void await_filled() const { await(filled(), lap); }
     __forceinline__ void await_emptied() const { await(emptied(), lap ^ 1); }
+
+    __forceinline__ void release() { arrive(emptied()), advance(); }
 
     __forceinline__ void advance() {
         if (++slot == SLOTS) slot = 0, lap ^= 1;

@@ -5,7 +5,7 @@ use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
 
 use super::{
     has_full_floats,
-    implicit_gemm::{Weights, splits, tiling, waves},
+    implicit_gemm::{Weights, split, splits, tiling, waves},
     tile_width,
 };
 
@@ -26,17 +26,25 @@ impl Solver for FullFloatWgmma {
         if problem.pass == Pass::WeightGradient || !has_full_floats(problem) || !is_snug {
             return Vec::new();
         }
-        let [wide, narrow] =
-            [4, 2].map(|count| tile_width(problem.channels.output, &[32, 64, 96, 128][..count]));
-        let mut blocks = [[64, wide], [128, narrow], [64, narrow], [128, wide]];
-        if wide == 128 && waves(target, problem, [128, narrow]) >= 4.0 {
-            blocks.swap(0, 1);
-        }
-        let shaped = |block: [u32; 2], stages| tiling(problem, block, [64, block[1]], stages);
-        let clustered = [wide, narrow].map(|columns| splits(target, problem, shaped([64, columns], 2)));
-        let [likely, others] = clustered;
-        let whole = blocks.into_iter().flat_map(|block| [2, 3].map(|stages| shaped(block, stages)));
-        Weights::InParts.fitting(target, problem, likely.chain(whole).chain(others))
+        // Small work-groups do best: one's products fill the time in which another splits and adds.
+        let outputs = problem.channels.output;
+        let mut widths = [3, 2, 4].map(|count| tile_width(outputs, &[32, 64, 96, 128][..count]));
+        widths[..2].sort_by_key(|&width| outputs.next_multiple_of(width as usize));
+        let shape = |rows, columns, stages| tiling(problem, [rows, columns], [64, columns], stages);
+        let small = shape(64, widths[0], 2);
+        let wanted = match waves(target, problem, small.block) {
+            ..=0.5 => 8,
+            ..=1.0 => 4,
+            ..=2.0 => 2,
+            ..=4.0 if inputs > 32 => 2,
+            _ => 1,
+        };
+        let default = split(small, 1 << wanted.min(problem.offsets / 3).max(1).ilog2());
+        let whole = widths.into_iter().flat_map(|columns| {
+            [(64, 2), (128, 2), (128, 3)].map(|(rows, stages)| shape(rows, columns, stages))
+        });
+        let tilings = [default].into_iter().chain(whole).chain(splits(target, problem, small));
+        Weights::InParts.fitting(target, problem, tilings)
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {

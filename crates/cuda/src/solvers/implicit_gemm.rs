@@ -10,6 +10,11 @@ pub(super) fn tiling(problem: &Problem, block: [u32; 2], register: [u32; 2], sta
     Tiling::new(block, register, STEP_BYTES / problem.dtype.size() as u32, stages)
 }
 
+/// The steps of a tile that uses every offset.
+pub(super) fn steps(problem: &Problem) -> usize {
+    problem.offsets * problem.channels.input * problem.dtype.size() / STEP_BYTES as usize
+}
+
 /// How many work-groups of a tiling each compute unit would get.
 pub(super) fn waves(target: &Target, problem: &Problem, [rows, columns]: [u32; 2]) -> f32 {
     let column_tiles = problem.channels.groups * problem.channels.output.div_ceil(columns as usize);

@@ -3,7 +3,10 @@
 use sparsefold_core::{Channels, DType, Pass, Problem, Tiling};
 use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
 
-use super::{implicit_gemm::waves, tile_width};
+use super::{
+    implicit_gemm::{steps, waves},
+    tile_width,
+};
 
 static SOURCE: Source =
     source!([LINKS_H, CHAIN_H, CONVOLUTION_H], WGMMA, "persistent_wgmma", RING, PERSISTENT_WGMMA);
@@ -47,14 +50,26 @@ impl Solver for PersistentWgmma {
             let tiling = |stages| Tiling::new([rows, columns], [rows / 2, columns], depth, stages);
             (2..=MOST_STAGES).rev().map(tiling).find(|it| shared_bytes(problem, it) <= target.shared_bytes)
         };
-        let heights = if waves(target, problem, [256, columns]) < 3.0 { [128, 256] } else { [256, 128] };
+        // Tall tiles need several waves to come out even, and lose where a row ends within its second line.
+        let is_ragged = (129..256).contains(&(input * dtype.size()));
+        let is_tall = waves(target, problem, [256, columns]) >= 1.5 && !is_ragged;
+        let heights = if is_tall { [256, 128] } else { [128, 256] };
         heights.into_iter().filter_map(deepest).collect()
     }
 
+    /// The shorter a tile's reduction, the more tiles it takes to repay the start. The bounds are fitted to an H100.
     fn leads(&self, target: &Target, problem: &Problem) -> bool {
-        let Channels { input, output, .. } = problem.channels;
-        let is_wide = input * problem.dtype.size() >= 64 && output >= 32;
-        is_wide && problem.offsets > 8 && waves(target, problem, [256, columns(problem)]) >= 3.0
+        let waves = waves(target, problem, [128, columns(problem)]);
+        match (problem.channels.output, steps(problem)) {
+            _ if problem.offsets <= 8 => false,
+            (..32, _) | (_, ..12) => false,
+            // Two tiles of 96 columns gather each row twice, and one of 192 does not fit beside the producers.
+            (129..=192, _) => (1.5..3.0).contains(&waves),
+            (_, 12..16) => waves >= 6.0,
+            (_, 16..32) => waves >= 3.0,
+            (..=64, 32..) => waves >= 0.75,
+            (_, 32..) => waves >= 1.5,
+        }
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
