@@ -1,12 +1,11 @@
 from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import ClassVar, final
+from typing import Any, ClassVar, final
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from typing_extensions import TypeAlias
 
-from .pytorch._fusion import Tail
 from .pytorch._places import Streams
 
 __version__: str
@@ -15,6 +14,8 @@ __version__: str
 _Geometry: TypeAlias = Sequence[Sequence[int]]
 # The input, the pooled tensor and its gradient.
 _Operands: TypeAlias = tuple[Tensor, Tensor, Tensor]
+# An eval-mode batch norm's mean, variance, weight, bias and epsilon, and whether a ReLU follows it.
+_Tail: TypeAlias = tuple[Tensor, Tensor, Tensor | None, Tensor | None, float, bool]
 
 def set_policy(settings: dict[str, object]) -> None: ...
 
@@ -27,6 +28,9 @@ class Place:
         empty: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor],
         streams: Streams | None,
     ) -> Place: ...
+
+@final
+class StandIn: ...
 
 @final
 class Sites:
@@ -115,7 +119,7 @@ def convolve(
     bias: Tensor | None,
     groups: int,
     autocast: bool,
-    tail: Tail | None,
+    tail: _Tail | None,
 ) -> tuple[Tensor, Tensor]: ...
 def convolve_backward(
     rulebook: Rulebook,
@@ -126,7 +130,13 @@ def convolve_backward(
     groups: int,
     dtype: torch.dtype,
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]: ...
-def apply_tail(features: Tensor, tail: Tail) -> Tensor: ...
+def apply_tail(features: Tensor, tail: _Tail) -> Tensor: ...
+def tail_of(norm: nn.Module, relu: bool) -> _Tail | None: ...
+def is_transformed() -> bool: ...
+def may_fuse() -> bool: ...
+def is_plain(module: nn.Module) -> bool: ...
+def is_native(features: object) -> bool: ...
+def call_adopting(block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], on_cpu: bool) -> Any: ...
 def workspace_size(rulebook: Rulebook, weight: Tensor, groups: int, gradients: bool) -> int: ...
 def read_points(
     path: str | PathLike[str], columns: int | None, value_type: str | None, decimal: str | None

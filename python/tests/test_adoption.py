@@ -26,7 +26,7 @@ pytestmark = pytest.mark.skipif(sp.SparseModule._compiled_call_impl is None, rea
 @pytest.fixture(autouse=True)
 def _on_the_cpu_too(request, monkeypatch):
     if "cuda" not in request.node.name:
-        monkeypatch.setattr(_adoption, "_gains", lambda _: True)
+        monkeypatch.setattr(_adoption, "_ON_CPU", True)
 
 
 class Block(sp.SparseModule):

@@ -4,11 +4,13 @@
 //! tensors that it is given, and releases the interpreter while the device works. The module is private
 //! to the package; `_native.pyi` gives its types.
 
+mod adoption;
 mod batch_norm;
 mod call;
 mod convolution;
 mod dlpack;
 mod error;
+mod fusion;
 mod lane;
 mod logging;
 mod memory;
@@ -27,8 +29,10 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        adoption::{StandIn, call_adopting},
         batch_norm::{batch_norm, batch_norm_backward},
         convolution::{apply_tail, convolve, convolve_backward, workspace_size},
+        fusion::{is_native, is_plain, is_transformed, may_fuse, tail_of},
         network::{Model, Network},
         place::Place,
         points::read_points,

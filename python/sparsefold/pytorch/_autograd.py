@@ -13,7 +13,6 @@ from torch.autograd import Function, forward_ad
 
 from .. import _native
 from .._native import Pooling, Rulebook, Sites
-from ._fusion import Tail
 
 LinearMap = Callable[[Tensor], Tensor]
 # A convolution's rulebook, features, weight, bias and groups.
@@ -43,7 +42,7 @@ def convolve(
     weight: Tensor,
     bias: Tensor | None,
     groups: int,
-    tail: Tail | None = None,
+    tail: _native._Tail | None = None,
 ) -> Tensor:
     """A `tail` takes no gradient."""
     autocast = _is_any_autocast_enabled()

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import Function
 from torch.autograd.graph import increment_version
+from torch.compiler import is_dynamo_compiling
 from torch.fx import Proxy
 
 from .. import _native
-from .._native import Rulebook
+from .._native import Rulebook, is_native, is_transformed
 from ._autograd import _Convolution, autocast_features, bare_apply
-from ._fusion import is_native, is_traced
 from ._fx import trace_or_refuse
 from .core import SparseConvTensor
 
@@ -187,7 +187,7 @@ class FusedBatchNorm(nn.BatchNorm1d):
             return input.replace_feature(self.forward(input.features, residual))
         if isinstance(residual, SparseConvTensor):
             residual = residual.features
-        may_be_native = self.training and not is_traced() and is_native(input)
+        may_be_native = self.training and not (is_dynamo_compiling() or is_transformed()) and is_native(input)
         output = train_natively(self, input, residual, self.relu) if may_be_native else None
         if output is not None:
             return output

@@ -14,7 +14,6 @@ from .. import _native, constants
 from .._enums import Activation, ConvAlgo
 from . import _autograd, _compile, _rulebooks
 from ._eager import outside_graph
-from ._fusion import is_plain
 from ._fx import trace_or_refuse
 from ._layer import WindowedLayer, per_axis
 from ._layouts import convert_weight
@@ -127,8 +126,8 @@ class SparseConvolution(WindowedLayer):
 
     def _is_fusible(self) -> bool:
         """Whether a call is one native convolution and nothing else."""
-        is_usual = type(self).forward is _FORWARD and self.act_type is _NO_ACTIVATION and is_plain(self)
-        return is_usual and not (self.conv1x1 and self.groups == 1)
+        is_usual = type(self).forward is _FORWARD and self.act_type is _NO_ACTIVATION
+        return is_usual and _native.is_plain(self) and not (self.conv1x1 and self.groups == 1)
 
     # The next four methods take a copy of the input, and turn it into the output but for its features.
 

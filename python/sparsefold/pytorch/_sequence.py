@@ -11,10 +11,9 @@ from typing import Any
 
 from torch.nn import BatchNorm1d, ReLU
 
-from .._native import apply_tail
+from .._native import apply_tail, is_native, is_plain, tail_of
 from ._autograd import Operands, convolve
 from ._batch_norm import convolve_and_train, train_natively
-from ._fusion import is_native, is_plain, tail_of
 from .core import SparseConvTensor
 
 

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch import nn
+from torch.compiler import is_dynamo_compiling
 from torch.fx import Proxy
 
+from .._native import may_fuse
 from ._adoption import adopting_call
-from ._fusion import may_fuse
 from ._fx import on_features, trace_or_refuse
 from ._sequence import fuse
 from .core import SparseConvTensor
@@ -120,7 +121,7 @@ class SparseSequential(SparseModule):
 
     def forward(self, input: Any) -> Any:
         modules: list[Any] = [*self._modules.values()]
-        is_fusing, at = may_fuse(), 0
+        is_fusing, at = not is_dynamo_compiling() and may_fuse(), 0
         while at < len(modules):
             if is_fusing and type(input) is SparseConvTensor and (fused := fuse(modules, at, input)):
                 input, at = fused

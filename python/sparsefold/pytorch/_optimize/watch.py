@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._adoption import StandIn
+from ..._native import StandIn
 from .._fusion import GLOBAL_HOOKS
 from .graph import host_bytes
 
