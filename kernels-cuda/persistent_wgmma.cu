@@ -40,7 +40,17 @@ struct Jobs : Ring<JOBS, BARRIERS_START + 16 * STAGES> {
     }
 };
 
-DEVICE void schedule(const int* sources, const int* order, const uint* masks, uint rows, uint pitch, uint* counter) {
+// Brings a target's part of a step's residual into the L2 cache, a few jobs before the store needs it.
+DEVICE void prefetch_residual(int code, const Byte* tensor, int target, uint first_column) {
+    if ((code & 15) != RESIDUAL || !tensor || target < 0) return;
+    const uint size = size_of(code >> 4);
+    UNROLL for (uint column = 0; column < BLOCK_COLUMNS; column += 128 / size)
+        if (first_column + column < OUTPUTS) asm volatile("prefetch.global.L2 [%0];" ::"l"(tensor + (target * OUTPUT_WIDTH + first_column + column) * size));
+}
+
+#define PREFETCH_RESIDUAL(word, i) prefetch_residual(STEP_CODE(word, i), tensor##word##i, target, first_column);
+
+DEVICE void schedule(const int* sources, const int* order, const uint* masks, uint rows, uint pitch, uint* counter, CHAIN_PARAMETERS) {
     constexpr int RUNS = BLOCK_ROWS / 32;
     const uint lane = THREAD % 32, tiles = DIVIDE_UP(rows, BLOCK_ROWS) * COLUMN_TILES;
     Jobs jobs;
@@ -66,6 +76,7 @@ DEVICE void schedule(const int* sources, const int* order, const uint* masks, ui
         UNROLL for (int target : targets) has_work |= target >= 0;
         if (__any_sync(~0u, has_work)) {
             jobs.await_emptied();
+            UNROLL for (int target : targets) { EACH_STEP(PREFETCH_RESIDUAL) }
             UNROLL for (int run = 0; run < RUNS; run++) jobs->rows[run * 32 + lane] = targets[run];
             jobs.post(first_column, 0, 0);
         }
@@ -239,6 +250,6 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void convolve(CONVOLVE_PARAM
         gather(has_duplicates(links) ? merged : input, weight);
     } else {
         shrink_registers<40>();
-        if (THREAD % 128 < 32) schedule(sources, order, masks, rows, pitch, counter);
+        if (THREAD % 128 < 32) schedule(sources, order, masks, rows, pitch, counter, CHAIN);
     }
 }

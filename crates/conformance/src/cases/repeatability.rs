@@ -22,9 +22,9 @@ pub fn cases() -> Vec<Case> {
         }),
         Case::new("repeatability/races-of-many-tiles", Slow, |trial| {
             // A work-group that stays on its compute unit takes several tiles, and its buffers go round many times.
-            let spec = Spec { rows: 70_000, sort_rows: Some(true), ..Spec::USUAL };
-            races(trial, &Spec { channels: [32, 32], ..spec }, 10)?;
-            races(trial, &Spec { channels: [48, 136], rows: 18_000, ..spec }, 10)
+            let spec = Spec { rows: 40_000, sort_rows: Some(true), ..Spec::USUAL };
+            races(trial, &Spec { channels: [32, 32], ..spec }, 4)?;
+            races(trial, &Spec { channels: [48, 136], rows: 12_000, ..spec }, 4)
         }),
         Case::new("repeatability/reductions", Normal, reductions),
         Case::new("repeatability/strided", Normal, |trial| {

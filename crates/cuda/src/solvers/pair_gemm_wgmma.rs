@@ -37,7 +37,7 @@ impl Solver for PairGemmWgmma {
         let stages = match columns {
             _ if problem.rows <= 8192 || problem.offsets == 1 => [4, 3, 2],
             ..=128 => [3, 4, 2],
-            192 if problem.rows > 1 << 14 => [2, 4, 3],
+            192 if problem.rows > 1 << 16 => [2, 4, 3],
             _ => [4, 3, 2],
         };
         let pipelines = [&stages.map(|stages| (64, stages))[..], &[(32, 4)]].concat();

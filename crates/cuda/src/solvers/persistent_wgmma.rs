@@ -34,6 +34,19 @@ fn columns(problem: &Problem) -> u32 {
     tile_width(problem.channels.output, &[32, 64, 96, 128])
 }
 
+fn is_tall(target: &Target, problem: &Problem) -> bool {
+    let waves = waves(target, problem, [256, columns(problem)]);
+    // Tall tiles lose where a row ends within its second line.
+    let is_ragged = (129..256).contains(&(problem.channels.input * problem.dtype.size()));
+    match problem.offsets {
+        1 => true,
+        _ if is_ragged => false,
+        ..=8 => true,
+        // With many offsets a few tiles are far heavier than the rest, and only several waves even that out.
+        _ => waves >= if problem.channels.output > 128 { 1.5 } else { 3.0 },
+    }
+}
+
 impl Solver for PersistentWgmma {
     fn name(&self) -> &'static str {
         SOURCE.name
@@ -50,21 +63,19 @@ impl Solver for PersistentWgmma {
             let tiling = |stages| Tiling::new([rows, columns], [rows / 2, columns], depth, stages);
             (2..=MOST_STAGES).rev().map(tiling).find(|it| shared_bytes(problem, it) <= target.shared_bytes)
         };
-        // Tall tiles need several waves to come out even, and lose where a row ends within its second line.
-        let is_ragged = (129..256).contains(&(input * dtype.size()));
-        let is_tall = waves(target, problem, [256, columns]) >= 1.5 && !is_ragged;
-        let heights = if is_tall { [256, 128] } else { [128, 256] };
+        let heights = if is_tall(target, problem) { [256, 128] } else { [128, 256] };
         heights.into_iter().filter_map(deepest).collect()
     }
 
     /// The shorter a tile's reduction, the more tiles it takes to repay the start. The bounds are fitted to an H100.
     fn leads(&self, target: &Target, problem: &Problem) -> bool {
         let waves = waves(target, problem, [128, columns(problem)]);
-        match (problem.channels.output, steps(problem)) {
-            _ if problem.offsets <= 8 => false,
+        let Channels { input, output, .. } = problem.channels;
+        match (output, steps(problem)) {
+            _ if problem.offsets <= 8 => output >= 96 && waves >= if input >= 256 { 1.5 } else { 3.0 },
             (..32, _) | (_, ..12) => false,
-            // Two tiles of 96 columns gather each row twice, and one of 192 does not fit beside the producers.
-            (129..=192, _) => (1.5..3.0).contains(&waves),
+            // Two tiles of 96 columns gather each row twice, and waste as much as the other solver's one of 192.
+            (129..=160, _) => (1.5..3.0).contains(&waves),
             (_, 12..16) => waves >= 6.0,
             (_, 16..32) => waves >= 3.0,
             (..=64, 32..) => waves >= 0.75,
