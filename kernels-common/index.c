@@ -41,6 +41,6 @@ KERNEL(THREADS) record_rows(INDEX_PARAMETERS(), EXTENTS_PARAMETERS(const), GLOBA
     const uint rows = LIVE_ROWS;
     FOR_EACH(row, rows) {
         const Brick brick = brick_in(load_slot(&index, slot_of[row] % CLAIMED));
-        atomic_max(&words[RANKS + rank_in(brick, bit_of(load_site(coords, (uint)row)))], ~(uint)row);
+        record_row(words, brick, bit_of(load_site(coords, (uint)row)), (uint)row);
     }
 }

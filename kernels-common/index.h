@@ -113,6 +113,8 @@ DEVICE uint rank_in(Brick brick, uint bit) { return brick.first_rank + (uint)pop
 
 DEVICE bool is_active(Brick brick, uint bit) { return (i64)(brick.bitmap << (63 - bit)) < 0; }
 
+DEVICE void record_row(GLOBAL uint* words, Brick brick, uint bit, uint row) { atomic_max(&words[RANKS + rank_in(brick, bit)], ~row); }
+
 // The complement of the lowest row in an active cell, or 0 if it is not `wanted`.
 DEVICE uint entry_of(const Index* index, Brick brick, uint bit, bool wanted) {
     const uint place = RANKS + rank_in(brick, bit);

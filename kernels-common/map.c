@@ -2,7 +2,7 @@
 //
 // CENTRE is the offset through which a row reads itself, or OFFSETS if there is none.
 
-#define MAP_PARAMETERS INDEX_PARAMETERS(const), GLOBAL const int* RESTRICT target_coords, EXTENTS_PARAMETERS(const)
+#define MAP_PARAMETERS(qualifier) INDEX_PARAMETERS(qualifier), GLOBAL const int* RESTRICT target_coords, EXTENTS_PARAMETERS(const)
 
 // `sorted` holds each slot's row and that row's sectors. If it is null, slots are rows. `masks` may be null.
 #define TILE_PARAMETERS \
@@ -21,7 +21,7 @@ DEVICE void store_masks(GLOBAL uint* masks, uint pitch, int word, uint offsets, 
 }
 
 // Writes every entry of the first `pitch` slots.
-KERNEL(THREADS) write_tiles(MAP_PARAMETERS, TILE_PARAMETERS) {
+KERNEL(THREADS) write_tiles(MAP_PARAMETERS(const), TILE_PARAMETERS) {
     SHARED uint kept[KEPT];
     SHARED uint used[THREADS / MASKED];
     INDEX(index);
@@ -53,12 +53,9 @@ KERNEL(THREADS) write_tiles(MAP_PARAMETERS, TILE_PARAMETERS) {
 }
 
 #if IS_SMALL
-// The offsets in one line along the last axis.
-#define LINE ON_AXIS(KERNEL, AXES - 1)
-
 // The sectors of a small window are its offsets, so a sorted row knows which it uses. It fetches only their
 // bricks, and an offset that no slot of the work-group uses is not written.
-KERNEL(THREADS) write_known_tiles(MAP_PARAMETERS, TILE_PARAMETERS) {
+KERNEL(THREADS) write_known_tiles(MAP_PARAMETERS(const), TILE_PARAMETERS) {
     SHARED uint kept[KEPT];
     SHARED uint used[THREADS / MASKED];
     INDEX(index);
@@ -74,14 +71,10 @@ KERNEL(THREADS) write_known_tiles(MAP_PARAMETERS, TILE_PARAMETERS) {
 
     const Surroundings around = survey(&index, kept, target, 0, true, offsets & ~centre);
     uint entries[OFFSETS];
-    UNROLL for (int offset = 0; offset < OFFSETS; offset++) entries[offset] = offset == CENTRE ? ~row : 0;
-    UNROLL for (int line = 0; line < OFFSETS; line += LINE) {
-        if ((offsets & ~centre) >> line << (32 - LINE) == 0) continue;
-        UNROLL for (int offset = line; offset < line + LINE; offset++) {
-            uint bit;
-            const Brick brick = brick_read(&index, kept, &around, taps_of(0, offset), &bit);
-            if (offset != CENTRE) entries[offset] = entry_of(&index, brick, bit, offsets >> offset & 1);
-        }
+    UNROLL for (int offset = 0; offset < OFFSETS; offset++) {
+        uint bit;
+        const Brick brick = brick_read(&index, kept, &around, taps_of(0, offset), &bit);
+        entries[offset] = offset == CENTRE ? ~row : entry_of(&index, brick, bit, offsets >> offset & 1);
     }
     GLOBAL int* to = sources + slot;
     UNROLL for (int offset = 0; offset < OFFSETS; offset++, to += pitch)
@@ -93,7 +86,10 @@ KERNEL(THREADS) write_known_tiles(MAP_PARAMETERS, TILE_PARAMETERS) {
 //
 // A key starts with the row's number shifted by `run_bits`, which leaves at most 4 bits. So the rows of a huge batch
 // are sorted in runs, and each run's features stay in the cache.
-KERNEL(THREADS) write_keys(MAP_PARAMETERS, uint run_bits, GLOBAL uint* RESTRICT keys, GLOBAL uint* RESTRICT sectors_of) {
+//
+// Keys need only the index's bitmaps. So a submanifold map, which has each row's own brick at hand, `records` the rows
+// of an index that is still being built.
+KERNEL(THREADS) write_keys(MAP_PARAMETERS(), uint records, uint run_bits, GLOBAL uint* RESTRICT keys, GLOBAL uint* RESTRICT sectors_of) {
     SHARED uint kept[KEPT];
     INDEX(index);
     const uint row = GROUP * THREADS + THREAD;
@@ -106,6 +102,11 @@ KERNEL(THREADS) write_keys(MAP_PARAMETERS, uint run_bits, GLOBAL uint* RESTRICT 
         if (first > 0 && starts_slice(first)) around = survey(&index, kept, target, first, false, 0);
         UNROLL for (int i = 0; i < BATCH; i++)
             sectors |= (uint)(first + i == CENTRE || has_source(&index, kept, &around, taps_of(first, i))) << sector_of(first, i);
+        if (records && first == CENTRE / BATCH * BATCH) {
+            uint bit;
+            const Brick own = brick_read(&index, kept, &around, taps_of(first, CENTRE % BATCH), &bit);
+            record_row(words, own, bit, row);
+        }
     }
     sectors_of[row] = sectors;
     keys[row] = (uint)(((u64)(row >> run_bits) << 32 | key_for(sectors)) >> (32 - clz((most_rows - 1) >> run_bits)));

@@ -20,8 +20,11 @@ KERNEL(THREADS) choose_splitters(GLOBAL const uint* RESTRICT keys, EXTENTS_PARAM
     SHARED uint sample[MAX_SAMPLES];
     SHARED uint counts[RANKED];
     const uint rows = LIVE_ROWS;
-    UNROLL for (uint i = 0; i < MAX_SAMPLES; i += THREADS)
-        sample[i + THREAD] = i < samples ? keys[(u64)(i + THREAD) * rows >> (31 - clz(samples))] : 0;
+    // Samples come in fours, which cost one access each.
+    UNROLL for (uint i = 0; i < MAX_SAMPLES; i += THREADS) {
+        const uint row = (uint)((u64)(i + THREAD / 4 * 4) * rows >> (31 - clz(samples))) + THREAD % 4;
+        sample[i + THREAD] = i < samples && row < rows ? keys[row] : 0;
+    }
     if (THREAD < RANKED) counts[THREAD] = 0;
     FOR_EACH(i, samples * FINE) sizes[i] = 0;
     BARRIER();
@@ -57,7 +60,7 @@ KERNEL(THREADS) fill_buckets(GLOBAL uint* RESTRICT keys, EXTENTS_PARAMETERS(cons
         if (starts[SKEWED(interval + step)] <= key) interval += step;
     const uint low = starts[SKEWED(interval)], width = (interval + 1 < samples ? starts[SKEWED(interval + 1)] - 1 : ~0u) - low;
     uint bucket = interval * FINE + ((key - low) >> (32 - FINE_BITS - clz(width | (FINE - 1))));
-    if (key == low) bucket -= mul_hi(scramble(row / 8), splitters[samples + interval] * FINE);
+    if (key == low) bucket -= mul_hi(scramble(row / 32), splitters[samples + interval] * FINE);
     keys[row] = bucket;
     places[row] = atomic_add(&sizes[bucket], 1u);
 }

@@ -23,6 +23,9 @@ struct Table {
     bricks: Grid,
 }
 
+/// A table whose rows have been recorded.
+struct Recorded(Arc<Table>);
+
 /// The `INDEX_PARAMETERS` of some sites.
 pub(crate) struct Index<'a> {
     coords: Operand<'a>,
@@ -85,12 +88,31 @@ impl Parameter for Links {
 
 impl<B: Backend> Queue<'_, B> {
     pub(crate) fn index<'s>(&self, sites: &'s Sites) -> Result<Index<'s>> {
+        self.index_recorded_by(sites, |index, slot_of| {
+            let program = Program::spatial(&sources::INDEX, sites.grid().axes());
+            self.for_each(&program, "record_rows", sites.rows(), &[index, &Rows::of(sites), slot_of])
+        })
+    }
+
+    /// The index. If it has yet to be built, `record` makes the last launch, and gets each row's slot.
+    pub(crate) fn index_recorded_by<'s>(
+        &self,
+        sites: &'s Sites,
+        record: impl FnOnce(&Index<'_>, &Tensor) -> Result<()>,
+    ) -> Result<Index<'s>> {
         let coords = self.aligned(sites.coords())?;
-        let table = sites.derived().get_or_build(|| self.aside(|| self.build_table(&coords, sites)))?;
+        let build = || {
+            let (table, slot_of) = self.rank_bricks(&coords, sites)?;
+            let index = Index { coords: Operand::Given(&coords), table: Arc::new(table) };
+            record(&index, &slot_of)?;
+            Ok(Recorded(index.table))
+        };
+        let table = sites.derived().get_or_build(|| self.aside(build))?.0.clone();
         Ok(Index { coords, table })
     }
 
-    fn build_table(&self, coords: &Tensor, sites: &Sites) -> Result<Table> {
+    /// A table in which no rank has its row yet, and each row's slot.
+    fn rank_bricks(&self, coords: &Tensor, sites: &Sites) -> Result<(Table, Tensor)> {
         let (grid, live) = (sites.grid(), Rows::of(sites));
         let (program, rows) = (Program::spatial(&sources::INDEX, grid.axes()), coords.rows());
         // At worst each row has a brick to itself. Real scans fill a thirtieth to a quarter of the slots.
@@ -111,8 +133,7 @@ impl<B: Backend> Queue<'_, B> {
             rows.div_ceil(THREADS),
             &[&table.words, &capacity, &live, &slot_of],
         )?;
-        self.for_each(&program, "record_rows", rows, &[coords, &table, &live, &slot_of])?;
-        Ok(table)
+        Ok((table, slot_of))
     }
 
     pub(crate) fn links(&self, sites: &Sites) -> Result<Links> {

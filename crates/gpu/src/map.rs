@@ -7,7 +7,7 @@ use sparsefold_core::{Map, Plan, Problem, Result, Role, Rule, Tensor, Window};
 use crate::{
     Backend, Program,
     argument::{Rows, word},
-    index::brick_extent,
+    index::{Index, brick_extent},
     queue::{Queue, THREADS},
     reach::fanout,
     scan::BLOCK,
@@ -101,18 +101,29 @@ impl<B: Backend> Queue<'_, B> {
 
     /// Pairs of a target and its sectors, with similar ones together.
     fn sort_targets(&self, map: &Map) -> Result<Tensor> {
-        let (index, targets) = (self.index(&map.sources)?, self.aligned(map.targets.coords())?);
+        let (targets, live) = (self.aligned(map.targets.coords())?, Rows::of(&map.targets));
         let rows = targets.rows();
         let (keys, sectors) = (self.words(Role::Workspace, rows)?, self.words(Role::Workspace, rows)?);
         let row_bits = rows.next_power_of_two().ilog2();
         let run_bits = if row_bits <= 20 { row_bits } else { row_bits.saturating_sub(4).max(19) };
-        self.launch(
-            &program_of(map),
-            "write_keys",
-            rows.div_ceil(THREADS),
-            &[&index, &*targets, &Rows::of(&map.targets), &run_bits, &keys, &sectors],
-        )?;
-        self.sample_sort(keys, &sectors, &Rows::of(&map.targets))
+        let write_keys = |index: &Index<'_>, records: bool| {
+            #[rustfmt::skip]
+            return self.launch(&program_of(map), "write_keys", rows.div_ceil(THREADS), &[
+                index, &*targets, &live, &records, &run_bits, &keys, &sectors,
+            ]);
+        };
+        let mut are_written = false;
+        let index = match map.centre {
+            Some(_) => self.index_recorded_by(&map.sources, |index, _| {
+                are_written = true;
+                write_keys(index, true)
+            })?,
+            None => self.index(&map.sources)?,
+        };
+        if !are_written {
+            write_keys(&index, false)?;
+        }
+        self.sample_sort(keys, &sectors, &live)
     }
 
     fn build_tiles(&self, role: Role, map: &Map, sorted: Option<&Tensor>) -> Result<Tiles> {
