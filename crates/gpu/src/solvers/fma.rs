@@ -74,12 +74,10 @@ impl Solver for PairGemm {
         }
         let channels = [problem.channels.output, problem.channels.input];
         let [(rows, m), (columns, n)] = channels.map(fit);
-        let mut tilings = vec![tiling([rows, columns], [m, n], 16)];
-        let narrow = channels.map(|channels| if channels <= 16 { 16 } else { fit(channels).0 });
-        if narrow != [rows, columns] {
-            tilings.extend([16, 8].map(|depth| tiling(narrow, [m, n], depth)));
-        }
-        tilings
+        let narrow = channels.map(|channels| if channels <= 16 { 16 } else { 32 });
+        let is_narrow = [rows, columns] == [32, 32] && narrow != [32, 32];
+        let narrow = is_narrow.then(|| tiling(narrow, [m, n], 8));
+        narrow.into_iter().chain([tiling([rows, columns], [m, n], 16)]).collect()
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
