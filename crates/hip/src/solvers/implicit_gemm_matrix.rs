@@ -1,10 +1,10 @@
 //! The forward pass and the input gradient with MFMA or WMMA.
 
-use sparsefold_core::{Pass, Problem, Tiling};
+use sparsefold_core::{Channels, Pass, Problem, Tiling};
 use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
 use sparsefold_kernels_hip as text;
 
-use super::{Family, has_16_bits, tile_width};
+use super::{Family, WIDEST, has_16_bits, tile_width};
 
 static SOURCE: Source = Source {
     name: "implicit_gemm_matrix",
@@ -31,11 +31,19 @@ impl Solver for ImplicitGemm {
         if problem.pass == Pass::WeightGradient || !has_16_bits(problem) {
             return Vec::new();
         }
-        let columns = tile_width(problem.channels.output);
-        let column_tiles = problem.channels.groups * problem.channels.output.div_ceil(columns as usize);
-        let fills_device = problem.rows.div_ceil(128) * column_tiles >= 2 * target.compute_units as usize;
-        let heights = if fills_device { [128, 64] } else { [64, 128] };
-        heights.into_iter().flat_map(|rows| self.0.tilings(target, [rows, columns])).collect()
+        let Channels { groups, output, .. } = problem.channels;
+        let waves = |[rows, columns]: [u32; 2]| {
+            let tiles = problem.rows.div_ceil(rows as usize) * groups * output.div_ceil(columns as usize);
+            tiles / target.compute_units as usize
+        };
+        let [wide, narrow] = [WIDEST, WIDEST / 2].map(|widest| tile_width(output, widest));
+        let blocks = match [[128, wide], [64, wide], [64, narrow]] {
+            [tall, short, _] if waves(tall) >= 2 => vec![tall, short],
+            // Where compute units would stand idle, more work-groups read the same rows.
+            [tall, short, small] if waves(short) == 0 && narrow < wide => vec![small, short, tall],
+            [tall, short, _] => vec![short, tall],
+        };
+        blocks.into_iter().flat_map(|block| self.0.tilings(target, block)).collect()
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {

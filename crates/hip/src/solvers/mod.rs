@@ -89,24 +89,35 @@ fn shared_bytes(tiling: &Tiling) -> u32 {
     tiling.stages * (tiling.block[0] + tiling.block[1]) * tiling.depth * 2
 }
 
-/// The narrowest tile that covers `channels` as few times as the widest does.
-fn tile_width(channels: usize) -> u32 {
-    let covers = |width: &u32| channels.div_ceil(*width as usize) == channels.div_ceil(128);
-    [16, 32, 64, 96].into_iter().find(covers).unwrap_or(128)
+/// The most channels along a side of a tile.
+const WIDEST: u32 = 128;
+
+/// The narrowest tile that covers `channels` as few times as one of `widest` does.
+fn tile_width(channels: usize, widest: u32) -> u32 {
+    let covers = |width: &u32| channels.div_ceil(*width as usize) == channels.div_ceil(widest as usize);
+    [16, 32, 64, 96].into_iter().find(covers).unwrap_or(widest)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn target(compute_units: u32) -> Target {
+        Target { architecture: String::new(), compute_units, shared_bytes: 64 << 10, solvers: Vec::new() }
+    }
+
+    #[test]
+    fn fewer_rows_get_smaller_tiles() {
+        let block = |rows: usize| {
+            let problem = format!("forward/f16/g1/c256x256/k27/r{rows}").parse().unwrap();
+            ImplicitGemm(Family::Mfma).tilings(&target(304), &problem)[0].block
+        };
+        assert_eq!([1 << 16, 1 << 14, 1 << 11].map(block), [[128, 128], [64, 128], [64, 64]]);
+    }
+
     #[test]
     fn every_block_has_a_tiling() {
-        let target = Target {
-            architecture: String::new(),
-            compute_units: 1,
-            shared_bytes: 64 << 10,
-            solvers: Vec::new(),
-        };
+        let target = target(1);
         let widths = [16, 32, 64, 96, 128];
         for family in [Family::Mfma, Family::Wmma11, Family::Wmma12] {
             for block in widths.into_iter().flat_map(|rows| widths.map(|columns| [rows, columns])) {

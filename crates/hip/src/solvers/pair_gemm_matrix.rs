@@ -4,7 +4,7 @@ use sparsefold_core::{Pass, Problem, Tiling};
 use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
 use sparsefold_kernels_hip as text;
 
-use super::{Family, has_16_bits, shared_bytes, tile_width};
+use super::{Family, WIDEST, has_16_bits, shared_bytes, tile_width};
 
 static SOURCE: Source = Source {
     name: "pair_gemm_matrix",
@@ -30,7 +30,10 @@ impl Solver for PairGemm {
         if problem.pass != Pass::WeightGradient || !has_16_bits(problem) {
             return Vec::new();
         }
-        self.0.tilings(target, [problem.channels.output, problem.channels.input].map(tile_width))
+        self.0.tilings(
+            target,
+            [problem.channels.output, problem.channels.input].map(|channels| tile_width(channels, WIDEST)),
+        )
     }
 
     fn kernel(&self, target: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
