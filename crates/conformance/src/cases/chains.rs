@@ -47,6 +47,18 @@ const CURVES: &[Step] = &[
     Cast(F32),
 ];
 
+/// A batch norm and its ReLU, which a device may take in one pass, and then a scale that it may not.
+const NORM: &[Step] = &[
+    Multiply(-1.0),
+    Bias(F32),
+    Multiply(-1.0),
+    Normalize(F32, 0.5),
+    Scale(F32),
+    Bias(F32),
+    Relu,
+    Scale(F16),
+];
+
 fn longest() -> Vec<Step> {
     let round = [Bias(F16), LeakyRelu(0.5), Residual(F32), Multiply(-1.0), Cast(F16)];
     round.into_iter().cycle().take(MAX_POST_OPS).collect()
@@ -60,6 +72,7 @@ pub fn cases() -> Vec<Case> {
         Case::new("chains/alone/curves", Normal, |trial| {
             check_alone(trial, F32, &[300, 5], CURVES, Data::Reals)
         }),
+        Case::new("chains/alone/norm", Normal, |trial| check_alone(trial, F32, &[70, 36], NORM, Data::Reals)),
         Case::new("chains/alone/shapes", Normal, |trial| {
             let shapes: [&[usize]; 4] = [&[0, 8], &[8], &[3, 5, 8], &[2100, 36]];
             shapes.into_iter().try_for_each(|shape| check_alone(trial, F16, shape, EXACT, Data::Integers))
