@@ -127,6 +127,7 @@ impl<'a> Block<'a> {
     }
 
     /// The same, each followed by [`OUTLOOK`] more of the block's pairs: the next ones, as far as there are any.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only an x86 kernel looks ahead"))]
     pub fn lists_with_outlook(self) -> impl Iterator<Item = (usize, &'a [Pair])> {
         self.lists
             .spans
