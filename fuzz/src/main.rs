@@ -7,6 +7,10 @@
 #[path = "../../crates/gpu/src/cache.rs"]
 #[expect(dead_code)]
 mod cache;
+#[path = "../../crates/opencl/src/report.rs"]
+mod ocloc;
+#[path = "../../crates/cuda/src/report.rs"]
+mod ptxas;
 #[path = "../../crates/cli/src/shapes.rs"]
 #[expect(dead_code)]
 mod shapes;
@@ -35,6 +39,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "model" => drop(Model::from_bytes(bytes)),
         "graph" => drop(graph(&text())),
         "constraints" => drop(text().parse::<Constraints>()),
+        "reports" => reports(bytes),
         "replay" => drop(replay(bytes)),
         "settings" if bytes.starts_with(b"sparsefold kernel") => cached_kernel(bytes),
         "settings" => settings(&text()),
@@ -77,6 +82,12 @@ fn replay(json: &[u8]) -> Result<()> {
     let output = device.convolve(&rulebook, &input, &Convolution::new(&weight))?;
     device.input_gradient(&rulebook, &output, &Convolution::new(&weight))?;
     device.weight_gradient(&rulebook, &input, &output, 1).map(drop)
+}
+
+/// What compilers say about their kernels.
+fn reports(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let _ = (ptxas::usage(&text), ptxas::matrix_notes(&text), ocloc::usage(bytes));
 }
 
 fn cpu() -> Result<Device> {

@@ -99,9 +99,13 @@ fn read(file: &Path) -> Result<Vec<Entry>> {
         if file == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
     // PowerShell redirects output as UTF-16, with a byte-order mark.
     let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(source);
-    let mut entries = Vec::new();
-    for (number, line) in (1..).zip(BufReader::new(text).lines()) {
-        let line = line?;
+    let (mut text, mut entries) = (BufReader::new(text), Vec::new());
+    for number in 1.. {
+        // No record is nearly this long, so the start of a longer line is enough to refuse it.
+        let mut line = String::new();
+        if text.by_ref().take(1 << 20).read_line(&mut line)? == 0 {
+            break;
+        }
         if !line.trim().is_empty() {
             let remedy = || format!("line {number} is not a record as `sparsefold db export` prints one");
             entries.push(Entry::from_json(&line).with_context(remedy)?);

@@ -7,7 +7,7 @@ use sparsefold_gpu::{Binary, Compiler, Program, Target, Usage};
 
 use crate::{
     nvrtc::{Nvrtc, Output},
-    solvers,
+    report, solvers,
 };
 
 /// Warning 177 is about unused functions, of which shared headers have many.
@@ -96,17 +96,7 @@ impl Compiler for CudaCompiler {
     }
 
     fn usage(&self, binary: &Binary) -> Result<Vec<Usage>> {
-        let summary = |report: &str| {
-            let kernel = report.split('\'').next().unwrap_or_default();
-            let number_before = |words| report.split_once(words)?.0.rsplit(' ').next()?.parse().ok();
-            Usage {
-                kernel: kernel.into(),
-                registers: number_before(" registers").unwrap_or(0),
-                spilled_bytes: number_before(" bytes spill stores").unwrap_or(0),
-                matrix_instructions: binary.log.contains(&matrix_note(kernel)),
-            }
-        };
-        Ok(binary.log.split("Compiling entry function '").skip(1).map(summary).collect())
+        Ok(report::usage(&binary.log))
     }
 
     fn prelude(&self) -> &str {
@@ -122,16 +112,7 @@ impl Compiler for CudaCompiler {
             let architecture = self.target.architecture.clone();
             return Err(Error::Compile { program: program.to_string(), architecture, log });
         };
-        for entry in String::from_utf8_lossy(&ptx).split(".entry ").skip(1) {
-            if ["mma.sync", "mma.sp", "wgmma.mma_async"].iter().any(|name| entry.contains(name)) {
-                log += &matrix_note(entry.split('(').next().unwrap_or_default());
-            }
-        }
+        log += &report::matrix_notes(&String::from_utf8_lossy(&ptx));
         Ok(Binary { code: cubin.unwrap_or(ptx), log })
     }
-}
-
-/// The line that `compile` adds to the log, since ptxas does not say.
-fn matrix_note(kernel: &str) -> String {
-    format!("'{kernel}' has matrix instructions\n")
 }

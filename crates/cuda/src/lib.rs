@@ -12,6 +12,7 @@ mod launch;
 mod library;
 mod memory;
 mod nvrtc;
+mod report;
 mod solvers;
 
 pub use compile::CudaCompiler;

@@ -1,14 +1,13 @@
 //! Compiled programs on disk.
 //!
 //! A file is named by a hash of the format and of all that its binary depends on, so other versions' files are
-//! never touched. It holds a format tag, a checksum and the binary, and appears by an atomic rename that replaces
+//! never touched. It holds a format tag, a checksum and the binary, and appears whole and replaces
 //! nothing. Any file that does not check out is a miss.
 
 use std::{
     cmp::Reverse,
     fmt::Display,
-    fs,
-    io::{self, Write},
+    fs, io,
     path::{Path, PathBuf},
     sync::{
         Once,
@@ -16,6 +15,7 @@ use std::{
     },
 };
 
+use sparsefold_core::create_whole;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 const FORMAT: &[u8] = b"sparsefold kernel 1\n";
@@ -92,15 +92,9 @@ impl CacheFile {
     }
 
     fn publish(&self, code: &[u8]) -> io::Result<()> {
-        let folder = self.0.parent().ok_or(io::ErrorKind::NotFound)?;
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&[FORMAT, &xxh3_128(code).to_le_bytes(), code].concat())?;
-        // Otherwise a power cut could leave the name on an empty file.
-        file.as_file().sync_data()?;
-        match file.persist_noclobber(&self.0) {
-            Err(refusal) if refusal.error.kind() != io::ErrorKind::AlreadyExists => Err(refusal.error),
-            _ => Ok(()),
+        match create_whole(&self.0, &[FORMAT, &xxh3_128(code).to_le_bytes(), code].concat()) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            outcome => outcome,
         }
     }
 }

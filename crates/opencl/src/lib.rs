@@ -8,6 +8,7 @@ mod launch;
 mod library;
 mod memory;
 mod ocloc;
+mod report;
 mod solvers;
 
 use std::time::Duration;

@@ -5,7 +5,7 @@ use std::{fs, io, process::Command};
 use sparsefold_core::{BackendKind, Error, Result, invalid};
 use sparsefold_gpu::{Binary, Compiler, Program, Target, Usage};
 
-use crate::{compile::Options, solvers::SubGroups};
+use crate::{compile::Options, report, solvers::SubGroups};
 
 /// Each family's name, and the sub-slices and narrowest sub-groups of a typical card.
 const FAMILIES: [(&str, u32, u32); 3] = [("dg2", 32, 8), ("pvc", 64, 16), ("bmg", 20, 16)];
@@ -88,33 +88,7 @@ impl Compiler for Ocloc {
         Ok(Binary { code, log })
     }
 
-    /// Reads the list of kernels in the binary's `.ze_info` section, which is YAML.
     fn usage(&self, binary: &Binary) -> Result<Vec<Usage>> {
-        let code = String::from_utf8_lossy(&binary.code);
-        let list = code
-            .lines()
-            .skip_while(|line| *line != "kernels:")
-            .skip(1)
-            .take_while(|line| line.starts_with(' '));
-        let mut kernels = Vec::new();
-        for (key, value) in list.filter_map(|line| line.split_once(':')) {
-            let value = value.trim();
-            let number = || value.parse().map_err(|_| invalid!("ocloc gives {} as {value:?}", key.trim()));
-            match (key.trim(), kernels.last_mut()) {
-                ("- name", _) => kernels.push(Usage {
-                    kernel: value.into(),
-                    registers: 0,
-                    spilled_bytes: 0,
-                    matrix_instructions: false,
-                }),
-                ("grf_count", Some(kernel)) => kernel.registers = number()?,
-                ("spill_size", Some(kernel)) => kernel.spilled_bytes = number()?,
-                ("has_dpas", Some(kernel)) => kernel.matrix_instructions = value == "true",
-                _ => {}
-            }
-        }
-        // The compiler adds an empty kernel of its own.
-        kernels.retain(|usage| !usage.kernel.starts_with("Intel_Symbol_Table"));
-        Ok(kernels)
+        report::usage(&binary.code)
     }
 }

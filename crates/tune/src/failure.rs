@@ -2,13 +2,15 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader, Write},
+    io::{self, BufReader},
     path::{Path, PathBuf},
     process,
 };
 
 use serde::{Deserialize, Serialize};
-use sparsefold_core::{Axis, Grid, Map, Result, Rule, Rulebook, Sites, Tensor, Window, invalid, require};
+use sparsefold_core::{
+    Axis, Grid, Map, Result, Rule, Rulebook, Sites, Tensor, Window, create_whole, invalid, require,
+};
 
 /// A pass's problem, geometry and coords. It holds no features and no weights.
 #[derive(Debug, Serialize, Deserialize)]
@@ -51,10 +53,9 @@ impl Failure {
     pub fn write(&self, folder: &Path) -> Result<PathBuf> {
         let path = folder.join(format!("{}-{}.json", self.problem.replace('/', "-"), process::id()));
         let write = || -> io::Result<_> {
-            fs::create_dir_all(folder)?;
-            let mut draft = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
-            draft.write_all(&serde_json::to_vec(self)?)?;
-            Ok(draft.persist(&path)?)
+            // An earlier failure of the same problem gives way.
+            _ = fs::remove_file(&path);
+            create_whole(&path, &serde_json::to_vec(self)?)
         };
         write().map_err(|error| invalid!("could not write {}: {error}", path.display()))?;
         Ok(path)
