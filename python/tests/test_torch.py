@@ -133,7 +133,14 @@ def test_a_pass_is_freed_without_the_collector(device):
         gc.enable()
 
 
-def test_gpu_memory_is_torchs_and_is_given_back(gpu):
+@pytest.fixture
+def backward_in_this_thread():
+    """Autograd's own thread may hold the gradients for a moment after a backward pass has returned."""
+    with torch.autograd.set_multithreading_enabled(False):
+        yield
+
+
+def test_gpu_memory_is_torchs_and_is_given_back(gpu, backward_in_this_thread):
     layer, x = sp.SubMConv3d(32, 32, 3).to(gpu), scatter(gpu, 100_000, 32, [64] * 3)
     step(layer, x)
     gc.collect()

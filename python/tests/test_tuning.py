@@ -15,7 +15,7 @@ import sparsefold.pytorch as sp
 IMPOSSIBLE = "['*']\nblock.rows = { min = 2, max = 1 }"
 
 TRAIN = """
-import sys, torch, sparsefold, sparsefold.pytorch as sp
+import sys, time, torch, sparsefold, sparsefold.pytorch as sp
 device = sys.argv[1]
 layer = sp.SubMConv1d(16, 8, 3).to(device)
 indices = torch.tensor([[0, x] for x in range(50)], dtype=torch.int32, device=device)
@@ -28,6 +28,8 @@ with sparsefold.tune():
     during = step()
 torch.testing.assert_close(during, before, rtol=1e-4, atol=1e-4)
 assert all(map(torch.equal, step(), during))
+# torch aborts if Python ends while autograd's own thread is still letting go of a pass.
+time.sleep(0.5)
 """
 
 
