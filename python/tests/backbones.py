@@ -5,6 +5,7 @@ from torch import nn
 
 import sparsefold.pytorch as sp
 from samples import assert_near, assert_same, scatter
+from sparsefold._native import Model, Network
 
 
 def unit(conv):
@@ -92,6 +93,15 @@ def trained(model, *example):
     with torch.no_grad():
         model.train()(*(example or [scan(next(model.parameters()).device, 1500)]))
     return model.eval()
+
+
+def run_file(path, x):
+    """The file's outputs by name: features, indices and spatial shape."""
+    model = Model.load(str(path))
+    outputs = Network(model, x.features, None, None).run(
+        x.features, x.indices, x.spatial_shape, x.batch_size, lambda: True
+    )
+    return dict(zip(model.outputs, outputs))
 
 
 def assert_alike(got, expected, tolerance=1e-4):

@@ -5,9 +5,8 @@ import torch
 from torch import nn
 
 import sparsefold.pytorch as sp
-from backbones import BACKBONES, Written, assert_alike, scan, scans, trained
+from backbones import BACKBONES, Written, assert_alike, run_file, scan, scans, trained
 from samples import assert_same
-from test_export import run
 
 
 def distance(found, expected):
@@ -28,7 +27,7 @@ def test_int8_through_optimize_and_export(name, dtype, device, tmp_path, no_grad
     assert distance(fast(x).features, model(x).features) == pytest.approx(report.layers[-1].error, abs=0.01)
     assert 0.003 < report.layers[-1].error < 0.3
     for x in scans(device, dtype):
-        assert_same(run(tmp_path / "int8", x)["output"][0], fast(x).features)
+        assert_same(run_file(tmp_path / "int8", x)["output"][0], fast(x).features)
 
 
 def test_every_kind_of_reader_gets_a_value_in_its_own_type(device, no_grad):

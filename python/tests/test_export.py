@@ -8,19 +8,9 @@ import torch
 from torch import nn
 
 import sparsefold.pytorch as sp
-from backbones import BACKBONES, Written, assert_alike, scan, scans, trained
-from sparsefold._native import Model, Network
+from backbones import BACKBONES, Written, assert_alike, run_file, scan, scans, trained
 
 pytestmark = pytest.mark.usefixtures("no_grad")
-
-
-def run(path, x):
-    """The file's outputs by name: features, indices and spatial shape."""
-    model = Model.load(str(path))
-    outputs = Network(model, x.features, None, None).run(
-        x.features, x.indices, x.spatial_shape, x.batch_size, lambda: True
-    )
-    return dict(zip(model.outputs, outputs))
 
 
 def graph(path):
@@ -40,7 +30,7 @@ def test_backbones_round_trip(name, device, path):
     sp.export(model, scan(device), path)
     for x in scans(device):
         y = model(x)
-        assert_alike(run(path, x), {"output": (y.features, y.indices, y.spatial_shape)})
+        assert_alike(run_file(path, x), {"output": (y.features, y.indices, y.spatial_shape)})
 
 
 def test_a_file_keeps_the_type_of_its_model(path):
@@ -49,7 +39,7 @@ def test_a_file_keeps_the_type_of_its_model(path):
     size = path.stat().st_size
     sp.export(model.half(), x, path)
     assert path.stat().st_size < 0.51 * size
-    assert_alike(run(path, x)["output"][0], model(x).features, 1e-2)
+    assert_alike(run_file(path, x)["output"][0], model(x).features, 1e-2)
 
 
 def test_outputs_are_named_by_their_paths(path):
@@ -66,7 +56,7 @@ def test_outputs_are_named_by_their_paths(path):
     sp.export(model, batch, path, outputs=["scales.1", "scales.0"])
     assert "stride" not in batch
     fine, dense = model(batch)["scales"]
-    found = {name: output[0] for name, output in run(path, x).items()}
+    found = {name: output[0] for name, output in run_file(path, x).items()}
     assert_alike(found, {"scales.1": dense, "scales.0": fine.features})
 
 

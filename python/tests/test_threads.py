@@ -1,10 +1,11 @@
 """The CPU's threads, which are torch's own where that is safe."""
 
-import subprocess
 import sys
 import textwrap
 
 import pytest
+
+from samples import output_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares torch's threads")
 
@@ -41,4 +42,4 @@ SCRIPT = """
 
 
 def test_torchs_threads_are_shared_but_never_after_a_fork():
-    subprocess.run([sys.executable, "-c", textwrap.dedent(SCRIPT)], check=True, timeout=200)
+    output_of("-c", textwrap.dedent(SCRIPT))

@@ -2,8 +2,6 @@
 
 import os
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
 import pytest
@@ -11,6 +9,7 @@ import torch
 
 import sparsefold
 import sparsefold.pytorch as sp
+from samples import output_of, python
 
 IMPOSSIBLE = "['*']\nblock.rows = { min = 2, max = 1 }"
 
@@ -33,13 +32,6 @@ time.sleep(0.5)
 """
 
 
-def run(program, *arguments, **variables):
-    command = [sys.executable, "-c", program, *arguments]
-    return subprocess.run(
-        command, env={**os.environ, **variables}, capture_output=True, text=True, check=False
-    )
-
-
 def convolve(device):
     indices = torch.zeros(1, 2, dtype=torch.int32, device=device)
     x = sp.SparseConvTensor(torch.ones(1, 4, device=device), indices, [4], 1)
@@ -47,8 +39,7 @@ def convolve(device):
 
 
 def test_tuning_a_step_saves_all_three_passes(device, tmp_path):
-    result = run(TRAIN, device, SPARSEFOLD_CACHE_DIR=str(tmp_path))
-    assert result.returncode == 0, result.stderr
+    output_of("-c", TRAIN, device, SPARSEFOLD_CACHE_DIR=str(tmp_path))
     with closing(sqlite3.connect(tmp_path / "tuning.sqlite")) as database:
         passes = sorted(
             problem.split("/")[0] for (problem,) in database.execute("SELECT problem FROM records")
@@ -58,8 +49,7 @@ def test_tuning_a_step_saves_all_three_passes(device, tmp_path):
 
 def test_torchs_deterministic_mode_keeps_tuning_out(tmp_path):
     program = "import torch; torch.use_deterministic_algorithms(True)" + TRAIN
-    result = run(program, "cpu", SPARSEFOLD_CACHE_DIR=str(tmp_path))
-    assert result.returncode == 0, result.stderr
+    output_of("-c", program, "cpu", SPARSEFOLD_CACHE_DIR=str(tmp_path))
     assert not (tmp_path / "tuning.sqlite").exists()
 
 
@@ -116,6 +106,6 @@ sparsefold._native.set_policy = print
 sparsefold.constants.SPCONV_ALLOW_TF32 = True
 sparsefold.constants.SPCONV_USE_DIRECT_TABLE = False
 """
-    last = run(program, SPCONV_DO_SORT="0", SPCONV_BWD_SPLITK="2,8").stdout.splitlines()[-1]
+    last = output_of("-c", program, SPCONV_DO_SORT="0", SPCONV_BWD_SPLITK="2,8").splitlines()[-1]
     assert last == str({"tf32": True, "sort_rows": False, "direct_table": False, "split_k": [2, 8]})
-    assert "SPCONV_BWD_SPLITK" in run("import sparsefold", SPCONV_BWD_SPLITK="0").stderr
+    assert "SPCONV_BWD_SPLITK" in python("-c", "import sparsefold", SPCONV_BWD_SPLITK="0").stderr
