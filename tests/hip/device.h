@@ -8,8 +8,8 @@ static const Machine* machine;
 #define __global__
 #define __device__
 #define __forceinline__ inline
+// `build` gives each kernel a section of its own.
 #define __shared__ static __attribute__((section("lds")))
-extern "C" __attribute__((weak, visibility("hidden"))) char __start_lds[], __stop_lds[];
 
 struct Dimensions { unsigned x; };
 #define threadIdx Dimensions{machine->thread}
