@@ -13,8 +13,9 @@ pub fn create_whole(path: &Path, contents: &[u8]) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::NotFound)?;
     fs::create_dir_all(folder)?;
     #[cfg(target_os = "linux")]
-    if link_nameless(folder, path, contents).is_ok() {
-        return Ok(());
+    match link_nameless(folder, path, contents) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {}
+        settled => return settled,
     }
     let draft = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
     fill(draft.as_file(), contents)?;
