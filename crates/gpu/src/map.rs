@@ -58,7 +58,7 @@ fn program_of(map: &Map) -> Program {
 impl<B: Backend> Queue<'_, B> {
     /// Writes `[offsets][targets]`.
     pub(crate) fn table(&self, map: &Map, output: &Tensor) -> Result<()> {
-        self.write_tiles("write_tiles", map, None, map.targets.rows(), output, [None, None])
+        self.write_tiles(map, None, map.targets.rows(), output, None, None)
     }
 
     /// The tiles whose slots are rows.
@@ -131,24 +131,23 @@ impl<B: Backend> Queue<'_, B> {
         let sources = self.words(role, offsets * pitch)?;
         let masks = self.words(role, offsets.div_ceil(32) * (pitch / 32))?;
         let order = sorted.map(|_| self.words(role, pitch)).transpose()?;
-        let kernel = if sorted.is_some() && offsets <= 32 { "write_known_tiles" } else { "write_tiles" };
-        self.write_tiles(kernel, map, sorted, pitch, &sources, [order.as_ref(), Some(&masks)])?;
+        self.write_tiles(map, sorted, pitch, &sources, order.as_ref(), Some(&masks))?;
         Ok(Tiles { sources, order, masks, pitch })
     }
 
     fn write_tiles(
         &self,
-        kernel: &'static str,
         map: &Map,
         sorted: Option<&Tensor>,
         pitch: usize,
         sources: &Tensor,
-        [order, masks]: [Option<&Tensor>; 2],
+        order: Option<&Tensor>,
+        masks: Option<&Tensor>,
     ) -> Result<()> {
         let (index, targets) = (self.index(&map.sources)?, self.aligned(map.targets.coords())?);
         self.launch(
             &program_of(map),
-            kernel,
+            if sorted.is_some() && map.window.offsets() <= 32 { "write_known_tiles" } else { "write_tiles" },
             pitch.div_ceil(THREADS),
             &[&index, &*targets, &Rows::of(&map.targets), &sorted, &pitch, sources, &order, &masks],
         )
