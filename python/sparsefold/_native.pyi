@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import TypeAlias
 
-from .pytorch._places import Streams
+from ._torch.places import Streams
 
 __version__: str
 
@@ -14,8 +14,6 @@ __version__: str
 _Geometry: TypeAlias = Sequence[Sequence[int]]
 # The input, the pooled tensor and its gradient.
 _Operands: TypeAlias = tuple[Tensor, Tensor, Tensor]
-# An eval-mode batch norm's mean, variance, weight, bias and epsilon, and whether a ReLU follows it.
-_Tail: TypeAlias = tuple[Tensor, Tensor, Tensor | None, Tensor | None, float, bool]
 
 def set_policy(settings: dict[str, object]) -> None: ...
 
@@ -31,6 +29,12 @@ class Place:
 
 @final
 class StandIn: ...
+
+@final
+class FoldedNorm:
+    @staticmethod
+    def of(norm: nn.Module, relu: bool) -> FoldedNorm | None: ...
+    def apply(self, features: Tensor) -> Tensor: ...
 
 @final
 class Sites:
@@ -119,7 +123,7 @@ def convolve(
     bias: Tensor | None,
     groups: int,
     autocast: bool,
-    tail: _Tail | None,
+    norm: FoldedNorm | None,
 ) -> tuple[Tensor, Tensor]: ...
 def convolve_backward(
     rulebook: Rulebook,
@@ -130,8 +134,6 @@ def convolve_backward(
     groups: int,
     dtype: torch.dtype,
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]: ...
-def apply_tail(features: Tensor, tail: _Tail) -> Tensor: ...
-def tail_of(norm: nn.Module, relu: bool) -> _Tail | None: ...
 def is_transformed() -> bool: ...
 def may_fuse() -> bool: ...
 def is_plain(module: nn.Module) -> bool: ...

@@ -18,7 +18,7 @@ import sparsefold.pytorch as sp
 from backbones import BACKBONES, scan, trained
 from samples import assert_near, assert_same, torch_operations
 from sparsefold import constants
-from sparsefold.pytorch import _adoption
+from sparsefold._torch import adoption
 
 pytestmark = pytest.mark.skipif(sp.SparseModule._compiled_call_impl is None, reason="needs a newer torch")
 
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.skipif(sp.SparseModule._compiled_call_impl is None, rea
 @pytest.fixture(autouse=True)
 def _on_the_cpu_too(request, monkeypatch):
     if "cuda" not in request.node.name:
-        monkeypatch.setattr(_adoption, "_ON_CPU", True)
+        monkeypatch.setattr(adoption, "_ON_CPU", True)
 
 
 class Block(sp.SparseModule):

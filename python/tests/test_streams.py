@@ -6,7 +6,7 @@ import torch
 import sparsefold.pytorch as sp
 from samples import assert_near, assert_same, hourglass, scatter, step, submanifold_stack
 from sparsefold._native import Place
-from sparsefold.pytorch import _places
+from sparsefold._torch import places
 
 
 def hold_up():
@@ -99,8 +99,8 @@ def test_a_stand_in_second_gpu_gets_its_own_stream_and_memory(monkeypatch, hip, 
     monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 100 + index, raising=False)
     monkeypatch.setattr(torch, "empty_strided", lambda *_, dtype, device: device)
-    monkeypatch.setattr(_places, "Place", lambda *parts: parts)
-    opened, _, empty, streams = _places._Places()[second]
+    monkeypatch.setattr(places, "Place", lambda *parts: parts)
+    opened, _, empty, streams = places._Places()[second]
     assert (opened, empty((1,), (1,), torch.int32), streams.current()) == (name, second, 101)
 
 
@@ -121,7 +121,7 @@ class StandInStreams:
 @pytest.fixture
 def streams(monkeypatch):
     streams, cpu = StandInStreams(), torch.device("cpu")
-    monkeypatch.setitem(_places.PLACES, cpu, Place("cpu", cpu, _places._allocator(cpu), streams))
+    monkeypatch.setitem(places.PLACES, cpu, Place("cpu", cpu, places._allocator(cpu), streams))
     return streams
 
 

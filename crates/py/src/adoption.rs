@@ -16,8 +16,8 @@ use pyo3::{
 use smallvec::SmallVec;
 
 use crate::{
-    convolution::apply_tail,
-    fusion::{Torch, attributes, holds, is_native, is_plain, may_fuse, tail_of},
+    folded_norm::FoldedNorm,
+    fusion::{Torch, attributes, holds, is_native, is_plain, may_fuse},
 };
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -87,16 +87,16 @@ impl StandIn {
         }
         if norm.getattr(intern!(py, "training"))?.is_truthy()? {
             return Ok(TRAIN
-                .import(py, "sparsefold.pytorch._adoption", "train")?
+                .import(py, "sparsefold._torch.adoption", "train")?
                 .call1((norm, features))?
                 .extract()?);
         }
-        let Some(tail) = tail_of(norm, false)? else { return Ok(None) };
-        let (mean, variance, weight, bias, ..) = &tail;
+        let Some(folded) = FoldedNorm::of(norm, false)? else { return Ok(None) };
+        let FoldedNorm { mean, variance, weight, bias, .. } = &folded;
         if torch.has_torch_function.bind(py).call1(((mean, variance, weight, bias),))?.is_truthy()? {
             return Ok(None);
         }
-        apply_tail(features, tail).map(Some)
+        folded.apply(features).map(Some)
     }
 }
 

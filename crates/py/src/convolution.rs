@@ -4,32 +4,16 @@
 //! a torch operation nor a node of its graph.
 
 use pyo3::prelude::*;
-use smallvec::SmallVec;
-use sparsefold::{Convolution, DType, Device, Pass, PostOp, Result, Tensor};
+use sparsefold::{Convolution, DType, Device, Pass, Result, Tensor};
 
-use crate::{call::Call, memory, place::Place, rulebook::Rulebook};
+use crate::{
+    folded_norm::{FoldedNorm, NormViews},
+    memory,
+    rulebook::Rulebook,
+};
 
 fn with_dtype(device: &Device, tensor: Tensor, dtype: DType) -> Result<Tensor> {
     if tensor.dtype() == dtype { Ok(tensor) } else { device.cast(&tensor, dtype) }
-}
-
-/// An eval-mode batch norm's mean, variance, weight, bias and epsilon, and whether a ReLU follows it.
-pub(crate) type Tail<T> = (T, T, Option<T>, Option<T>, f32, bool);
-
-fn view(call: &Call<'_>, tail: Tail<Bound<'_, PyAny>>) -> PyResult<Tail<Tensor>> {
-    let (mean, variance, weight, bias, epsilon, relu) = tail;
-    let (mean, variance) =
-        (call.view("the norm's mean", &mean)?, call.view("the norm's variance", &variance)?);
-    let weight = call.view_optional("the norm's weight", weight.as_ref())?;
-    Ok((mean, variance, weight, call.view_optional("the norm's bias", bias.as_ref())?, epsilon, relu))
-}
-
-fn chain((mean, variance, weight, bias, epsilon, relu): &Tail<Tensor>) -> SmallVec<[PostOp<'_>; 7]> {
-    let negate = PostOp::Multiply(-1.0);
-    let standardize = [negate, PostOp::Bias(mean), negate, PostOp::Normalize(variance, *epsilon)];
-    let rest =
-        [weight.as_ref().map(PostOp::Scale), bias.as_ref().map(PostOp::Bias), relu.then_some(PostOp::Relu)];
-    standardize.into_iter().chain(rest.into_iter().flatten()).collect()
 }
 
 /// A layer's output, and the weight that it read. With `autocast`, the weight and bias are first cast to the
@@ -42,32 +26,21 @@ pub(crate) fn convolve<'py>(
     bias: Option<&Bound<'py, PyAny>>,
     groups: usize,
     autocast: bool,
-    tail: Option<Tail<Bound<'py, PyAny>>>,
+    norm: Option<&FoldedNorm>,
 ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
     let (call, rulebook) = rulebook.enter(features.py())?;
     let features = call.view("the input", features)?;
     let (weight, bias) = (call.view("the weight", weight)?, call.view_optional("the bias", bias)?);
-    let tail = tail.map(|tail| view(&call, tail)).transpose()?;
+    let norm = norm.map(|norm| norm.view(&call)).transpose()?;
     let (output, weight) = call.run(|device| {
         let cast = |tensor| if autocast { with_dtype(device, tensor, features.dtype()) } else { Ok(tensor) };
         let (weight, bias) = (cast(weight)?, bias.map(cast).transpose()?);
-        let chain = tail.as_ref().map(chain).unwrap_or_default();
+        let chain = norm.as_ref().map(NormViews::chain).unwrap_or_default();
         let layer = Convolution::new(&weight).with_groups(groups).with_post_ops(&chain);
         let layer = bias.as_ref().map_or(layer, |bias| layer.with_bias(bias));
         Ok((device.convolve(&rulebook, &features, &layer)?, weight))
     })?;
     Ok((memory::owner(call.py, &output)?, memory::owner(call.py, &weight)?))
-}
-
-/// An eval-mode batch norm and its ReLU, where no convolution takes them in.
-#[pyfunction]
-pub(crate) fn apply_tail<'py>(
-    features: &Bound<'py, PyAny>,
-    tail: Tail<Bound<'py, PyAny>>,
-) -> PyResult<Bound<'py, PyAny>> {
-    let call = Call::new(features.py(), &Place::of("the input", features)?)?;
-    let (features, tail) = (call.view("the input", features)?, view(&call, tail)?);
-    call.produce(|device| device.apply(&features, &chain(&tail)))
 }
 
 /// The most workspace that a layer's forward pass takes, or with `gradients` any of its three.

@@ -4,9 +4,7 @@
 
 use pyo3::{intern, prelude::*, sync::PyOnceLock, types::PyDict};
 
-use crate::convolution::Tail;
-
-/// The parts of torch that the checks read. `sparsefold.pytorch._fusion` picks and describes them.
+/// The parts of torch that the checks read. `sparsefold._torch.fusion` picks and describes them.
 #[derive(FromPyObject)]
 pub(crate) struct Torch {
     pub(crate) tensor: Py<PyAny>,
@@ -18,7 +16,7 @@ pub(crate) struct Torch {
     functional: Py<PyAny>,
     namespaces: [Py<PyAny>; 2],
     constants: Py<PyAny>,
-    is_grad_enabled: Py<PyAny>,
+    pub(crate) is_grad_enabled: Py<PyAny>,
     tracing_state: Py<PyAny>,
     pub(crate) dispatch_modes: Py<PyAny>,
     pub(crate) has_torch_function: Py<PyAny>,
@@ -27,7 +25,7 @@ pub(crate) struct Torch {
 impl Torch {
     pub(crate) fn get(py: Python<'_>) -> PyResult<&'static Self> {
         static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
-        TORCH.get_or_try_init(py, || py.import("sparsefold.pytorch._fusion")?.getattr("TORCH")?.extract())
+        TORCH.get_or_try_init(py, || py.import("sparsefold._torch.fusion")?.getattr("TORCH")?.extract())
     }
 }
 
@@ -44,7 +42,7 @@ pub(crate) fn attributes<'py>(module: &Bound<'py, PyAny>) -> PyResult<Bound<'py,
     Ok(module.getattr(intern!(module.py(), "__dict__"))?.cast_into()?)
 }
 
-/// Whether a transform, a mode or a recording needs to see torch's own operations.
+/// Whether a transform, a mode or a tracer needs to see torch's own operations.
 #[pyfunction]
 pub(crate) fn is_transformed(py: Python<'_>) -> PyResult<bool> {
     let torch = Torch::get(py)?;
@@ -92,31 +90,4 @@ pub(crate) fn is_native(features: &Bound<'_, PyAny>) -> PyResult<bool> {
         && features.getattr(intern!(py, "ndim"))?.extract::<usize>()? == 2
         && any([intern!(py, "is_cuda"), intern!(py, "is_cpu")], |name| features.getattr(name)?.is_truthy())?
         && !holds(py, &torch.tracing_state)?)
-}
-
-/// The tail of an eval-mode norm, unless it needs gradients or the batch's own statistics.
-#[pyfunction]
-pub(crate) fn tail_of<'py>(
-    norm: &Bound<'py, PyAny>,
-    relu: bool,
-) -> PyResult<Option<Tail<Bound<'py, PyAny>>>> {
-    let py = norm.py();
-    let held = |name| PyResult::Ok(norm.getattr(name)?.cast_into::<PyDict>()?);
-    let (buffers, parameters) = (held(intern!(py, "_buffers"))?, held(intern!(py, "_parameters"))?);
-    // A parametrisation takes its tensor out of the dictionary.
-    let (Some(mean), Some(variance), Some(weight), Some(bias)) = (
-        buffers.get_item(intern!(py, "running_mean"))?,
-        buffers.get_item(intern!(py, "running_var"))?,
-        parameters.get_item(intern!(py, "weight"))?,
-        parameters.get_item(intern!(py, "bias"))?,
-    ) else {
-        return Ok(None);
-    };
-    let epsilon: f32 = norm.getattr(intern!(py, "eps"))?.extract()?;
-    if mean.is_none() || variance.is_none() || epsilon <= 0.0 || holds(py, &Torch::get(py)?.is_grad_enabled)?
-    {
-        return Ok(None);
-    }
-    let [weight, bias] = [weight, bias].map(|tensor| (!tensor.is_none()).then_some(tensor));
-    Ok(Some((mean, variance, weight, bias, epsilon, relu)))
 }

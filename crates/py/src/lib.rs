@@ -10,6 +10,7 @@ mod call;
 mod convolution;
 mod dlpack;
 mod error;
+mod folded_norm;
 mod fusion;
 mod lane;
 mod logging;
@@ -31,8 +32,9 @@ mod _native {
     use crate::{
         adoption::{StandIn, call_adopting},
         batch_norm::{batch_norm, batch_norm_backward},
-        convolution::{apply_tail, convolve, convolve_backward, workspace_size},
-        fusion::{is_native, is_plain, is_transformed, may_fuse, tail_of},
+        convolution::{convolve, convolve_backward, workspace_size},
+        folded_norm::FoldedNorm,
+        fusion::{is_native, is_plain, is_transformed, may_fuse},
         network::{Model, Network},
         place::Place,
         points::read_points,

@@ -7,7 +7,7 @@ use sparsefold::{DType, Device, Policy, Stream};
 
 use crate::{error::exception, lane::Lane};
 
-/// The functions of torch that serve one device. `sparsefold.pytorch._places` picks and describes them.
+/// The functions of torch that serve one device. `sparsefold._torch.places` picks and describes them.
 #[pyclass(frozen, module = "sparsefold._native")]
 pub(crate) struct Place {
     pub(crate) device: Device,
@@ -53,7 +53,7 @@ impl Place {
     /// The place where a tensor lies.
     pub(crate) fn of(what: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Py<Self>> {
         static PLACES: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let places = PLACES.import(tensor.py(), "sparsefold.pytorch._places", "PLACES")?;
+        let places = PLACES.import(tensor.py(), "sparsefold._torch.places", "PLACES")?;
         Ok(places.get_item(torch_device(what, tensor)?)?.cast_into()?.unbind())
     }
 

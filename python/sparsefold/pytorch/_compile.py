@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .. import _native
 from .._native import Rulebook, Sites
-from ._autograd import autocast_features
+from .._torch.autograd import autocast_features
 from ._rulebooks import IndiceData, check_reuse, record
 
 if TYPE_CHECKING:

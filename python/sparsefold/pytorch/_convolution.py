@@ -12,8 +12,9 @@ from torch.compiler import is_dynamo_compiling
 
 from .. import _native, constants
 from .._enums import Activation, ConvAlgo
-from . import _autograd, _compile, _rulebooks
-from ._eager import outside_graph
+from .._torch import autograd
+from .._torch.eager import outside_graph
+from . import _compile, _rulebooks
 from ._fx import trace_or_refuse
 from ._layer import WindowedLayer, per_axis
 from ._layouts import convert_weight
@@ -142,7 +143,7 @@ class SparseConvolution(WindowedLayer):
             self._count_voxels(rulebook.output.rows)
         return rulebook
 
-    def _operands(self, tensor: SparseConvTensor) -> _autograd.Operands:
+    def _operands(self, tensor: SparseConvTensor) -> autograd.Operands:
         rulebook = self._rulebook(tensor)
         # Module's attribute look-up is a fifth of this layer's host time. Parametrisations still need it.
         parameters: dict[str, Any] = self._parameters
@@ -151,7 +152,7 @@ class SparseConvolution(WindowedLayer):
         return rulebook, tensor._features, weight, bias, self.groups
 
     def _convolve(self, tensor: SparseConvTensor) -> Tensor:
-        return _autograd.convolve(*self._operands(tensor))
+        return autograd.convolve(*self._operands(tensor))
 
     def _multiply(self, tensor: SparseConvTensor) -> Tensor:
         features, bias = tensor._features, self.bias

@@ -29,8 +29,8 @@ class _TwoOfFour(nn.Module):
 
 
 def _is_pruned(layer: nn.Module) -> bool:
-    steps = layer.parametrizations["weight"] if parametrize.is_parametrized(layer, "weight") else ()  # type: ignore[index]
-    return any(isinstance(step, _TwoOfFour) for step in steps)
+    chain = layer.parametrizations["weight"] if parametrize.is_parametrized(layer, "weight") else ()  # type: ignore[index]
+    return any(isinstance(parametrization, _TwoOfFour) for parametrization in chain)
 
 
 def prune_two_of_four(model: nn.Module, keep: Iterable[str] = (), min_channels: int = 32) -> list[str]:

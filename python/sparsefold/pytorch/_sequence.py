@@ -11,9 +11,9 @@ from typing import Any
 
 from torch.nn import BatchNorm1d, ReLU
 
-from .._native import apply_tail, is_native, is_plain, tail_of
-from ._autograd import Operands, convolve
-from ._batch_norm import convolve_and_train, train_natively
+from .._native import FoldedNorm, is_native, is_plain
+from .._torch.autograd import Operands, convolve
+from .._torch.batch_norm import convolve_and_train, train_natively
 from .core import SparseConvTensor
 
 
@@ -26,14 +26,14 @@ def fuse(modules: Sequence[Any], at: int, input: SparseConvTensor) -> tuple[Spar
     if place == len(modules) or type(norm := modules[place]) is not BatchNorm1d or not is_plain(norm):
         return None
     relu = place + 1 < len(modules) and type(modules[place + 1]) is ReLU and is_plain(modules[place + 1])
-    tail, end = None if norm.training else tail_of(norm, relu), place + 1 + relu
-    if not (norm.training or tail):
+    folded, end = None if norm.training else FoldedNorm.of(norm, relu), place + 1 + relu
+    if not (norm.training or folded):
         return None
     if place == at:
         if not is_native(input._features):
             return None
         features = (
-            apply_tail(input._features, tail) if tail else train_natively(norm, input._features, None, relu)
+            folded.apply(input._features) if folded else train_natively(norm, input._features, None, relu)
         )
         return None if features is None else (input.replace_feature(features), end)
 
@@ -41,6 +41,6 @@ def fuse(modules: Sequence[Any], at: int, input: SparseConvTensor) -> tuple[Spar
     if not (hasattr(type(layer), "_is_fusible") and layer._is_fusible()):
         return None
     operands: Operands = layer._operands(output)
-    features = convolve(*operands, tail) if tail else convolve_and_train(*operands, norm, relu)
+    features = convolve(*operands, folded) if folded else convolve_and_train(*operands, norm, relu)
     output._features, end = (convolve(*operands), place) if features is None else (features, end)
     return output, end

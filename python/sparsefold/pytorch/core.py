@@ -14,8 +14,8 @@ from torch.fx import Proxy
 
 from .._enums import ConvAlgo
 from .._native import Sites
-from . import _autograd
-from ._eager import outside_graph
+from .._torch import autograd
+from .._torch.eager import outside_graph
 from ._recorders import RECORDERS, current_recorder
 from ._rulebooks import IndiceData
 
@@ -182,7 +182,7 @@ class SparseConvTensor:
         """`[batch, channels, *grid]` or `[batch, *grid, channels]`, with zeros at the inactive cells."""
         if RECORDERS and (recorder := current_recorder()):
             return recorder.densify(bool(channels_first), self, lambda real: real.dense(channels_first))
-        return _autograd.densify(self._current_sites(), bool(channels_first), self._features)
+        return autograd.densify(self._current_sites(), bool(channels_first), self._features)
 
     def minus(self) -> SparseConvTensor:
         return self.replace_feature(-self._features)

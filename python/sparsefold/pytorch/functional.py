@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from .._native import Sites
-from ._eager import outside_graph
+from .._torch.eager import outside_graph
 from .core import SparseConvTensor
 
 __all__ = ["sparse_add", "sparse_add_hash_based"]

@@ -11,7 +11,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.fx import Proxy
 
 from .._native import may_fuse
-from ._adoption import adopting_call
+from .._torch.adoption import adopting_call
 from ._fx import on_features, trace_or_refuse
 from ._sequence import fuse
 from .core import SparseConvTensor

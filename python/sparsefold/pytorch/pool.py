@@ -9,8 +9,9 @@ from torch import Tensor
 
 from .._enums import ConvAlgo
 from .._native import Pooling
-from . import _autograd, _rulebooks
-from ._eager import outside_graph
+from .._torch import autograd
+from .._torch.eager import outside_graph
+from . import _rulebooks
 from ._fx import trace_or_refuse
 from ._layer import WindowedLayer
 from ._recorders import RECORDERS, current_recorder
@@ -49,7 +50,7 @@ class _Pool(WindowedLayer):
         rulebook = _rulebooks.resampling(self, tensor)
         if self.record_voxel_count:
             self._count_voxels(rulebook.output.rows)
-        return _autograd.pool(pooling, rulebook, tensor._features)
+        return autograd.pool(pooling, rulebook, tensor._features)
 
 
 class SparseMaxPool(_Pool):
@@ -97,7 +98,7 @@ class _GlobalPool(SparseModule):
         pooling = "average" if self.is_mean else "max"
         if RECORDERS and (recorder := current_recorder()):
             return recorder.global_pool(self, pooling, input, partial(_GlobalPool.forward, self))
-        return _autograd.pool(_POOLINGS[pooling], input._current_sites(), input._features)
+        return autograd.pool(_POOLINGS[pooling], input._current_sites(), input._features)
 
 
 class SparseGlobalMaxPool(_GlobalPool):

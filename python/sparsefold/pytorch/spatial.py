@@ -2,7 +2,7 @@
 
 import torch
 
-from ._eager import outside_graph
+from .._torch.eager import outside_graph
 from ._fx import trace_or_refuse
 from .core import SparseConvTensor
 from .modules import SparseModule

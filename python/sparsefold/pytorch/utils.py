@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._native import Voxelizer
-from ._eager import outside_graph
+from .._torch.eager import outside_graph
 
 
 class PointToVoxel:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.autograd import forward_ad
 
-from .._fusion import GLOBAL_HOOKS
+from ..._torch.fusion import GLOBAL_HOOKS
 from .boundary import Boundary
 from .operations import autocast_state
 from .recorder import Recorder

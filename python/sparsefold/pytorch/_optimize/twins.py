@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
-from .._eager import outside_graph
+from ..._torch.eager import outside_graph
 
 if TYPE_CHECKING:
     from .module import Accelerator

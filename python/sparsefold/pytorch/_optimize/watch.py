@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._native import StandIn
-from .._fusion import GLOBAL_HOOKS
+from ..._torch.fusion import GLOBAL_HOOKS
 from .graph import host_bytes
 
 # Arrays of settings, such as a grid's size, are compared by value.

@@ -11,7 +11,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
 from .._native import call_adopting
-from ._batch_norm import train_natively
+from .batch_norm import train_natively
 
 # The CPU has no launches to save, and torch's norm is quick there.
 _ON_CPU = False

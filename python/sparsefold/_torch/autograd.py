@@ -12,7 +12,7 @@ from torch._C import _are_functorch_transforms_active, _is_any_autocast_enabled
 from torch.autograd import Function, forward_ad
 
 from .. import _native
-from .._native import Pooling, Rulebook, Sites
+from .._native import FoldedNorm, Pooling, Rulebook, Sites
 
 LinearMap = Callable[[Tensor], Tensor]
 # A convolution's rulebook, features, weight, bias and groups.
@@ -42,9 +42,9 @@ def convolve(
     weight: Tensor,
     bias: Tensor | None,
     groups: int,
-    tail: _native._Tail | None = None,
+    norm: FoldedNorm | None = None,
 ) -> Tensor:
-    """A `tail` takes no gradient."""
+    """A folded `norm` takes no gradient."""
     autocast = _is_any_autocast_enabled()
     if autocast:
         features, autocast = autocast_features(features)
@@ -55,7 +55,7 @@ def convolve(
     if backward or forward_ad._current_level >= 0:
         apply = _Convolution.apply if _are_functorch_transforms_active() else _apply_convolution
         return apply(features, weight, bias, rulebook, groups, autocast)
-    return _native.convolve(rulebook, features, weight, bias, groups, autocast, tail)[0]
+    return _native.convolve(rulebook, features, weight, bias, groups, autocast, norm)[0]
 
 
 # A convolution and its two gradients are the three partial derivatives of one trilinear form in the features,
