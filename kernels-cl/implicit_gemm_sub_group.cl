@@ -4,6 +4,9 @@
 // A block is one register tile high, so its sub-groups read the same rows. A lane fetches every LANES-th row
 // and column, and keeps the sums of its columns for all the rows.
 
+#include "../kernels-common/convolution/convolution.h"
+#include "sub_group.h"
+
 #define OWN_ROWS (REGISTER_ROWS / LANES)
 #define OWN_COLUMNS (REGISTER_COLUMNS / LANES)
 
@@ -18,9 +21,10 @@ SUB_GROUP_KERNEL convolve(CONVOLVE_PARAMETERS) {
         for (uint mask = tile_mask(masks, pitch, tile.first_slot, word); mask; mask &= mask - 1) {
             const uint offset = word * 32 + lowest_bit(mask);
             int source[OWN_ROWS];
-            UNROLL for (int i = 0; i < OWN_ROWS; i++) source[i] = sources[(u64)offset * pitch + tile.first_slot + i * LANES + LANE];
+            UNROLL for (int i = 0; i < OWN_ROWS; i++)
+                source[i] = sources[(u64)offset * pitch + tile.first_slot + i * LANES + LANE];
 
-            _Pragma("unroll 1") for (uint channel = 0; channel < INPUTS; channel += DEPTH) {
+            NO_UNROLL for (uint channel = 0; channel < INPUTS; channel += DEPTH) {
                 float b[OWN_COLUMNS][DEPTH];
                 UNROLL for (int j = 0; j < OWN_COLUMNS; j++) {
                     // A column past the last computes the last again, and is not stored.

@@ -4,6 +4,10 @@
 // which a lane gathers from its own row straight into registers, and its sums are runs of 8 channels. Only the
 // weights, which all the rows of the block share, pass through local memory, as [DEPTH / 16][column][16].
 
+#include "../kernels-common/convolution/convolution.h"
+#include "sub_group.h"
+#include "xmx.h"
+
 #define SLICES (DEPTH / 16)
 #define OWN_ROWS (REGISTER_ROWS / LANES)
 #define OWN_RUNS (REGISTER_COLUMNS / 8)
@@ -23,13 +27,15 @@ SUB_GROUP_KERNEL convolve(CONVOLVE_PARAMETERS) {
         for (uint mask = tile_mask(masks, pitch, tile.first_slot, word); mask; mask &= mask - 1) {
             const uint offset = word * 32 + lowest_bit(mask);
             int source[OWN_ROWS];
-            UNROLL for (int i = 0; i < OWN_ROWS; i++) source[i] = sources[(u64)offset * pitch + first_slot + i * LANES + LANE];
+            UNROLL for (int i = 0; i < OWN_ROWS; i++)
+                source[i] = sources[(u64)offset * pitch + first_slot + i * LANES + LANE];
 
             // A step fills one buffer while slower sub-groups may still read the other, so one barrier suffices.
-            _Pragma("unroll 1") for (uint channel = 0; channel < INPUTS; channel += DEPTH, buffer ^= 1) {
-                _Pragma("unroll 1") for (uint fetch = THREAD; fetch < WEIGHT_EIGHTS; fetch += THREADS) {
+            NO_UNROLL for (uint channel = 0; channel < INPUTS; channel += DEPTH, buffer ^= 1) {
+                NO_UNROLL for (uint fetch = THREAD; fetch < WEIGHT_EIGHTS; fetch += THREADS) {
                     const uint column = fetch / (DEPTH / 8), eight = fetch % (DEPTH / 8);
-                    const u64 at = ((u64)(tile.first_column + column) * OFFSETS + offset) * INPUTS + channel + eight * 8;
+                    const u64 at =
+                        ((u64)(tile.first_column + column) * OFFSETS + offset) * INPUTS + channel + eight * 8;
                     weights[buffer][(eight / 2 * BLOCK_COLUMNS + column) * 2 + eight % 2] =
                         fetch_eight(tile.first_column + column < OUTPUTS, own_weight + at);
                 }
@@ -37,15 +43,18 @@ SUB_GROUP_KERNEL convolve(CONVOLVE_PARAMETERS) {
                 UNROLL for (int i = 0; i < OWN_ROWS; i++) {
                     GLOBAL const int4* row = (GLOBAL const int4*)(own_input + source[i] * INPUT_WIDTH + channel);
                     UNROLL for (int k = 0; k < SLICES; k++) features[k][i] = 0;
-                    if (source[i] >= 0) UNROLL for (int k = 0; k < SLICES; k++) features[k][i] = (Right)(row[2 * k], row[2 * k + 1]);
+                    if (source[i] >= 0)
+                        UNROLL for (int k = 0; k < SLICES; k++) features[k][i] = (Right)(row[2 * k], row[2 * k + 1]);
                 }
                 BARRIER();
 
                 if (own_mask >> offset % 32 & 1)
                     UNROLL for (int k = 0; k < SLICES; k++)
                         UNROLL for (int j = 0; j < OWN_RUNS; j++) {
-                            const Left run = read_left(weights[buffer] + (k * BLOCK_COLUMNS + first_own_column() + j * 8) * 2);
-                            UNROLL for (int i = 0; i < OWN_ROWS; i++) sums[i][j] = multiply_add(run, features[k][i], sums[i][j]);
+                            const Left run =
+                                read_left(weights[buffer] + (k * BLOCK_COLUMNS + first_own_column() + j * 8) * 2);
+                            UNROLL for (int i = 0; i < OWN_ROWS; i++)
+                                sums[i][j] = multiply_add(run, features[k][i], sums[i][j]);
                         }
             }
         }
@@ -56,7 +65,8 @@ SUB_GROUP_KERNEL convolve(CONVOLVE_PARAMETERS) {
         UNROLL for (int j = 0; j < OWN_RUNS; j++) {
             float run[8];
             unpack_sums(sums[i][j], run);
-            UNROLL for (int n = 0; n < 8; n += 4) store_four_results(CHAIN, target, tile, first_own_column() + j * 8 + n, run + n);
+            UNROLL for (int n = 0; n < 8; n += 4)
+                store_four_results(CHAIN, target, tile, first_own_column() + j * 8 + n, run + n);
         }
     }
 }

@@ -6,6 +6,10 @@
 //
 // Pairs are read a turn or a slice before their rows, so that no load waits for another.
 
+#include "../kernels-common/convolution/weight_gradient.h"
+#include "sub_group.h"
+#include "xmx.h"
+
 #define SLICES (DEPTH / 16)
 #define OWN_RUNS (REGISTER_ROWS / 8)
 #define OWN_COLUMNS (REGISTER_COLUMNS / LANES)
@@ -22,12 +26,14 @@ DEVICE uint operand_at(uint slice, uint column) { return slice * BLOCK_COLUMNS +
 // The couple of input rows for each of a work-item's fetches.
 DEVICE void read_sources(GLOBAL const int2* pairs, Share share, uint turn, int sources[FETCHES][2]) {
     UNROLL for (int i = 0; i < FETCHES; i++)
-        UNROLL for (int odd = 0; odd < 2; odd++) sources[i][odd] = pair_at(pairs, share, turn, (i * THREADS + THREAD) / EIGHTS * 2 + odd).x;
+        UNROLL for (int odd = 0; odd < 2; odd++)
+            sources[i][odd] = pair_at(pairs, share, turn, (i * THREADS + THREAD) / EIGHTS * 2 + odd).x;
 }
 
 // A lane's upstream rows in a slice, which counts on through the turns.
 DEVICE void read_targets(GLOBAL const int2* pairs, Share share, uint slice, int* targets) {
-    UNROLL for (int n = 0; n < OWN_PAIRS; n++) targets[n] = pair_at(pairs, share, slice / SLICES, slice % SLICES * 16 + LANE * OWN_PAIRS + n).y;
+    UNROLL for (int n = 0; n < OWN_PAIRS; n++)
+        targets[n] = pair_at(pairs, share, slice / SLICES, slice % SLICES * 16 + LANE * OWN_PAIRS + n).y;
 }
 
 SUB_GROUP_KERNEL weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
@@ -51,14 +57,16 @@ SUB_GROUP_KERNEL weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
             ushort8 values[2];
             UNROLL for (int odd = 0; odd < 2; odd++) {
                 const int row = sources[i][odd];
-                values[odd] = fetch_eight(row >= 0 && tile.first_input + column < INPUTS, own_input + row * INPUT_WIDTH + column);
+                values[odd] =
+                    fetch_eight(row >= 0 && tile.first_input + column < INPUTS, own_input + row * INPUT_WIDTH + column);
             }
-            features[turn % 2][operand_at(place / 16, column) + (place % 16 / 2 * LANES + column % LANES) / 8] = couple(values[0], values[1]);
+            features[turn % 2][operand_at(place / 16, column) + (place % 16 / 2 * LANES + column % LANES) / 8] =
+                couple(values[0], values[1]);
         }
         read_sources(pairs, share, turn + 1, sources);
         BARRIER();
 
-        _Pragma("unroll 1") for (int k = 0; k < SLICES; k++) {
+        NO_UNROLL for (int k = 0; k < SLICES; k++) {
             Right columns[OWN_COLUMNS];
             UNROLL for (int j = 0; j < OWN_COLUMNS; j++) {
                 LOCAL const uint8* operand = features[turn % 2] + operand_at(k, first_own_column() + j * LANES);
@@ -70,7 +78,8 @@ SUB_GROUP_KERNEL weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
             UNROLL for (int i = 0; i < OWN_RUNS; i++) {
                 ushort8 values[OWN_PAIRS];
                 UNROLL for (int n = 0; n < OWN_PAIRS; n++)
-                    values[n] = fetch_eight(targets[n] >= 0 && first_output + i * 8 < OUTPUTS, own_upstream + targets[n] * OUTPUT_WIDTH + i * 8);
+                    values[n] = fetch_eight(targets[n] >= 0 && first_output + i * 8 < OUTPUTS,
+                                            own_upstream + targets[n] * OUTPUT_WIDTH + i * 8);
 #if LANES == 16
                 const Left run = as_short8(values[0]);
 #else
@@ -86,6 +95,7 @@ SUB_GROUP_KERNEL weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
             const uint row = first_output + i * 8, column = tile.first_input + first_own_column() + j * LANES + LANE;
             float run[8];
             unpack_sums(sums[i][j], run);
-            if (row < OUTPUTS && column < INPUTS) UNROLL for (int n = 0; n < 8; n++) *partial_at(partials, tile, row + n, column) = run[n];
+            if (row < OUTPUTS && column < INPUTS)
+                UNROLL for (int n = 0; n < 8; n++) *partial_at(partials, tile, row + n, column) = run[n];
         }
 }

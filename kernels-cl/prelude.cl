@@ -1,11 +1,14 @@
-// The dialect of kernels-common/dialect.h in OpenCL C 1.2, which needs no extension. The build options may define
-// SUB_GROUP_SIZE and DIVISION_IS_ROUNDED.
+// The dialect of kernels-common/dialect/dialect.h in OpenCL C 1.2, which needs no extension. The build options may
+// define SUB_GROUP_SIZE and DIVISION_IS_ROUNDED.
+
+#define SPARSEFOLD_OPENCL 1
 
 typedef long i64;
 typedef ulong u64;
 
 #ifdef SUB_GROUP_SIZE
-#define KERNEL(threads) __kernel __attribute__((intel_reqd_sub_group_size(SUB_GROUP_SIZE), reqd_work_group_size(threads, 1, 1))) void
+#define KERNEL(threads) \
+    __kernel __attribute__((intel_reqd_sub_group_size(SUB_GROUP_SIZE), reqd_work_group_size(threads, 1, 1))) void
 #else
 #define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
 #endif

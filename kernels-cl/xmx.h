@@ -6,10 +6,16 @@
 //
 // LANES must be the device's smallest sub-group size. With another, a kernel builds and is wrong.
 
+#pragma once
+
+#include "../kernels-common/dialect/element.h"
+
 #if TYPE == F16
 #define multiply_add intel_sub_group_f16_f16_matrix_mad_k16
-#else
+#elif TYPE == BF16
 #define multiply_add intel_sub_group_bf16_bf16_matrix_mad_k16
+#else
+#error "the matrix units have no instruction for this TYPE"
 #endif
 
 typedef int8 Right;
@@ -17,10 +23,14 @@ typedef int8 Right;
 // `read_left` takes 8 consecutive rows of 16 elements.
 #if LANES == 16
 typedef short8 Left;
-DEVICE Left read_left(LOCAL const ushort8* rows) { return as_short8(intel_sub_group_block_read_us8((LOCAL const ushort*)rows)); }
+DEVICE Left read_left(LOCAL const ushort8* rows) {
+    return as_short8(intel_sub_group_block_read_us8((LOCAL const ushort*)rows));
+}
 #else
 typedef int8 Left;
-DEVICE Left read_left(LOCAL const ushort8* rows) { return as_int8(intel_sub_group_block_read8((LOCAL const uint*)rows)); }
+DEVICE Left read_left(LOCAL const ushort8* rows) {
+    return as_int8(intel_sub_group_block_read8((LOCAL const uint*)rows));
+}
 #endif
 
 // Eight elements that are aligned to 16 bytes, or zeros.

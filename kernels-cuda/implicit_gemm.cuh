@@ -1,14 +1,19 @@
 // What the implicit GEMMs share: gathering operands into shared memory, and storing the results.
 //
 // A tile's reduction runs over (the offsets that it uses) x INPUTS, in steps of 128 bytes, so that narrow
-// layers pack several offsets into a step. INPUTS is whole pieces, and for floats whole matrix instructions.
+// layers pack several offsets into a step. INPUTS is whole chunks, and for floats whole matrix instructions.
 //
 // Shared memory holds STAGES stages, then the lists below. A stage is BLOCK_ROWS rows of features and
-// WEIGHT_ROWS rows of weights, 128 bytes each, with piece p of row r at place p ^ r % 8. It has room for
+// WEIGHT_ROWS rows of weights, 128 bytes each, with chunk p of row r at place p ^ r % 8. It has room for
 // WEIGHT_PARTS times those weights. The results later pass through the same space.
 //
 // On Hopper a cluster of SPLITS work-groups may share a tile, so that a small layer fills the device. Each takes
 // every SPLITS-th offset, and then adds up and stores some of the rows.
+
+#pragma once
+
+#include "../kernels-common/convolution/convolution.h"
+#include "ptx.cuh"
 
 // The rows that hold so many output channels of the weight.
 constexpr uint weight_rows(uint columns) { return TWO_OF_FOUR ? columns / 16 * 10 : columns; }
@@ -16,15 +21,19 @@ constexpr uint weight_rows(uint columns) { return TWO_OF_FOUR ? columns / 16 * 1
 constexpr int WEIGHT_ROWS = weight_rows(BLOCK_COLUMNS);
 constexpr int FEATURE_BYTES = BLOCK_ROWS * 128, STAGE_BYTES = FEATURE_BYTES + WEIGHT_PARTS * WEIGHT_ROWS * 128;
 constexpr int RESULT_PITCH = BLOCK_COLUMNS + (TWO_OF_FOUR ? 4 : 8), RESULT_BYTES = BLOCK_ROWS * RESULT_PITCH * 4;
-constexpr int LISTS_START = STAGES * STAGE_BYTES > RESULT_BYTES ? STAGES * STAGE_BYTES : RESULT_BYTES;
+constexpr int RING_BYTES = STAGES * STAGE_BYTES, LISTS_START = RING_BYTES > RESULT_BYTES ? RING_BYTES : RESULT_BYTES;
 constexpr int LISTED = OFFSETS < 32 ? OFFSETS : 32;
-static_assert(DEPTH == 8 * PIECE && INPUTS * sizeof(Element) % (TYPE == I8 ? 16 : 32) == 0 && 2 * BLOCK_ROWS % THREADS == 0 && THREADS % 64 == 0, "the host's tiling");
+static_assert(DEPTH == 8 * CHUNK && INPUTS * sizeof(Element) % (TYPE == I8 ? 16 : 32) == 0 &&
+                  2 * BLOCK_ROWS % THREADS == 0 && THREADS % 64 == 0,
+              "the host's tiling");
 
 struct Lists {
     int targets[BLOCK_ROWS];
-    int offsets[32];  // those of one mask word that the tile uses
+    int offsets[32]; // those of one mask word that the tile uses
     int sources[LISTED][BLOCK_ROWS];
 };
+
+static_assert(LISTS_START + sizeof(Lists) == SHARED_BYTES, "the host's size of shared memory");
 
 DEVICE Lists& lists() { return *(Lists*)(shared_memory + LISTS_START); }
 
@@ -46,15 +55,16 @@ DEVICE void list_offsets(const int* sources, uint pitch, uint first_slot, int wo
     const auto rank = [&](uint bit) { return popcount(mask & ((1u << bit) - 1)); };
     if (THREAD < 32 && mask >> THREAD & 1) lists().offsets[rank(THREAD)] = word * 32 + THREAD;
     const uint row = THREAD % (BLOCK_ROWS / 4) * 4;
-    _Pragma("unroll 1") for (uint bit = THREAD / (BLOCK_ROWS / 4); bit < LISTED; bit += THREADS / (BLOCK_ROWS / 4)) {
+    NO_UNROLL for (uint bit = THREAD / (BLOCK_ROWS / 4); bit < LISTED; bit += THREADS / (BLOCK_ROWS / 4)) {
         if (mask >> bit & 1)
-            copy_piece(shared_address(&lists().sources[rank(bit)][row]), sources + (u64)(word * 32 + bit) * pitch + first_slot + row, true);
+            copy_chunk(shared_address(&lists().sources[rank(bit)][row]),
+                       sources + (u64)(word * 32 + bit) * pitch + first_slot + row, true);
     }
     await_all_copies();
     BARRIER();
 }
 
-// A thread copies one piece of every SWEEP-th row of a stage, so that its swizzle never changes. It reads
+// A thread copies one chunk of every SWEEP-th row of a stage, so that its swizzle never changes. It reads
 // its sources four at a time, and so this is the slot, within the tile, that a row of the stage holds.
 constexpr int SWEEP = THREADS / 8;
 
@@ -63,8 +73,8 @@ DEVICE uint slot_in(uint row) { return row / (4 * SWEEP) * (4 * SWEEP) + row % S
 // Starts the copies of one step. `to` and `weight` are those of the thread's first row.
 DEVICE void gather_step(uint to, const Element* input, const Element* weight, uint columns, uint used, uint step) {
     constexpr bool WHOLE_STEPS = INPUTS % DEPTH == 0;
-    const uint k = step * DEPTH + (WHOLE_STEPS ? 0 : THREAD % 8 * PIECE);
-    const uint channel = k % INPUTS + (WHOLE_STEPS ? THREAD % 8 * PIECE : 0);
+    const uint k = step * DEPTH + (WHOLE_STEPS ? 0 : THREAD % 8 * CHUNK);
+    const uint channel = k % INPUTS + (WHOLE_STEPS ? THREAD % 8 * CHUNK : 0);
     const bool live = WHOLE_STEPS || k / INPUTS < used;
     const uint rank = live ? k / INPUTS : 0;
     const int offset = lists().offsets[rank];
@@ -73,13 +83,15 @@ DEVICE void gather_step(uint to, const Element* input, const Element* weight, ui
         const int4 four = *(const int4*)&lists().sources[rank][first + THREAD / 8 * 4];
         const int rows[4] = {four.x, four.y, four.z, four.w};
         UNROLL for (int i = 0; i < 4; i++)
-            copy_piece(to + (first + i * SWEEP) * 128, advanced<INPUT_WIDTH * sizeof(Element)>(features, rows[i]), live && rows[i] >= 0);
+            copy_chunk(to + (first + i * SWEEP) * 128, advanced<INPUT_WIDTH * sizeof(Element)>(features, rows[i]),
+                       live && rows[i] >= 0);
     }
-    const Element* taps = (const Element*)advanced<INPUTS * sizeof(Element)>(advanced<sizeof(Element)>(weight, channel), offset);
+    const Element* taps =
+        (const Element*)advanced<INPUTS * sizeof(Element)>(advanced<sizeof(Element)>(weight, channel), offset);
     UNROLL for (int first = 0; first < WEIGHT_ROWS; first += SWEEP) {
         // Columns past the last are never stored, so their rows may hold anything.
         if ((first + SWEEP <= WEIGHT_ROWS && OUTPUTS % BLOCK_COLUMNS == 0) || first + THREAD / 8 < columns)
-            copy_piece(to + FEATURE_BYTES + first * 128, taps + (u64)first * OFFSETS * INPUTS, live);
+            copy_chunk(to + FEATURE_BYTES + first * 128, taps + (u64)first * OFFSETS * INPUTS, live);
     }
 }
 
@@ -96,28 +108,29 @@ DEVICE bool reduce(Unit& unit, Tile tile, const Element* input, const Element* w
     const uint columns = TWO_OF_FOUR ? WEIGHT_ROWS : min((uint)BLOCK_COLUMNS, OUTPUTS - tile.first_column);
     input += tile.group * INPUTS;
     weight += ((u64)tile.group * OUTPUTS + weight_rows(tile.first_column) + THREAD / 8) * OFFSETS * INPUTS;
-    const uint base = shared_address(shared_memory), own_piece = base + swizzled(THREAD / 8, THREAD % 8);
+    const uint base = shared_address(shared_memory), own_chunk = base + swizzled(THREAD / 8, THREAD % 8);
     uint mask = tile_mask(masks, pitch, tile.first_slot, 0);
-    _Pragma("unroll 1") for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS) lists().targets[row] = target_of(order, rows, tile.first_slot + slot_in(row));
+    NO_UNROLL for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS)
+        lists().targets[row] = target_of(order, rows, tile.first_slot + slot_in(row));
     if (mask == 0) {
         bool has_target = false;
-        _Pragma("unroll 1") for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS) has_target |= lists().targets[row] >= 0;
+        NO_UNROLL for (uint row = THREAD; row < BLOCK_ROWS; row += THREADS) has_target |= lists().targets[row] >= 0;
         if (!__syncthreads_or(has_target)) return false;
     }
 
-    _Pragma("unroll 1") for (int word = 0; word < MASK_WORDS; word++) {
+    NO_UNROLL for (int word = 0; word < MASK_WORDS; word++) {
         if (word > 0) mask = tile_mask(masks, pitch, tile.first_slot, word);
         mask &= own_offsets(word);
         const uint used = popcount(mask), steps = DIVIDE_UP(used * INPUTS, DEPTH);
         uint filled = 0, multiplied = 0;
         const auto gather = [&](uint step) {
-            if (step < steps) gather_step(own_piece + filled, input, weight, columns, used, step);
+            if (step < steps) gather_step(own_chunk + filled, input, weight, columns, used, step);
             filled = next_stage(filled);
             commit_copies();
         };
         list_offsets(sources, pitch, tile.first_slot, word, mask);
-        _Pragma("unroll 1") for (uint step = 0; step < AHEAD; step++) gather(step);
-        _Pragma("unroll 1") for (uint step = 0; step < steps; step++) {
+        NO_UNROLL for (uint step = 0; step < AHEAD; step++) gather(step);
+        NO_UNROLL for (uint step = 0; step < steps; step++) {
             await_copies<AHEAD - 1>();
             unit.admit(multiplied);
             BARRIER();
@@ -158,7 +171,7 @@ DEVICE void add_splits() {
     const uint first = GROUP % SPLITS * SHARE, count = min(SHARE, BLOCK_ROWS - first);
     const auto await_cluster = [] { asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory"); };
     await_cluster();
-    _Pragma("unroll 2") for (uint i = THREAD; i < count * ACROSS; i += THREADS) {
+    UNROLL_BY_2 for (uint i = THREAD; i < count * ACROSS; i += THREADS) {
         Run<4>* own = (Run<4>*)((Sum*)shared_memory + (first + i / ACROSS) * RESULT_PITCH) + i % ACROSS;
         Run<4> total = {};
         UNROLL for (uint split = 0; split < SPLITS; split++) {
@@ -182,24 +195,28 @@ DEVICE void store_staged(Tile tile, CHAIN_PARAMETERS) {
     constexpr int ACROSS = BLOCK_COLUMNS / 4, DOWN = THREADS / ACROSS;
     constexpr int PASSES = DIVIDE_UP(BLOCK_ROWS, DOWN), BATCH = STEPS > 8 ? 1 : PASSES < 4 ? PASSES : 4;
     const uint column = THREAD % ACROSS * 4, channel = tile.group * OUTPUTS + tile.first_column + column;
-    const auto sums_of = [&](uint row) { return *(const Run<4>*)((const Sum*)shared_memory + row * RESULT_PITCH + column); };
-    const bool has_work = THREAD < DOWN * ACROSS && (OUTPUTS % BLOCK_COLUMNS == 0 || tile.first_column + column < OUTPUTS);
+    const auto sums_of = [&](uint row) {
+        return *(const Run<4>*)((const Sum*)shared_memory + row * RESULT_PITCH + column);
+    };
+    const bool has_work =
+        THREAD < DOWN * ACROSS && (OUTPUTS % BLOCK_COLUMNS == 0 || tile.first_column + column < OUTPUTS);
 
 #if OUTPUTS % 4 != 0 || OUTPUT_TYPE == I32
     BARRIER();
-    _Pragma("unroll 1") for (uint row = THREAD / ACROSS; has_work && row < BLOCK_ROWS; row += DOWN)
+    NO_UNROLL for (uint row = THREAD / ACROSS; has_work && row < BLOCK_ROWS; row += DOWN)
         store_four_results(CHAIN, lists().targets[row], tile, column, sums_of(row).sums);
 #else
     Terms of_channels;
     run_chain(CHAIN, FETCH_CHANNELS, has_work, 0, channel, 4, &of_channels, nullptr);
     BARRIER();
     if (!has_work) return;
-    _Pragma("unroll 1") for (uint pass = 0; pass < PASSES; pass += BATCH) {
+    NO_UNROLL for (uint pass = 0; pass < PASSES; pass += BATCH) {
         Terms terms[BATCH];
         int targets[BATCH] = {};
         float values[BATCH][4];
         const auto run = [&](int stage, int i) {
-            run_chain(CHAIN, stage, targets[i] >= 0, targets[i] * OUTPUT_WIDTH + channel, channel, 4, terms + i, values[i]);
+            run_chain(CHAIN, stage, targets[i] >= 0, targets[i] * OUTPUT_WIDTH + channel, channel, 4, terms + i,
+                      values[i]);
         };
         UNROLL for (int i = 0; i < BATCH; i++) {
             const uint row = (pass + i) * DOWN + THREAD / ACROSS;
@@ -214,13 +231,16 @@ DEVICE void store_staged(Tile tile, CHAIN_PARAMETERS) {
 #endif
 }
 
-// Stores a tile. The warp's first band starts at `first_row` and `first_column`, and its others follow `band_step` rows apart.
+// Stores a tile. The warp's first band starts at `first_row` and `first_column`, and its others follow `band_step` rows
+// apart.
 template <int BANDS>
-DEVICE void store_tile(const Sums<BANDS>& sums, uint first_row, uint band_step, uint first_column, Tile tile, CHAIN_PARAMETERS) {
+DEVICE void store_tile(const Sums<BANDS>& sums, uint first_row, uint band_step, uint first_column, Tile tile,
+                       CHAIN_PARAMETERS) {
     Sum* own = (Sum*)shared_memory + (first_row + THREAD % 32 / 4) * RESULT_PITCH + first_column + THREAD % 4 * 2;
     UNROLL for (int band = 0; band < BANDS; band++)
         UNROLL for (int i = 0; i < REGISTER_COLUMNS / 4; i++)
-            *(Run<2>*)(own + (band * band_step + i % 2 * 8) * RESULT_PITCH + i / 2 * 8) = {sums[band][2 * i], sums[band][2 * i + 1]};
+            *(Run<2>*)(own + (band * band_step + i % 2 * 8) * RESULT_PITCH + i / 2 * 8) = {sums[band][2 * i],
+                                                                                           sums[band][2 * i + 1]};
     add_splits();
     store_staged(tile, CHAIN);
 }

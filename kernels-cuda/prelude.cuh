@@ -1,4 +1,6 @@
-// CUDA's spelling of the dialect in kernels-common/dialect.h. NVRTC has no headers.
+// CUDA's spelling of the dialect in kernels-common/dialect/dialect.h. NVRTC has no headers.
+
+#define SPARSEFOLD_CUDA 1
 
 typedef unsigned int uint;
 typedef unsigned short ushort;
@@ -22,6 +24,8 @@ typedef unsigned long long u64;
 #define as_uint __float_as_uint
 #define divide __fdiv_rn
 #define exp expf
+#define expm1 expm1f
+#define tanh tanhf
 #define erf erff
 #define rsqrt rsqrtf
 #define atomic_add atomicAdd
@@ -32,6 +36,8 @@ typedef unsigned long long u64;
 
 DEVICE uint popcount(uint bits) { return __popc(bits); }
 DEVICE uint popcount(u64 bits) { return __popcll(bits); }
+
+#define swap_in_warp(value, distance) __shfl_xor_sync(~0u, value, distance)
 
 #define sum_in_warp sum_in_warp
 DEVICE uint sum_in_warp(uint value) {
@@ -59,7 +65,9 @@ DEVICE ushort float_to_half(float value) {
 DEVICE uint floats_to_bytes(float a, float b, float c, float d) {
     uint high, bytes;
     asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, 0;" : "=r"(high) : "r"(__float2int_rn(d)), "r"(__float2int_rn(c)));
-    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(__float2int_rn(b)), "r"(__float2int_rn(a)), "r"(high));
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %3;"
+        : "=r"(bytes)
+        : "r"(__float2int_rn(b)), "r"(__float2int_rn(a)), "r"(high));
     return bytes;
 }
 #endif

@@ -1,12 +1,16 @@
 // The instructions that the matrix-unit kernels share, from sm_75 on. Shared memory is addressed by number.
 //
-// Operands are handled as bytes: a piece is 16 of them, and a matrix instruction reduces over two pieces,
+// Operands are handled as bytes: a chunk is 16 of them, and a matrix instruction reduces over two chunks,
 // which are 32 bytes, 16 halves or 8 floats. Floats are multiplied as TF32, or if the host sets FULL_FLOATS
 // as three products of their two TF32 parts, which is as accurate as f32.
 
-constexpr int PIECE = 16 / sizeof(Element);
+#pragma once
 
-// How instructions spell the depth of two pieces and the types, and how inline assembly takes a sum.
+#include "../kernels-common/dialect/element.h"
+
+constexpr int CHUNK = 16 / sizeof(Element);
+
+// How instructions spell the depth of two chunks and the types, and how inline assembly takes a sum.
 #if TYPE == I8
 #define SLICE "k32"
 #define OPERAND_TYPES ".s8.s8"
@@ -16,9 +20,11 @@ constexpr int PIECE = 16 / sizeof(Element);
 #elif TYPE == F16
 #define SLICE "k16"
 #define OPERAND_TYPES ".f16.f16"
-#else
+#elif TYPE == BF16
 #define SLICE "k16"
 #define OPERAND_TYPES ".bf16.bf16"
+#else
+#error "the matrix units have no instruction for this TYPE"
 #endif
 
 #if TYPE == I8
@@ -34,8 +40,8 @@ extern __shared__ __align__(1024) unsigned char shared_memory[];
 
 DEVICE uint shared_address(const void* pointer) { return (uint)__cvta_generic_to_shared(pointer); }
 
-// Where a piece lies among rows of 128 bytes, so that a column of pieces falls in different banks.
-DEVICE uint swizzled(uint row, uint piece) { return row * 128 + ((piece ^ row % 8) << 4); }
+// Where a chunk lies among rows of 128 bytes, so that a column of chunks falls in different banks.
+DEVICE uint swizzled(uint row, uint chunk) { return row * 128 + ((chunk ^ row % 8) << 4); }
 
 // `base + index * BYTES` in one instruction, which the compiler would otherwise spread over several.
 template <int BYTES>
@@ -45,13 +51,16 @@ DEVICE const char* advanced(const void* base, int index) {
     return address;
 }
 
-// Starts to copy a piece, or else zeros without reading `from`. sm_75 has no asynchronous copy, and finishes it at once.
-DEVICE void copy_piece(uint to, const void* from, bool present) {
+// Starts to copy a chunk, or else zeros without reading `from`. sm_75 has no asynchronous copy, and finishes it at
+// once.
+DEVICE void copy_chunk(uint to, const void* from, bool present) {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present ? 16 : 0));
 #else
-    const uint4 piece = present ? *(const uint4*)from : uint4{};
-    asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(piece.x), "r"(piece.y), "r"(piece.z), "r"(piece.w) : "memory");
+    const uint4 chunk = present ? *(const uint4*)from : uint4{};
+    asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z),
+                 "r"(chunk.w)
+                 : "memory");
 #endif
 }
 
@@ -74,15 +83,19 @@ DEVICE void await_all_copies() { commit_copies(), await_copies<0>(); }
 // Tells the compiler that a value is the same across a warp.
 DEVICE uint warp_uniform(uint value) { return __shfl_sync(~0u, value, 0); }
 
-// Loads four matrices of 8 pieces. Lane 8j + i gives the address of row i of matrix j.
+// Loads four matrices of 8 chunks. Lane 8j + i gives the address of row i of matrix j.
 DEVICE void load_matrices(uint (&to)[4], uint address) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(address)
+                 : "memory");
 }
 
 DEVICE void load_matrices_transposed(uint (&to)[4], uint address) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(address)
+                 : "memory");
 }
 
 // Adds a 16x8 product to `sums`. Lane l holds columns 2 (l % 4) and the next, of rows l / 4 and l / 4 + 8.
@@ -90,15 +103,18 @@ DEVICE void mma(Sum* sums, const uint (&a)[4], uint b0, uint b1) {
 #if __CUDA_ARCH__ < 800 && TYPE == I8
     UNROLL for (int i = 0; i < 4; i++)
         asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
-            : SUM(sums[i % 2 * 2]), SUM(sums[i % 2 * 2 + 1]) : "r"(a[i]), "r"(i / 2 ? b1 : b0));
+            : SUM(sums[i % 2 * 2]), SUM(sums[i % 2 * 2 + 1])
+            : "r"(a[i]), "r"(i / 2 ? b1 : b0));
 #elif __CUDA_ARCH__ < 800
     UNROLL for (int k = 0; k < 2; k++)
         asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-            : FOUR_SUMS(0) : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(k ? b1 : b0));
+            : FOUR_SUMS(0)
+            : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(k ? b1 : b0));
 #else
     asm("mma.sync.aligned.m16n8" SLICE ".row.col." SUM_TYPE OPERAND_TYPES "." SUM_TYPE
         " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : FOUR_SUMS(0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+        : FOUR_SUMS(0)
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 #endif
 }
 
@@ -113,7 +129,7 @@ using Sums = Sum[BANDS][(TWO_OF_FOUR ? REGISTER_ROWS : REGISTER_COLUMNS) / 2];
 
 // A wide slice of full floats has work enough to hide its loads, and several would spill.
 #if FULL_FLOATS && REGISTER_ROWS * REGISTER_COLUMNS > 1024
-#define SLICES_UNROLLED _Pragma("unroll 1")
+#define SLICES_UNROLLED NO_UNROLL
 #else
 #define SLICES_UNROLLED UNROLL
 #endif

@@ -1,6 +1,9 @@
 // Convolution of 2:4 weights with wgmma.sp, on sm_90a. Each warpgroup owns all the rows of the tile, and
 // REGISTER_COLUMNS of its columns, 64 at a time. Weights reach the instruction through registers.
 
+#include "two_of_four.cuh"
+#include "wgmma.cuh"
+
 constexpr int BANDS = REGISTER_COLUMNS / 64;
 static_assert(REGISTER_ROWS == BLOCK_ROWS, "the host's tiling");
 
@@ -13,10 +16,10 @@ constexpr int LAG = STAGES >= 4 ? 1 : 0;
 #define SPARSE_OPTIONS "0, 1, 1, 1, 0"
 #endif
 
-#define SPARSE_WGMMA_OF(n)                                                                                       \
+#define SPARSE_WGMMA_OF(n) \
     asm volatile("wgmma.mma_async.sp.sync.aligned.m64n" #n SPARSE_SLICE "." SUM_TYPE OPERAND_TYPES " {" NAMES_##n \
-                 "}, " FRAGMENT_##n ", %0, %1, " SPARSE_OPTIONS ";"                                              \
-                 : "+l"(b), "+r"(a.positions), SUMS_##n                                                          \
+                 "}, " FRAGMENT_##n ", %0, %1, " SPARSE_OPTIONS ";" \
+                 : "+l"(b), "+r"(a.positions), SUMS_##n \
                  : "r"(a.values[0]), "r"(a.values[1]), "r"(a.values[2]), "r"(a.values[3]))
 #define SPARSE_WGMMA(n) SPARSE_WGMMA_OF(n)
 
@@ -33,13 +36,15 @@ struct Warpgroup {
 
     // Each half of a step is a group of its own, so that its registers can be filled while the other half runs.
     __forceinline__ void start(uint stage) {
-        UNROLL for (int piece = 0; piece < 8; piece += 4) {
+        UNROLL for (int chunk = 0; chunk < 8; chunk += 4) {
             if (LAG) await_products<1>();
             Fragment weights[BANDS];
-            UNROLL for (int band = 0; band < BANDS; band++) weights[band] = load_fragment(stage, first_column + band * 64, piece);
+            UNROLL for (int band = 0; band < BANDS; band++)
+                weights[band] = load_fragment(stage, first_column + band * 64, chunk);
             UNROLL for (Fragment& fragment : weights) asm volatile("" : "+r"(fragment.positions));
             begin_products();
-            UNROLL for (int band = 0; band < BANDS; band++) sparse_wgmma(sums[band], weights[band], describe(stage) + piece);
+            UNROLL for (int band = 0; band < BANDS; band++)
+                sparse_wgmma(sums[band], weights[band], describe(stage) + chunk);
             commit_products();
         }
     }

@@ -1,14 +1,17 @@
 // Convolution with MFMA or WMMA. INPUTS is a multiple of 16.
 //
 // A tile's reduction runs over (the offsets that it uses) x INPUTS, so narrow layers pack several offsets into
-// a step. A thread copies the same piece of every LINES-th line. Its loads have no branches: an absent piece
+// a step. A thread copies the same chunk of every LINES-th line. Its loads have no branches: an absent chunk
 // is read from a place that exists, and replaced by zeros on its way to LDS.
 
-constexpr int LINES = THREADS / LINE_PIECES;
+#include "../kernels-common/convolution/convolution.h"
+#include "matrix_tile.h"
+
+constexpr int LINES = THREADS / LINE_CHUNKS;
 constexpr int ROW_FETCHES = BLOCK_ROWS / LINES, COLUMN_FETCHES = DIVIDE_UP(BLOCK_COLUMNS, LINES);
 static_assert(INPUTS % 16 == 0 && BLOCK_ROWS % LINES == 0, "the host's tiling");
 
-// Where a thread's piece lies in the reduction: at `channel` of the lowest offset that is left in `mask`.
+// Where a thread's chunk lies in the reduction: at `channel` of the lowest offset that is left in `mask`.
 struct Cursor {
     uint mask, channel;
 };
@@ -21,14 +24,14 @@ DEVICE void advance(Cursor& cursor, uint elements) {
 }
 
 KERNEL(THREADS) convolve(CONVOLVE_PARAMETERS) {
-    SHARED Piece stages[STAGES][STAGE_PIECES];
+    SHARED Chunk stages[STAGES][STAGE_CHUNKS];
     const Tile tile = own_tile();
-    const uint piece = THREAD % LINE_PIECES, first_line = THREAD / LINE_PIECES;
+    const uint chunk = THREAD % LINE_CHUNKS, first_line = THREAD / LINE_CHUNKS;
     const Element* features = (has_duplicates(links) ? merged : input) + tile.group * INPUTS;
     const Element* taps = weight + (u64)tile.group * OUTPUTS * OFFSETS * INPUTS;
     Sums sums[DOWN][ACROSS] = {};
 
-    _Pragma("unroll 1") for (int word = 0; word < MASK_WORDS; word++) {
+    NO_UNROLL for (int word = 0; word < MASK_WORDS; word++) {
         const uint mask = tile_mask(masks, pitch, tile.first_slot, word);
         if (mask == 0) continue;
         Cursor cursor = {mask, 0};
@@ -43,35 +46,39 @@ KERNEL(THREADS) convolve(CONVOLVE_PARAMETERS) {
             UNROLL for (int i = 0; i < ROW_FETCHES; i++) next_sources[i] = own[i * LINES];
         };
 
-        Piece row_pieces[ROW_FETCHES], column_pieces[COLUMN_FETCHES];
+        Chunk row_chunks[ROW_FETCHES], column_chunks[COLUMN_FETCHES];
         bool has_offset, has_source[ROW_FETCHES];
         const auto fetch = [&] {
             has_offset = cursor.mask != 0;
             UNROLL for (int i = 0; i < ROW_FETCHES; i++) {
                 has_source[i] = next_sources[i] >= 0;
-                row_pieces[i] = *(const Piece*)(features + (uint)max(next_sources[i], 0) * INPUT_WIDTH + cursor.channel);
+                row_chunks[i] =
+                    *(const Chunk*)(features + (uint)max(next_sources[i], 0) * INPUT_WIDTH + cursor.channel);
             }
             UNROLL for (int i = 0; i < COLUMN_FETCHES; i++) {
                 // Columns past the last are never stored, so they may repeat it.
                 const uint column = min(tile.first_column + first_line + i * LINES, (uint)OUTPUTS - 1);
-                column_pieces[i] = *(const Piece*)(taps + ((u64)column * OFFSETS + offset()) * INPUTS + cursor.channel);
+                column_chunks[i] = *(const Chunk*)(taps + ((u64)column * OFFSETS + offset()) * INPUTS + cursor.channel);
             }
             look_ahead(DEPTH);
         };
-        const auto stash = [&](Piece* stage) {
+        const auto stash = [&](Chunk* stage) {
             UNROLL for (int i = 0; i < ROW_FETCHES; i++)
-                stage[place_of(first_line + i * LINES, piece)] = piece_or_zeros(has_offset && has_source[i], row_pieces[i]);
+                stage[place_of(first_line + i * LINES, chunk)] =
+                    chunk_or_zeros(has_offset && has_source[i], row_chunks[i]);
             UNROLL for (int i = 0; i < COLUMN_FETCHES; i++)
                 if (BLOCK_COLUMNS % LINES == 0 || first_line + i * LINES < BLOCK_COLUMNS)
-                    stage[place_of(BLOCK_ROWS + first_line + i * LINES, piece)] = piece_or_zeros(has_offset, column_pieces[i]);
+                    stage[place_of(BLOCK_ROWS + first_line + i * LINES, chunk)] =
+                        chunk_or_zeros(has_offset, column_chunks[i]);
         };
 
-        look_ahead(piece * PIECE);
+        look_ahead(chunk * CHUNK);
         reduce(stages, DIVIDE_UP(popcount(mask) * INPUTS, DEPTH), fetch, stash, sums);
     }
 
     UNROLL for (int i = 0; i < DOWN; i++) {
         const int target = target_of(order, rows, tile.first_slot + lane_row() + 16 * i);
-        for_each_four(sums[i], [&](uint column, float* four) { store_four_results(CHAIN, target, tile, column, four); });
+        for_each_four(sums[i],
+                      [&](uint column, float* four) { store_four_results(CHAIN, target, tile, column, four); });
     }
 }

@@ -6,9 +6,10 @@
 // If each lane r takes line line_of_a(r) of some matrix as its row of A, then a team's results are those of
 // the SUMS neighbouring lines from team * SUMS, in order.
 
-#define MFMA 0     // gfx90a, gfx942 and gfx950
-#define WMMA_11 1  // gfx11
-#define WMMA_12 2  // gfx12
+#pragma once
+
+#include "../kernels-common/dialect/common.h"
+#include "../kernels-common/dialect/element.h"
 
 #if FAMILY == MFMA
 constexpr int WAVE = 64, FRAGMENT = 4;
@@ -18,10 +19,12 @@ constexpr int WAVE = 64, FRAGMENT = 4;
 constexpr int WAVE = 32, FRAGMENT = 16;
 #define MULTIPLY_F16 __builtin_amdgcn_wmma_f32_16x16x16_f16_w32
 #define MULTIPLY_BF16 __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32
-#else
+#elif FAMILY == WMMA_12
 constexpr int WAVE = 32, FRAGMENT = 8;
 #define MULTIPLY_F16 __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12
 #define MULTIPLY_BF16 __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12
+#else
+#error "FAMILY must name a family of matrix instructions"
 #endif
 
 constexpr int SUMS = 16 * 16 / WAVE;
@@ -33,9 +36,11 @@ DEVICE uint line_of_a(uint r) { return FAMILY == WMMA_11 ? r % 2 * 8 + r / 2 : r
 #if TYPE == F16
 typedef _Float16 Fragment __attribute__((vector_size(2 * FRAGMENT)));
 #define MULTIPLY MULTIPLY_F16
-#else
+#elif TYPE == BF16
 typedef short Fragment __attribute__((vector_size(2 * FRAGMENT)));
 #define MULTIPLY MULTIPLY_BF16
+#else
+#error "the matrix units have no instruction for this TYPE"
 #endif
 
 typedef float Sums __attribute__((vector_size(4 * SUMS)));

@@ -1,4 +1,6 @@
-// HIP's spelling of the dialect in kernels-common/dialect.h. It needs only what hipRTC includes by itself.
+// HIP's spelling of the dialect in kernels-common/dialect/dialect.h. It needs only what hipRTC includes by itself.
+
+#define SPARSEFOLD_HIP 1
 
 typedef unsigned int uint;
 typedef unsigned short ushort;
@@ -23,6 +25,8 @@ typedef unsigned long long u64;
 #define fma __builtin_fmaf
 #define floor __builtin_floorf
 #define exp expf
+#define expm1 expm1f
+#define tanh tanhf
 #define erf erff
 #define rsqrt rsqrtf
 #define atomic_add atomicAdd

@@ -8,10 +8,11 @@ use std::{env, mem, time::Duration};
 
 use libtest_mimic::{Arguments, Trial};
 use sparsefold_core::{
-    Config, DType, DeviceInfo, ExecutionContext, Forward, Gemm, Grid, Operations, Plan, PostOp, Problem,
-    Result, Role, Rulebook, Search, Sites, Solvers, Tensor, Window,
+    Call, Config, DType, DeviceInfo, ExecutionContext, Gemm, Grid, Operations, Plan, Planner, PostOp,
+    Problem, Result, Role, Rulebook, Search, Sites, Solvers, Tensor, Transfer, Window,
+    ops::{Inputs, Tensors, convolution::Convolve},
 };
-use sparsefold_gpu::{Backend, Gpu, OpenBlas};
+use sparsefold_gpu::{Discover, Gpu, OpenBlas};
 use sparsefold_opencl::OpenCl;
 use sparsefold_tune::{Database, Entry, Extent, Origin, Tuner};
 
@@ -36,7 +37,7 @@ struct Layer {
 impl Bench {
     fn new(library: OpenBlas<OpenCl>) -> Result<Self> {
         let info = &*Box::leak(Box::new(OpenCl::enumerate()?.swap_remove(0)));
-        let gpu = Gpu::open(info)?.with_blas(library);
+        let gpu = Gpu::new(OpenCl::open(info)?).with_blas(library);
         // SAFETY: the allocator is this device's.
         Ok(Self { context: unsafe { ExecutionContext::new(info.selector, gpu.allocator()) }, info, gpu })
     }
@@ -74,16 +75,15 @@ impl Bench {
 
     fn run(&self, layer: &Layer, plan: Plan, chain: &[PostOp<'_>]) -> Result<Vec<f32>> {
         let Layer { problem, rulebook, input, weight } = layer;
-        let mut output = self.values(input.shape(), 1)?;
-        let mut values = vec![0f32; output.len()];
+        let (mut outputs, mut values) =
+            (Tensors::from(self.values(input.shape(), 1)?), vec![0f32; input.len()]);
+        let tensors = [Some(input), Some(weight)];
+        let inputs = Inputs::new(&tensors).through(rulebook).then(chain);
+        let call = Call { plan: Some((*problem, plan)), ..Call::new(&self.context, inputs) };
         // SAFETY: all is this device's, the layer's shapes are the problem's, and so is the plan.
         unsafe {
-            self.gpu.forward(
-                &self.context,
-                &Forward { problem: *problem, plan, rulebook, input, weight, compressed: None, chain },
-                &mut output,
-            )?;
-            self.gpu.download(&self.context, &output, bytemuck::cast_slice_mut(&mut values))?;
+            self.gpu.run(&Convolve { groups: 1 }.into(), &call, &mut outputs)?;
+            self.gpu.download(&self.context, outputs.result(), bytemuck::cast_slice_mut(&mut values))?;
         }
         Ok(values)
     }

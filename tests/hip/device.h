@@ -28,6 +28,8 @@ using float4 = Vector4<float>;
 template <class T> static inline T min(T a, T b) { return b < a ? b : a; }
 template <class T> static inline T max(T a, T b) { return a < b ? b : a; }
 #define expf __builtin_expf
+#define expm1f __builtin_expm1f
+#define tanhf __builtin_tanhf
 #define erff __builtin_erff
 #define rsqrtf(x) (1.0f / __builtin_sqrtf(x))
 static inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }

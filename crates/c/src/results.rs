@@ -2,8 +2,8 @@
 
 use std::{ffi::c_void, ptr};
 
-use sparsefold_core::{invalid, require};
-use sparsefold_net::{DType, Device, Element, Layout, OutputInfo, Result, Tensor, bf16, f16};
+use sparsefold_core::{Format, invalid, require};
+use sparsefold_net::{Device, Element, Layout, OutputInfo, Result, Tensor, bf16, f16};
 
 use crate::{
     Dtype, Status,
@@ -170,11 +170,13 @@ pub unsafe extern "C" fn sparsefold_results_download(
             "capacity is {capacity}; the tensor has {} elements",
             tensor.len()
         );
-        match if dtype == type_code(tensor.dtype())? { tensor.dtype() } else { float_type(dtype)? } {
-            DType::F32 => results.download(tensor, host.cast::<f32>()),
-            DType::F16 => results.download(tensor, host.cast::<f16>()),
-            DType::BF16 => results.download(tensor, host.cast::<bf16>()),
-            _ => results.download(tensor, host.cast::<i32>()),
+        let wanted = if dtype == type_code(tensor.dtype())? { tensor.dtype() } else { float_type(dtype)? };
+        match wanted.format() {
+            Format::F32 => results.download(tensor, host.cast::<f32>()),
+            Format::F16 => results.download(tensor, host.cast::<f16>()),
+            Format::BF16 => results.download(tensor, host.cast::<bf16>()),
+            Format::I32 => results.download(tensor, host.cast::<i32>()),
+            Format::I8 => results.download(tensor, host.cast::<i8>()),
         }
     })
 }

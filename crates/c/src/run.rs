@@ -2,10 +2,8 @@
 
 use std::ffi::c_void;
 
-use sparsefold_core::{invalid, require};
-use sparsefold_net::{
-    BackendKind, Buffer, DType, Device, Element, Grid, Result, Sites, Stream, Tensor, bf16, f16,
-};
+use sparsefold_core::{Format, invalid, require};
+use sparsefold_net::{BackendKind, Buffer, Device, Element, Grid, Result, Sites, Stream, Tensor, bf16, f16};
 
 use crate::{
     Dtype, Network, Results, Status,
@@ -103,10 +101,11 @@ pub unsafe extern "C" fn sparsefold_network_run(
             let grid = Grid::new(batch, array("shape", shape, network.axes())?)?;
             let sites = Sites::new(call.matrix("coords", coords, [rows, 1 + network.axes()])?, grid)?;
             let extents = [rows, network.channels()];
-            let input = match float_type(dtype)? {
-                DType::F16 => call.matrix("features", features.cast::<f16>(), extents),
-                DType::BF16 => call.matrix("features", features.cast::<bf16>(), extents),
-                _ => call.matrix("features", features.cast::<f32>(), extents),
+            let input = match float_type(dtype)?.format() {
+                Format::F16 => call.matrix("features", features.cast::<f16>(), extents),
+                Format::BF16 => call.matrix("features", features.cast::<bf16>(), extents),
+                Format::F32 => call.matrix("features", features.cast::<f32>(), extents),
+                Format::I32 | Format::I8 => unreachable!("the type is a float"),
             }?;
             let outputs = network.run_in(call.device.context(), &sites, &input)?;
             Results::new(call.device, network.outputs(), outputs, None, &[coords.cast(), features])

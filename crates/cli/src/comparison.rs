@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use sparsefold::{DType, Device, PostOp, Tensor};
+use sparsefold_core::Format;
 
 /// A tensor's values on the host.
 pub fn download(device: &Device, tensor: &Tensor) -> Result<Vec<f32>> {
@@ -14,10 +15,10 @@ pub fn norm(values: &[f32]) -> f64 {
 
 /// The largest [`worst_error`] that rounding to `dtype` explains, after as many as 60 layers.
 pub fn tolerance(dtype: DType) -> f64 {
-    match dtype {
-        DType::BF16 => 8e-2,
-        DType::F16 => 1e-2,
-        _ => 1e-4,
+    match dtype.format() {
+        Format::BF16 => 8e-2,
+        Format::F16 => 1e-2,
+        Format::F32 | Format::I32 | Format::I8 => 1e-4,
     }
 }
 

@@ -107,7 +107,7 @@ fn build(
     Entry { program, plan }: &Entry,
     file: Option<&Path>,
 ) -> Result<Vec<Kernel>> {
-    let binary = compiler.compile(program, &program.text(compiler.prelude()))?;
+    let binary = program.compile(compiler)?;
     if let Some(file) = file {
         save(file, |file| write_atomically(file, |file| file.write_all(&binary.code)))?;
     }

@@ -211,7 +211,7 @@ fn compute(device: &Device, pass: Pass, subject: &Subject<'_>) -> sparsefold::Re
     // This deviation keeps a weight's gradient within the range of `f16`.
     let upstream = || features(device, input.dtype(), [rows, outputs], (rows as f32).powf(-0.5));
     match pass {
-        Pass::InputGradient => device.input_gradient(rulebook, &upstream()?, layer),
+        Pass::InputGradient => device.input_gradient(rulebook, &upstream()?, &layer.without_chain()),
         Pass::WeightGradient => {
             let groups = device.choice(pass, rulebook, layer)?.problem.channels.groups;
             device.weight_gradient(rulebook, input, &upstream()?, groups)

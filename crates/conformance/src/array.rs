@@ -1,6 +1,7 @@
 //! Tensors on the host, and how far a device may stray from them.
 
 use sparsefold::{DType, Device, Result, Tensor, bf16, f16};
+use sparsefold_core::Format;
 
 use crate::{Mismatch, oracle::chain::Estimate};
 
@@ -14,21 +15,21 @@ pub struct Array {
 
 /// The nearest value of the type.
 pub fn round(dtype: DType, value: f64) -> f64 {
-    match dtype {
-        DType::F32 => f64::from(value as f32),
-        DType::F16 => f16::from_f32(value as f32).to_f64(),
-        DType::BF16 => bf16::from_f32(value as f32).to_f64(),
-        DType::I8 => f64::from(value.round_ties_even() as i8),
-        _ => value,
+    match dtype.format() {
+        Format::F32 => f64::from(value as f32),
+        Format::F16 => f16::from_f32(value as f32).to_f64(),
+        Format::BF16 => bf16::from_f32(value as f32).to_f64(),
+        Format::I8 => f64::from(value.round_ties_even() as i8),
+        Format::I32 => value,
     }
 }
 
 /// The most that rounding a value of this size to the type can change it.
 fn rounding_error(dtype: DType, size: f64) -> f64 {
-    let (relative, absolute) = match dtype {
-        DType::F16 => (-11, -25),
-        DType::BF16 => (-8, -126),
-        _ => (-24, -126),
+    let (relative, absolute) = match dtype.format() {
+        Format::F16 => (-11, -25),
+        Format::BF16 => (-8, -126),
+        Format::F32 | Format::I32 | Format::I8 => (-24, -126),
     };
     size * 2f64.powi(relative) + 2f64.powi(absolute)
 }
@@ -59,12 +60,12 @@ impl Array {
         fn typed<T: sparsefold::Element>(array: &Array, device: &Device, to: fn(f64) -> T) -> Result<Tensor> {
             device.upload(&array.values.iter().copied().map(to).collect::<Vec<_>>(), &array.shape)
         }
-        match self.dtype {
-            DType::F32 => typed(self, device, |value| value as f32),
-            DType::F16 => typed(self, device, f16::from_f64),
-            DType::BF16 => typed(self, device, bf16::from_f64),
-            DType::I8 => typed(self, device, |value| value as i8),
-            _ => typed(self, device, |value| value as i32),
+        match self.dtype.format() {
+            Format::F32 => typed(self, device, |value| value as f32),
+            Format::F16 => typed(self, device, f16::from_f64),
+            Format::BF16 => typed(self, device, bf16::from_f64),
+            Format::I8 => typed(self, device, |value| value as i8),
+            Format::I32 => typed(self, device, |value| value as i32),
         }
     }
 
@@ -72,12 +73,12 @@ impl Array {
         fn typed<T: sparsefold::Element + Into<f64>>(device: &Device, tensor: &Tensor) -> Result<Vec<f64>> {
             Ok(device.download::<T>(tensor)?.into_iter().map(Into::into).collect())
         }
-        let values = match tensor.dtype() {
-            DType::F32 => typed::<f32>(device, tensor),
-            DType::F16 => typed::<f16>(device, tensor),
-            DType::BF16 => typed::<bf16>(device, tensor),
-            DType::I8 => typed::<i8>(device, tensor),
-            _ => typed::<i32>(device, tensor),
+        let values = match tensor.dtype().format() {
+            Format::F32 => typed::<f32>(device, tensor),
+            Format::F16 => typed::<f16>(device, tensor),
+            Format::BF16 => typed::<bf16>(device, tensor),
+            Format::I8 => typed::<i8>(device, tensor),
+            Format::I32 => typed::<i32>(device, tensor),
         };
         Ok(Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), values: values? })
     }
@@ -93,6 +94,18 @@ pub struct Sum {
 }
 
 impl Sum {
+    /// A value that is the result of a few steps on numbers of this size.
+    pub fn about(value: f64, magnitude: f64) -> Self {
+        Self { value, magnitude, terms: 64 }
+    }
+
+    /// Adds a term that has an error of its own.
+    pub fn include(&mut self, term: Self) {
+        self.value += term.value;
+        self.magnitude += term.magnitude;
+        self.terms = self.terms.max(term.terms) + 1;
+    }
+
     pub fn add(&mut self, term: f64) {
         self.value += term;
         self.magnitude += term.abs();

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use parking_lot::Mutex;
-use sparsefold::{Allocator, BackendKind, Buffer, Device, Error, Request, Result, Tensor, f16};
+use sparsefold::{Allocator, Buffer, Device, Error, Request, Result, Tensor, f16};
 
 /// A NaN in every float type, and as a pair a row number far out of range.
 const POISON: f16 = f16::from_bits(0x7fc1);
@@ -16,11 +16,6 @@ const GUARD: usize = 1024;
 
 /// Larger requests are passed on as they are, since poison travels through host memory.
 const MOST_BYTES: usize = 1 << 28;
-
-/// Whether the device's addresses are pointers. A `cl_mem` is not, so nothing can lie before its start.
-pub fn has_pointers(device: &Device) -> bool {
-    device.selector().backend != BackendKind::OpenCl
-}
 
 /// The allocator. It keeps each released block until [`inspect`](Self::inspect) has seen it.
 pub struct Guards {
@@ -89,7 +84,8 @@ unsafe impl Allocator for Guards {
         if bytes > MOST_BYTES {
             return self.device.context().allocator().allocate(request);
         }
-        let start = if has_pointers(&self.device) { GUARD } else { 0 };
+        // Nothing can lie before the start of a buffer whose address is a handle.
+        let start = if self.device.info().has_pointers { GUARD } else { 0 };
         let inside = start..start + bytes.div_ceil(2);
         let units = inside.end + GUARD;
         let memory = self.device.upload(&vec![POISON; units], &[units])?;

@@ -8,11 +8,12 @@ use std::{
 
 use fastrand::Rng;
 use sparsefold::{Buffer, DType, Device, Error, Plan, Sites, Tensor};
+use sparsefold_core::{Op, ops::Inputs};
 
 use crate::{
     Failure, Mismatch,
     array::{Array, Expected, mismatch},
-    guard::{Guards, has_pointers},
+    guard::Guards,
     scene::Scene,
 };
 
@@ -115,9 +116,9 @@ impl Trial {
     /// Makes later uploads start one element past an aligned address, as a view of a larger tensor may.
     pub fn misalign(&self) -> Check {
         self.misaligns.set(true);
-        match has_pointers(&self.device) {
+        match self.device.info().has_pointers {
             true => Ok(()),
-            false => Err(Stop::Skip("an OpenCL buffer is always aligned".into())),
+            false => Err(Stop::Skip("this device's buffers are handles, and always aligned".into())),
         }
     }
 
@@ -130,6 +131,11 @@ impl Trial {
         let buffer = Buffer::new(padded.buffer().address() + array.dtype.size() as u64, padded);
         // SAFETY: the buffer owns an allocation of this device, in which all the elements follow its address.
         Ok(unsafe { Tensor::from_buffer(buffer, self.device.selector(), array.dtype, &array.shape) }?)
+    }
+
+    /// The first result of an operation that `Device` has no method for.
+    pub fn run(&self, op: impl Into<Op>, inputs: Inputs<'_>) -> Check<Tensor> {
+        Ok(self.device.run(&op.into(), inputs)?.tensors.into_result())
     }
 
     pub fn sites(&self, scene: &Scene) -> Check<Sites> {

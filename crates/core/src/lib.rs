@@ -10,60 +10,39 @@
 //! | offset | One position of a [`Window`], numbered row-major with the last axis fastest |
 //! | [`Map`] | For each offset and *target* row, the *source* row that it reads |
 //! | [`Rulebook`] | A layer's map from inputs to outputs, and the map back |
-//! | chain | The [`PostOp`]s that each sum passes through before it is stored |
+//! | [`Op`] | An operation with its parameters, apart from any tensor or device |
+//! | chain | The [`PostOp`]s that each value passes through before it is stored |
 //! | [`Problem`] | What a convolution's speed depends on |
 //! | solver | One way to compute a problem |
 //! | [`Plan`] | A solver and one of its [`Tiling`]s |
+//!
+//! The folders are the parts: `device` (identity, context and what a device must do), `memory`, `geometry`,
+//! [`ops`] and `plan`.
 
-mod batch_norm;
-mod chain;
 mod config;
-mod constraints;
-mod context;
-mod convolution;
-mod derived;
 mod device;
-mod dtype;
 mod error;
 mod file;
-mod gemm;
-mod grid;
+mod geometry;
 mod memory;
-mod operations;
+pub mod ops;
 mod plan;
-mod policy;
-mod pool;
-mod rulebook;
-mod sites;
-mod tape;
-mod tensor;
-pub mod two_of_four;
-mod voxelizer;
 mod warning;
-mod window;
 
-pub use batch_norm::{BatchNorm, NormGradients, NormState, Running};
-pub use chain::{MAX_POST_OPS, PostOp, before_store};
 pub use config::Config;
-pub use constraints::{Constraints, Dimension, Limit, Subject};
-pub use context::{ExecutionContext, Stream};
-pub use convolution::{Channels, Forward, InputGradient, MAX_CHANNELS, WeightGradient};
-pub use derived::Derived;
-pub use device::{BackendKind, DeviceClass, DeviceId, DeviceInfo, DeviceKind, Identity, Selector};
-pub use dtype::{DType, Element};
+pub use device::*;
 pub use error::{Error, Result};
 pub use file::create_whole;
-pub use gemm::Gemm;
-pub use grid::{Grid, MAX_AXES};
-pub use memory::{ALIGNMENT, Allocator, Buffer, Request, Role};
-pub use operations::{Layout, Operations, Pooling};
-pub use plan::{Footprint, Pass, Plan, Problem, Tiling};
-pub use policy::{Compile, Policy, Search, Solvers, Splits};
-pub use pool::{Heap, Pool};
-pub use rulebook::{Map, Rulebook};
-pub use sites::{MAX_ROWS, Sites};
-pub use tape::{Extents, Replay, Tape};
-pub use tensor::Tensor;
-pub use voxelizer::{Voxelizer, Voxels};
+pub use geometry::*;
+pub use memory::*;
+pub use ops::{
+    Op,
+    batch_norm::{BatchNorm, NormGradients, NormState, Running},
+    chain::{MAX_POST_OPS, PostOp, before_store},
+    check::MAX_CHANNELS,
+    convolution::Channels,
+    dense::Layout,
+    pool::Pooling,
+};
+pub use plan::*;
 pub use warning::warn;
-pub use window::{Axis, MAX_OFFSETS, Rule, Window};

@@ -7,9 +7,11 @@ use std::{
 
 use tracing::subscriber::NoSubscriber;
 
-/// Emits a `tracing` warning, or writes to standard error if the program has no subscriber.
+/// Emits a `tracing` warning, or writes to standard error if the program has neither a subscriber nor a logger.
 pub fn warn(message: fmt::Arguments<'_>) {
-    if tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
+    if log::max_level() == log::LevelFilter::Off
+        && tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>())
+    {
         _ = writeln!(io::stderr(), "sparsefold: warning: {message}");
     } else {
         tracing::warn!("{message}");

@@ -10,20 +10,19 @@ use sparsefold_core::{DType, PostOp, Result, Tensor, before_store, invalid};
 
 use crate::{
     affine::Affine,
-    floats::{CHUNK, load, store, to_byte},
-    memory::{filled, prefer_huge_pages, view_mut},
-    threads::Team,
+    floats::{load, to_byte, widened},
 };
 
 /// The values that pass through a chain together. They stay in the nearest cache from one step to the next.
 pub const BATCH_VALUES: usize = 1024;
 
-/// The steps before the store.
+/// The steps before the store, in stages that each take one pass over the values.
 #[derive(Default)]
-pub struct Chain<'a>(Vec<Step<'a>>);
+pub struct Chain<'a>(Vec<Stage<'a>>);
 
-enum Step<'a> {
+enum Stage<'a> {
     Affine(Affine),
+    Prelu(Vec<f32>),
     Other(PostOp<'a>),
 }
 
@@ -37,18 +36,48 @@ pub struct Rows<Start> {
     pub start: Start,
 }
 
+impl<Start: Fn(usize) -> usize> Rows<Start> {
+    /// Combines each value with the tensor's element at the same place.
+    #[inline(always)]
+    fn combine(
+        &self,
+        values: &mut [f32],
+        tensor: &Tensor,
+        scratch: &mut [f32],
+        function: impl Fn(f32, f32) -> f32,
+    ) {
+        for (number, row) in values.chunks_mut(self.pitch).enumerate() {
+            let terms = &mut scratch[..self.channels.len().min(row.len())];
+            load(tensor, (self.start)(number), terms);
+            row.iter_mut().zip(terms).for_each(|(value, term)| *value = function(*value, *term));
+        }
+    }
+}
+
 impl<'a> Chain<'a> {
     pub fn new(chain: &[PostOp<'a>]) -> Result<Self> {
-        let (mut steps, mut rest) = (Vec::new(), before_store(chain));
+        Self::of_all(before_store(chain))
+    }
+
+    fn of_all(mut rest: &[PostOp<'a>]) -> Result<Self> {
+        let mut steps = Vec::new();
         while let [first, others @ ..] = rest {
             let (step, later) = match Affine::take(rest)? {
-                Some((affine, later)) => (Step::Affine(affine), later),
-                None => (Step::Other(*first), others),
+                Some((affine, later)) => (Stage::Affine(affine), later),
+                None => match first {
+                    PostOp::Prelu(slopes) => (Stage::Prelu(widened(slopes)?), others),
+                    _ => (Stage::Other(*first), others),
+                },
             };
             steps.push(step);
             rest = later;
         }
         Ok(Self(steps))
+    }
+
+    /// Whether any step tells the channels apart.
+    pub fn has_channels(&self) -> bool {
+        self.0.iter().any(|stage| !matches!(stage, Stage::Other(_)))
     }
 
     /// Changes the values, with `scratch` for one of their rows.
@@ -58,36 +87,38 @@ impl<'a> Chain<'a> {
         values: &mut [f32],
         scratch: &mut [f32],
     ) -> Result<()> {
-        let Rows { pitch, ref channels, ref start } = *rows;
-        let mut add_residual = |values: &mut [f32], residual, factor: f32| {
-            for (number, row) in values.chunks_mut(pitch).enumerate() {
-                let terms = &mut scratch[..channels.len().min(row.len())];
-                load(residual, start(number), terms);
-                row.iter_mut().zip(terms).for_each(|(value, term)| *value += factor * *term);
-            }
-        };
+        let Rows { pitch, ref channels, .. } = *rows;
         for step in &self.0 {
             let step = match step {
-                Step::Affine(affine) => {
+                Stage::Affine(affine) => {
                     affine.apply(channels.clone(), pitch, values);
                     continue;
                 }
-                Step::Other(step) => step,
+                Stage::Prelu(slopes) => {
+                    for row in values.chunks_mut(pitch) {
+                        for (x, slope) in row.iter_mut().zip(&slopes[channels.clone()]) {
+                            *x = if *x < 0.0 { *x * slope } else { *x };
+                        }
+                    }
+                    continue;
+                }
+                Stage::Other(step) => step,
             };
             match *step {
                 PostOp::Multiply(factor) => change(values, |x| x * factor),
-                PostOp::Residual(tensor) => add_residual(values, tensor, 1.0),
-                PostOp::ScaledResidual(tensor, factor) => add_residual(values, tensor, factor),
+                PostOp::Residual(tensor) => rows.combine(values, tensor, scratch, |x, term| x + term),
+                PostOp::ScaledResidual(tensor, factor) => {
+                    rows.combine(values, tensor, scratch, |x, term| x + factor * term)
+                }
+                PostOp::Product(tensor) => rows.combine(values, tensor, scratch, |x, factor| x * factor),
                 PostOp::Relu => change(values, |x| if x < 0.0 { 0.0 } else { x }),
                 PostOp::LeakyRelu(slope) => change(values, |x| if x < 0.0 { x * slope } else { x }),
                 PostOp::Gelu => change(values, |x| 0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2))),
-                // `(1 + tanh(u)) / 2` is `sigmoid(2 u)`.
-                PostOp::GeluTanh => {
-                    let twice_root = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-                    change(values, |x| x * sigmoid(twice_root * x * (1.0 + 0.044715 * x * x)));
-                }
+                PostOp::GeluTanh => change(values, |x| x * gelu_gate(x)),
                 PostOp::Silu => change(values, |x| x * sigmoid(x)),
                 PostOp::Sigmoid => change(values, sigmoid),
+                PostOp::Elu(alpha) => change(values, |x| if x < 0.0 { alpha * x.exp_m1() } else { x }),
+                PostOp::Tanh => change(values, f32::tanh),
                 PostOp::Clamp(low, high) => change(values, |x| x.clamp(low, high)),
                 PostOp::Cast(DType::F32) => {}
                 PostOp::Cast(DType::F16) => change(values, |x| f16::from_f32(x).into()),
@@ -109,24 +140,76 @@ fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + (-x).exp())
 }
 
-pub fn apply(team: &Team, input: &Tensor, chain: &[PostOp<'_>], output: &mut Tensor) -> Result<()> {
-    let (chain, dtype) = (Chain::new(chain)?, output.dtype());
-    // Unless a step tells channels apart, rows of any length will do, and the last may be short.
-    let by_channel = chain.0.iter().any(|step| matches!(step, Step::Affine(_)));
-    let channels = if by_channel { output.shape().last().copied().unwrap_or(1) } else { BATCH_VALUES };
-    let batch = BATCH_VALUES.next_multiple_of(channels);
-    let share = CHUNK.next_multiple_of(batch);
-    prefer_huge_pages(output);
-    let tasks = view_mut::<u8>(output).chunks_mut(share * dtype.size()).enumerate();
-    let scratch = || filled(0.0, batch + channels);
-    team.try_for_each(tasks, scratch, |scratch, (task, bytes)| {
-        for (first, bytes) in (task * share..).step_by(batch).zip(bytes.chunks_mut(batch * dtype.size())) {
-            let (values, scratch) = scratch.split_at_mut(bytes.len() / dtype.size());
-            let rows = Rows { pitch: channels, channels: 0..channels, start: |row| first + row * channels };
-            load(input, first, values);
-            chain.apply(&rows, values, scratch)?;
-            store(values, dtype, bytes);
+/// What the tanh form of GELU multiplies by: `(1 + tanh(u)) / 2`, which is `sigmoid(2 u)`.
+fn gelu_gate(x: f32) -> f32 {
+    sigmoid(TWICE_ROOT * x * (1.0 + CUBIC * x * x))
+}
+
+const TWICE_ROOT: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+const CUBIC: f32 = 0.044715;
+
+/// A chain taken a step at a time, so that gradients can pass back through it.
+pub struct Derivative<'a>(Vec<(PostOp<'a>, Chain<'a>)>);
+
+impl<'a> Derivative<'a> {
+    pub fn new(chain: &[PostOp<'a>]) -> Result<Self> {
+        chain.iter().map(|&step| Ok((step, Chain::of_all(&[step])?))).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn has_channels(&self) -> bool {
+        self.0.iter().any(|(_, chain)| chain.has_channels())
+    }
+
+    /// Turns the gradients of the chain's results into those of `values`, which it spoils. `scratch` is twice as long.
+    pub fn pass_back(
+        &self,
+        rows: &Rows<impl Fn(usize) -> usize>,
+        values: &mut [f32],
+        gradients: &mut [f32],
+        scratch: &mut [f32],
+    ) -> Result<()> {
+        let (slopes, scratch) = scratch.split_at_mut(values.len());
+        for (step, chain) in &self.0 {
+            slopes.copy_from_slice(values);
+            match *step {
+                PostOp::Bias(_) | PostOp::Residual(_) | PostOp::ScaledResidual(..) | PostOp::Cast(_) => {
+                    slopes.fill(1.0)
+                }
+                // A step that only multiplies turns one into its slope.
+                PostOp::Scale(_) | PostOp::Normalize(..) | PostOp::Multiply(_) | PostOp::Product(_) => {
+                    slopes.fill(1.0);
+                    chain.apply(rows, slopes, scratch)?;
+                }
+                PostOp::Prelu(_) => {
+                    slopes.fill(-1.0);
+                    chain.apply(rows, slopes, scratch)?;
+                    slopes
+                        .iter_mut()
+                        .zip(&*values)
+                        .for_each(|(slope, &x)| *slope = if x > 0.0 { 1.0 } else { -*slope });
+                }
+                PostOp::Relu => change(slopes, |x| if x <= 0.0 { 0.0 } else { 1.0 }),
+                PostOp::LeakyRelu(slope) => change(slopes, |x| if x > 0.0 { 1.0 } else { slope }),
+                PostOp::Gelu => change(slopes, |x| {
+                    0.5 * (1.0 + libm::erff(x * FRAC_1_SQRT_2)) + 0.25 * TWICE_ROOT * x * (-0.5 * x * x).exp()
+                }),
+                PostOp::GeluTanh => change(slopes, |x| {
+                    let gate = gelu_gate(x);
+                    gate + gate * (1.0 - gate) * x * TWICE_ROOT * (1.0 + 3.0 * CUBIC * x * x)
+                }),
+                PostOp::Silu => change(slopes, |x| sigmoid(x) * (1.0 + x * (1.0 - sigmoid(x)))),
+                PostOp::Sigmoid => change(slopes, |x| sigmoid(x) * (1.0 - sigmoid(x))),
+                PostOp::Elu(alpha) => change(slopes, |x| if x <= 0.0 { alpha * x.exp() } else { 1.0 }),
+                PostOp::Tanh => change(slopes, |x| 1.0 - x.tanh().powi(2)),
+                PostOp::Clamp(low, high) => change(slopes, |x| f32::from(x >= low && x <= high)),
+                _ => return Err(invalid!("the CPU does not differentiate {step:?}")),
+            }
+            // Where a step is flat, not even an infinite gradient passes.
+            for (gradient, &slope) in gradients.iter_mut().zip(&*slopes) {
+                *gradient = if slope == 0.0 { 0.0 } else { slope * *gradient };
+            }
+            chain.apply(rows, values, scratch)?;
         }
         Ok(())
-    })
+    }
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16, slice::HalfFloatSliceExt};
-use sparsefold_core::{DType, ExecutionContext, Result, Role, Tensor};
+use sparsefold_core::{DType, ExecutionContext, Format, Result, Role, Tensor};
 
 use crate::{
     memory::{filled, view, view_mut},
@@ -19,6 +19,13 @@ pub fn load(tensor: &Tensor, start: usize, values: &mut [f32]) {
     widen(&view::<u8>(tensor)[start * size..][..values.len() * size], tensor.dtype(), values);
 }
 
+/// All of a small tensor's elements.
+pub fn widened(tensor: &Tensor) -> Result<Vec<f32>> {
+    let mut values = filled(0.0, tensor.len())?;
+    load(tensor, 0, &mut values);
+    Ok(values)
+}
+
 /// Fills the start of each `pitch` values from one of the tensor's rows.
 pub fn load_rows(tensor: &Tensor, rows: &[u32], pitch: usize, values: &mut [f32]) {
     let (bytes, dtype, columns) = (view::<u8>(tensor), tensor.dtype(), tensor.columns());
@@ -30,28 +37,28 @@ pub fn load_rows(tensor: &Tensor, rows: &[u32], pitch: usize, values: &mut [f32]
 
 #[inline(always)]
 fn widen(bytes: &[u8], dtype: DType, values: &mut [f32]) {
-    match dtype {
-        DType::F16 => cast_slice::<_, f16>(bytes).convert_to_f32_slice(values),
-        DType::BF16 => cast_slice::<_, bf16>(bytes).convert_to_f32_slice(values),
-        DType::I8 => {
+    match dtype.format() {
+        Format::F16 => cast_slice::<_, f16>(bytes).convert_to_f32_slice(values),
+        Format::BF16 => cast_slice::<_, bf16>(bytes).convert_to_f32_slice(values),
+        Format::I8 => {
             values.iter_mut().zip(bytes).for_each(|(value, byte)| *value = byte.cast_signed().into())
         }
-        DType::I32 => {
+        Format::I32 => {
             values.iter_mut().zip(cast_slice::<_, i32>(bytes)).for_each(|(value, &word)| *value = word as f32)
         }
-        _ => cast_slice_mut(values).copy_from_slice(bytes),
+        Format::F32 => cast_slice_mut(values).copy_from_slice(bytes),
     }
 }
 
 /// Rounds `values` to nearest even, into the bytes of as many elements. `i32` takes their bits.
 pub fn store(values: &[f32], dtype: DType, bytes: &mut [u8]) {
-    match dtype {
-        DType::F16 => cast_slice_mut::<_, f16>(bytes).convert_from_f32_slice(values),
-        DType::BF16 => cast_slice_mut::<_, bf16>(bytes).convert_from_f32_slice(values),
-        DType::I8 => {
+    match dtype.format() {
+        Format::F16 => cast_slice_mut::<_, f16>(bytes).convert_from_f32_slice(values),
+        Format::BF16 => cast_slice_mut::<_, bf16>(bytes).convert_from_f32_slice(values),
+        Format::I8 => {
             bytes.iter_mut().zip(values).for_each(|(byte, &value)| *byte = to_byte(value).cast_unsigned())
         }
-        _ => bytes.copy_from_slice(cast_slice(values)),
+        Format::F32 | Format::I32 => bytes.copy_from_slice(cast_slice(values)),
     }
 }
 
@@ -67,6 +74,21 @@ pub fn to_byte(value: f32) -> i8 {
 #[inline]
 pub fn add_to(sums: &mut [f32], values: &[f32]) {
     sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+}
+
+/// The sum of `term` over two rows of one length. It is kept in several parts, which is faster and more accurate.
+#[inline(always)]
+pub fn sum_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
+    const PARTS: usize = 16;
+    let ((a, a_rest), (b, b_rest), mut sums) = (a.as_chunks::<PARTS>(), b.as_chunks::<PARTS>(), [0.0; PARTS]);
+    for (a, b) in a.iter().zip(b) {
+        (0..PARTS).for_each(|part| sums[part] += term(a[part], b[part]));
+    }
+    a_rest.iter().zip(b_rest).zip(&mut sums).for_each(|((&a, &b), sum)| *sum += term(a, b));
+    for half in [8, 4, 2, 1] {
+        (0..half).for_each(|part| sums[part] += sums[part + half]);
+    }
+    sums[0]
 }
 
 /// Writes every row of `output` from the values that `compute` gives for that row's number.

@@ -9,11 +9,9 @@
 //! and pairs come from the process's, and a failure of either is an error.
 
 mod affine;
-mod batch_norm;
+mod batches;
 mod blocks;
 mod chain;
-mod convolution;
-mod dense;
 mod floats;
 mod host;
 mod index;
@@ -21,13 +19,9 @@ mod kernels;
 mod matches;
 mod memory;
 mod openmp;
+mod ops;
 mod pairs;
-mod pooling;
-mod reach;
-mod reductions;
-mod rows;
 mod threads;
-mod voxelize;
 
 use std::{
     num::NonZeroUsize,
@@ -36,16 +30,14 @@ use std::{
 };
 
 use sparsefold_core::{
-    Allocator, BatchNorm, Config, DeviceInfo, ExecutionContext, Footprint, Forward, Grid, InputGradient,
-    Layout, Map, NormGradients, NormState, Operations, Plan, Policy, Pool, Pooling, PostOp, Problem, Result,
-    Rule, Rulebook, Running, Sites, Tensor, Voxelizer, Voxels, WeightGradient, Window,
+    Allocator, Call, Config, DeviceInfo, ExecutionContext, Footprint, Op, Operations, Plan, Planner, Policy,
+    Pool, Problem, Result, Rulebook, Tensor, Transfer, ops::Tensors,
 };
 
 use crate::{
-    dense::Direction,
+    floats::CHUNK,
     memory::{HostHeap, view, view_mut},
-    pairs::Pairs,
-    pooling::Pooled,
+    ops::convolution,
     threads::{Team, Threads},
 };
 
@@ -79,6 +71,16 @@ impl Cpu {
 }
 
 impl Operations for Cpu {
+    fn supports(&self, op: &Op) -> bool {
+        ops::supports(op)
+    }
+
+    unsafe fn run(&self, op: &Op, call: &Call<'_>, outputs: &mut Tensors) -> Result<()> {
+        ops::run(op, &self.team(call.context)?, call, outputs)
+    }
+}
+
+impl Transfer for Cpu {
     unsafe fn upload(&self, _: &ExecutionContext, bytes: &[u8], output: &mut Tensor) -> Result<()> {
         view_mut(output).copy_from_slice(bytes);
         Ok(())
@@ -86,6 +88,11 @@ impl Operations for Cpu {
 
     unsafe fn download(&self, _: &ExecutionContext, input: &Tensor, bytes: &mut [u8]) -> Result<()> {
         bytes.copy_from_slice(view(input));
+        Ok(())
+    }
+
+    unsafe fn clear(&self, context: &ExecutionContext, output: &mut Tensor) -> Result<()> {
+        self.team(context)?.for_each(view_mut::<u8>(output).chunks_mut(4 * CHUNK), bytemuck::fill_zeroes);
         Ok(())
     }
 
@@ -98,77 +105,9 @@ impl Operations for Cpu {
         work()?;
         Ok(start.elapsed())
     }
+}
 
-    unsafe fn paste(
-        &self,
-        context: &ExecutionContext,
-        input: &Tensor,
-        at: [usize; 2],
-        output: &mut Tensor,
-    ) -> Result<()> {
-        rows::paste(&self.team(context)?, input, at, output)
-    }
-
-    unsafe fn add(
-        &self,
-        context: &ExecutionContext,
-        a: &Tensor,
-        b: &Tensor,
-        output: &mut Tensor,
-    ) -> Result<()> {
-        rows::add(&self.team(context)?, a, b, output)
-    }
-
-    unsafe fn apply(
-        &self,
-        context: &ExecutionContext,
-        input: &Tensor,
-        chain: &[PostOp<'_>],
-        output: &mut Tensor,
-    ) -> Result<()> {
-        chain::apply(&self.team(context)?, input, chain, output)
-    }
-
-    unsafe fn gather(
-        &self,
-        context: &ExecutionContext,
-        input: &Tensor,
-        rows: &Tensor,
-        output: &mut Tensor,
-    ) -> Result<()> {
-        rows::gather(&self.team(context)?, input, rows, output);
-        Ok(())
-    }
-
-    unsafe fn nonzero(&self, context: &ExecutionContext, flags: &Tensor) -> Result<Tensor> {
-        rows::nonzero(context, flags)
-    }
-
-    unsafe fn voxelize(
-        &self,
-        context: &ExecutionContext,
-        voxelizer: &Voxelizer,
-        points: &Tensor,
-    ) -> Result<Voxels> {
-        voxelize::voxelize(context, voxelizer, points)
-    }
-
-    unsafe fn reach(
-        &self,
-        context: &ExecutionContext,
-        sources: &Sites,
-        window: &Window,
-        rule: Rule,
-        grid: &Grid,
-    ) -> Result<Tensor> {
-        reach::reach(context, &self.team(context)?, sources, window, rule, grid)
-    }
-
-    unsafe fn table(&self, context: &ExecutionContext, map: &Map, output: &mut Tensor) -> Result<()> {
-        Pairs::of(&self.team(context)?, map)?.write_table(output);
-        Ok(())
-    }
-
+impl Planner for Cpu {
     fn plans(&self, problem: &Problem) -> Vec<Plan> {
         convolution::plans(problem)
     }
@@ -183,134 +122,5 @@ impl Operations for Cpu {
 
     fn revision(&self, _: &Problem, plans: &[Plan]) -> u64 {
         convolution::revision(plans)
-    }
-
-    unsafe fn forward(
-        &self,
-        context: &ExecutionContext,
-        pass: &Forward<'_>,
-        output: &mut Tensor,
-    ) -> Result<()> {
-        convolution::forward(context, &self.team(context)?, pass, output)
-    }
-
-    unsafe fn input_gradient(
-        &self,
-        context: &ExecutionContext,
-        pass: &InputGradient<'_>,
-        output: &mut Tensor,
-    ) -> Result<()> {
-        convolution::input_gradient(context, &self.team(context)?, pass, output)
-    }
-
-    unsafe fn weight_gradient(
-        &self,
-        context: &ExecutionContext,
-        pass: &WeightGradient<'_>,
-        output: &mut Tensor,
-    ) -> Result<()> {
-        convolution::weight_gradient(context, &self.team(context)?, pass, output)
-    }
-
-    unsafe fn bias_gradient(
-        &self,
-        context: &ExecutionContext,
-        upstream: &Tensor,
-        output: &mut Tensor,
-    ) -> Result<()> {
-        reductions::bias_gradient(&self.team(context)?, upstream, output)
-    }
-
-    unsafe fn batch_norm(
-        &self,
-        context: &ExecutionContext,
-        input: &Tensor,
-        layer: &BatchNorm<'_>,
-        running: Option<Running<'_>>,
-        outputs: [&mut Tensor; 2],
-    ) -> Result<()> {
-        batch_norm::batch_norm(&self.team(context)?, input, layer, running, outputs)
-    }
-
-    unsafe fn batch_norm_gradient(
-        &self,
-        context: &ExecutionContext,
-        input: &Tensor,
-        state: &NormState,
-        upstream: &Tensor,
-        gradients: &mut NormGradients,
-    ) -> Result<()> {
-        batch_norm::batch_norm_gradient(&self.team(context)?, input, state, upstream, gradients)
-    }
-
-    unsafe fn pool(
-        &self,
-        context: &ExecutionContext,
-        pooling: Pooling,
-        rulebook: &Rulebook,
-        input: &Tensor,
-        output: &mut Tensor,
-    ) -> Result<()> {
-        pooling::pool(context, &self.team(context)?, pooling, rulebook, input, output)
-    }
-
-    unsafe fn pool_gradient(
-        &self,
-        context: &ExecutionContext,
-        pooling: Pooling,
-        rulebook: &Rulebook,
-        input: &Tensor,
-        pooled: &Tensor,
-        upstream: &Tensor,
-        output: &mut Tensor,
-    ) -> Result<()> {
-        let layer = Pooled { pooling, input, pooled, upstream };
-        pooling::pool_gradient(context, &self.team(context)?, rulebook, layer, output)
-    }
-
-    unsafe fn global_pool(
-        &self,
-        context: &ExecutionContext,
-        pooling: Pooling,
-        sites: &Sites,
-        input: &Tensor,
-        output: &mut Tensor,
-    ) -> Result<()> {
-        reductions::global_pool(&self.team(context)?, pooling, sites, input, output)
-    }
-
-    unsafe fn global_pool_gradient(
-        &self,
-        _: &ExecutionContext,
-        pooling: Pooling,
-        sites: &Sites,
-        input: &Tensor,
-        pooled: &Tensor,
-        upstream: &Tensor,
-        output: &mut Tensor,
-    ) -> Result<()> {
-        reductions::global_pool_gradient(sites, Pooled { pooling, input, pooled, upstream }, output)
-    }
-
-    unsafe fn densify(
-        &self,
-        context: &ExecutionContext,
-        layout: Layout,
-        sites: &Sites,
-        input: &Tensor,
-        output: &mut Tensor,
-    ) -> Result<()> {
-        dense::copy(&self.team(context)?, Direction::ToDense, layout, sites, input, output)
-    }
-
-    unsafe fn densify_gradient(
-        &self,
-        context: &ExecutionContext,
-        layout: Layout,
-        sites: &Sites,
-        upstream: &Tensor,
-        output: &mut Tensor,
-    ) -> Result<()> {
-        dense::copy(&self.team(context)?, Direction::ToSparse, layout, sites, upstream, output)
     }
 }

@@ -56,7 +56,8 @@ pub fn no_room_for<T>(len: usize) -> Error {
 fn raw_parts<T>(tensor: &Tensor) -> (*mut T, usize) {
     assert!(tensor.device() == Selector::CPU && align_of::<T>() <= tensor.dtype().size());
     match tensor.bytes() / size_of::<T>() {
-        0 => (std::ptr::dangling_mut(), 0),
+        // Bytes may be cast to a wider type, so even none of them are aligned.
+        0 => (std::ptr::without_provenance_mut(sparsefold_core::ALIGNMENT), 0),
         len => (tensor.buffer().address() as *mut T, len),
     }
 }
@@ -72,7 +73,7 @@ pub fn view<T: Pod>(tensor: &Tensor) -> &[T] {
 pub fn view_mut<T: Pod>(tensor: &mut Tensor) -> &mut [T] {
     let (start, len) = raw_parts(tensor);
     // SAFETY: as in `view`; and this crate borrows mutably only the tensors that came from an allocator,
-    // which overlap no others.
+    // which overlap no others, and those that the caller of `Operations::run` has given it to update.
     unsafe { slice::from_raw_parts_mut(start, len) }
 }
 

@@ -3,7 +3,7 @@
 use std::{ffi::CString, sync::Arc};
 
 use sparsefold_core::{BackendKind, Config, Error, Result, invalid};
-use sparsefold_gpu::{Binary, Compiler, Program, Target, Usage};
+use sparsefold_gpu::{Binary, Compiler, Target, Usage};
 
 use crate::{
     nvrtc::{Nvrtc, Output},
@@ -67,7 +67,7 @@ impl CudaCompiler {
         let (architecture, solvers) = (format!("sm_{capability}"), solvers::for_capability(known, hopper));
         Ok(Self {
             nvrtc,
-            target: Target { architecture, compute_units, shared_bytes, solvers },
+            target: Target::new(architecture, compute_units, shared_bytes).with_solvers(solvers),
             options,
             fingerprint,
         })
@@ -103,16 +103,16 @@ impl Compiler for CudaCompiler {
         sparsefold_kernels_cuda::PRELUDE
     }
 
-    fn compile(&self, program: &Program, text: &str) -> Result<Binary> {
-        let terminated = |text: &str| CString::new(text).map_err(|error| invalid!("{program}: {error}"));
+    fn compile(&self, name: &str, text: &str) -> Result<Binary> {
+        let terminated = |text: &str| CString::new(text).map_err(|error| invalid!("{name}: {error}"));
         let options = self.options.iter().map(|option| terminated(option)).collect::<Result<Vec<_>>>()?;
         let Output { cubin, ptx, mut log } =
-            self.nvrtc.compile(&terminated(program.name())?, &terminated(text)?, &options);
+            self.nvrtc.compile(&terminated(name)?, &terminated(text)?, &options);
         let Some(ptx) = ptx else {
             let architecture = self.target.architecture.clone();
-            return Err(Error::Compile { program: program.to_string(), architecture, log });
+            return Err(Error::Compile { program: name.to_owned(), architecture, log });
         };
         log += &report::matrix_notes(&String::from_utf8_lossy(&ptx));
-        Ok(Binary { code: cubin.unwrap_or(ptx), log })
+        Ok(Binary::new(cubin.unwrap_or(ptx), log))
     }
 }

@@ -20,8 +20,7 @@ use crate::{
 
 /// One NVIDIA GPU.
 pub struct Cuda {
-    pub(crate) selector: Selector,
-    pub(crate) memory: u64,
+    pub(crate) info: DeviceInfo,
     pub(crate) context: Context,
     pub(crate) compiler: CudaCompiler,
     pub(crate) counters: Counters,
@@ -92,14 +91,14 @@ impl Card {
         info.matrix_units = crate::solvers::matrix_units(target);
         info.driver = Some(format!("CUDA {driver_major}.{driver_minor}"));
         info.compiler = Some(format!("NVRTC {}.{}", nvrtc.version.0, nvrtc.version.1));
-        info.identity = Identity {
-            uuid: Some(uuid.bytes.map(|byte| byte.to_ne_bytes()[0])),
-            pci: Some([
+        info.identity = Identity::new(
+            Some(uuid.bytes.map(|byte| byte.to_ne_bytes()[0])),
+            Some([
                 self.attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
                 self.attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
                 self.attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
             ]),
-        };
+        );
         Ok(info)
     }
 }
@@ -117,7 +116,8 @@ pub(crate) fn enumerate() -> Result<Vec<DeviceInfo>> {
     Err(cards.into_iter().find_map(Result::err).unwrap_or_else(none))
 }
 
-pub(crate) fn open(&DeviceInfo { selector, memory, .. }: &DeviceInfo) -> Result<Cuda> {
+pub(crate) fn open(info: &DeviceInfo) -> Result<Cuda> {
+    let selector = info.selector;
     let card = Card::new(selector.index)?;
     let [taken, actual] = card.capabilities()?;
     require!(
@@ -127,8 +127,7 @@ pub(crate) fn open(&DeviceInfo { selector, memory, .. }: &DeviceInfo) -> Result<
     // SAFETY: the device is valid, and the call writes the context.
     let context = unsafe { output(|context| driver!(cuDevicePrimaryCtxRetain(context, card.0)))? };
     Ok(Cuda {
-        selector,
-        memory,
+        info: info.clone(),
         context: Context(context),
         compiler: card.compiler()?,
         counters: Counters::default(),

@@ -7,8 +7,8 @@ use sparsefold_core::{Result, Stream};
 use sparsefold_gpu::{Argument, Graph, Node};
 
 use crate::{
-    Cuda,
     device::Context,
+    launch::Kernel,
     launch::raw,
     library::{driver, output},
 };
@@ -22,7 +22,7 @@ impl Executable {
     /// # Safety
     ///
     /// As for [`Backend::graph`](sparsefold_gpu::Backend::graph).
-    pub(crate) unsafe fn new(context: Context, nodes: &[Node<Cuda>]) -> Result<Self> {
+    pub(crate) unsafe fn new(context: Context, nodes: &[Node<Kernel>]) -> Result<Self> {
         // SAFETY: the context is current, each call writes its output, and an executable outlives its graph.
         context.run(|| unsafe {
             let graph = output(|graph| driver!(cuGraphCreate(graph, 0)))?;
@@ -38,9 +38,9 @@ impl Executable {
 /// # Safety
 ///
 /// The graph's context must be current, and the nodes' arguments must match their kernels.
-unsafe fn add_nodes(graph: sys::CUgraph, nodes: &[Node<Cuda>]) -> Result<()> {
+unsafe fn add_nodes(graph: sys::CUgraph, nodes: &[Node<Kernel>]) -> Result<()> {
     let mut handles = Vec::new();
-    for Node { kernel, launch, arguments, after } in nodes {
+    for Node { kernel, launch, arguments, after, .. } in nodes {
         let mut pointers = Vec::from_iter(arguments.iter().map(Argument::as_ptr));
         let parameters = sys::CUDA_KERNEL_NODE_PARAMS {
             func: kernel.0,

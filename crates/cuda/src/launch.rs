@@ -4,7 +4,7 @@ use std::{ffi::CString, ptr, time::Duration};
 
 use cudarc::driver::sys::{self, CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES};
 use sparsefold_core::{DeviceInfo, Result, Stream, invalid};
-use sparsefold_gpu::{Argument, Backend, Compiler, Graph, Launch, Node};
+use sparsefold_gpu::{Argument, Backend, Compiler, Discover, Graph, Launch, Node};
 
 use crate::{
     Cuda,
@@ -62,10 +62,7 @@ pub(crate) fn raw(stream: Stream) -> sys::CUstream {
     ptr::with_exposed_provenance_mut(stream.0 as usize)
 }
 
-impl Backend for Cuda {
-    type Module = Module;
-    type Kernel = Kernel;
-
+impl Discover for Cuda {
     fn enumerate() -> Result<Vec<DeviceInfo>> {
         device::enumerate()
     }
@@ -73,13 +70,23 @@ impl Backend for Cuda {
     fn open(info: &DeviceInfo) -> Result<Self> {
         device::open(info)
     }
+}
+
+// SAFETY: each method is the driver's call of that meaning, and the compiler is the vendor's own.
+unsafe impl Backend for Cuda {
+    type Module = Module;
+    type Kernel = Kernel;
+
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
 
     fn compiler(&self) -> &dyn Compiler {
         &self.compiler
     }
 
-    fn load(&self, binary: &[u8]) -> Result<Module> {
-        // SAFETY: the binary is NVRTC's, whole: a cubin, or PTX with its terminator.
+    unsafe fn load(&self, binary: &[u8]) -> Result<Module> {
+        // SAFETY: the caller promises that the binary is NVRTC's, whole: a cubin, or PTX with its terminator.
         let module = self
             .context
             .run(|| unsafe { output(|module| driver!(cuModuleLoadData(module, binary.as_ptr().cast()))) })?;
@@ -108,7 +115,7 @@ impl Backend for Cuda {
         launch: Launch,
         arguments: &[Argument],
     ) -> Result<()> {
-        let Launch { groups, threads, shared_bytes } = launch;
+        let Launch { groups, threads, shared_bytes, .. } = launch;
         let mut pointers: Vec<_> = arguments.iter().map(Argument::as_ptr).collect();
         let (pointers, none) = (pointers.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the caller vouches for the stream and the arguments, which the driver copies at once.
@@ -134,7 +141,7 @@ impl Backend for Cuda {
         unsafe { self.counter_of(stream) }
     }
 
-    unsafe fn graph(&self, nodes: &[Node<Self>]) -> Result<Option<Box<dyn Graph>>> {
+    unsafe fn graph(&self, nodes: &[Node<Kernel>]) -> Result<Option<Box<dyn Graph>>> {
         // SAFETY: the caller vouches for the nodes.
         Ok(Some(Box::new(unsafe { Executable::new(self.context, nodes)? })))
     }

@@ -11,9 +11,9 @@ use crate::{
 // SAFETY: cuMemAlloc returns fresh memory that is aligned to at least 256 bytes.
 unsafe impl Heap for Cuda {
     fn allocate(&self, bytes: usize) -> Result<u64> {
-        let exhausted = Error::OutOfMemory { device: self.selector, bytes };
+        let exhausted = Error::OutOfMemory { device: self.info.selector, bytes };
         // The driver calls a size past its address space an invalid value.
-        if bytes as u64 > self.memory {
+        if bytes as u64 > self.info.memory {
             return Err(exhausted);
         }
         self.context.run(|| {

@@ -18,7 +18,7 @@ fn build(architecture: &str) -> Result<(), Failed> {
     }
     assert_eq!(uses("two_of_four_mma"), architecture != "sm_75");
     for Entry { program, plan } in &entries {
-        let binary = compiler.compile(program, &program.text(compiler.prelude()))?;
+        let binary = program.compile(&compiler)?;
         // ptxas reports a serialised wgmma as a loss of performance.
         let log = &binary.log;
         assert!(!log.contains("warning") && !log.contains("Performance Loss"), "{program}:\n{log}");

@@ -6,43 +6,42 @@ use std::{
 };
 
 use sparsefold_core::{
-    Allocator, BatchNorm, Compile, DeviceInfo, DeviceKind, ExecutionContext, Footprint, Forward, Grid,
-    InputGradient, Layout, Map, NormGradients, NormState, Operations, Pass, Plan, Policy, Pool, Pooling,
-    PostOp, Problem, Result, Role, Rule, Rulebook, Running, Sites, Tape, Tensor, Voxelizer, Voxels,
-    WeightGradient, Window,
+    Allocator, Call, Compile, DeviceInfo, DeviceKind, ExecutionContext, Footprint, Op, Operations, Pass,
+    Plan, Planner, Policy, Pool, Problem, Result, Rulebook, Tape, Tensor, Transfer, ops::Tensors,
 };
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::{
     Backend, OpenBlas,
-    blas::{self, LazyLibrary},
-    kernels::Kernels,
-    queue::Queue,
+    ops::{
+        self,
+        convolution::{
+            blas::{self, LazyLibrary},
+            workspace,
+        },
+    },
+    program::loaded::Kernels,
+    queue::{Queue, tape::LaunchTape},
     solvers,
-    tape::Recorder,
-    workspace,
 };
 
 /// The operations on one GPU of any vendor.
 pub struct Gpu<B: Backend> {
     pub(crate) kernels: Kernels<B>,
     pub(crate) backend: Arc<B>,
-    pub(crate) info: DeviceInfo,
     pub(crate) library: LazyLibrary<B>,
     portable_notice: Once,
 }
 
 impl<B: Backend> Gpu<B> {
-    /// Opens a device that [`Backend::enumerate`] described.
-    pub fn open(info: &DeviceInfo) -> Result<Self> {
-        let backend = Arc::new(B::open(info)?);
-        Ok(Self {
+    /// A whole device, made of a backend.
+    pub fn new(backend: B) -> Self {
+        Self {
             kernels: Kernels::new(),
-            backend,
-            info: info.clone(),
+            backend: Arc::new(backend),
             library: LazyLibrary::new(),
             portable_notice: Once::new(),
-        })
+        }
     }
 
     /// Lets plans use a BLAS library, which is opened when one is first asked for.
@@ -57,17 +56,18 @@ impl<B: Backend> Gpu<B> {
     }
 }
 
-/// Implements operations by the [`Queue`] methods of the same names.
-macro_rules! queued {
-    ($(fn $name:ident($($parameter:ident: $type:ty),*) -> $result:ty = ($($argument:expr),*);)+) => {$(
-        unsafe fn $name(&self, context: &ExecutionContext, $($parameter: $type),*) -> Result<$result> {
-            // SAFETY: the caller keeps the trait's contract, which is the queue's.
-            unsafe { Queue::new(self, context) }.$name($($argument),*)
-        }
-    )+};
+impl<B: Backend> Operations for Gpu<B> {
+    fn supports(&self, op: &Op) -> bool {
+        ops::supports(op)
+    }
+
+    unsafe fn run(&self, op: &Op, call: &Call<'_>, outputs: &mut Tensors) -> Result<()> {
+        // SAFETY: the caller keeps the trait's contract, which is the queue's.
+        ops::run(op, &unsafe { Queue::new(self, call.context) }, call, outputs)
+    }
 }
 
-impl<B: Backend> Operations for Gpu<B> {
+impl<B: Backend> Transfer for Gpu<B> {
     unsafe fn upload(&self, context: &ExecutionContext, bytes: &[u8], output: &mut Tensor) -> Result<()> {
         // SAFETY: the caller promises this device's stream, and a tensor of that size on it.
         unsafe { self.backend.upload(context.stream(), bytes, output.buffer().address()) }
@@ -76,6 +76,11 @@ impl<B: Backend> Operations for Gpu<B> {
     unsafe fn download(&self, context: &ExecutionContext, input: &Tensor, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the caller promises this device's stream, and a tensor of that size on it.
         unsafe { self.backend.download(context.stream(), input.buffer().address(), 0, bytes) }
+    }
+
+    unsafe fn clear(&self, context: &ExecutionContext, output: &mut Tensor) -> Result<()> {
+        // SAFETY: the caller promises this device's context, and a tensor that came from it.
+        unsafe { Queue::new(self, context) }.clear(output)
     }
 
     unsafe fn synchronize(&self, context: &ExecutionContext) -> Result<()> {
@@ -93,11 +98,13 @@ impl<B: Backend> Operations for Gpu<B> {
     }
 
     fn tape(&self) -> Option<Arc<dyn Tape>> {
-        Some(Arc::new(Recorder::new(self.backend.clone())))
+        Some(Arc::new(LaunchTape::new(self.backend.clone())))
     }
+}
 
+impl<B: Backend> Planner for Gpu<B> {
     fn plans(&self, problem: &Problem) -> Vec<Plan> {
-        let DeviceInfo { selector, name, architecture, kind, matrix_units, .. } = &self.info;
+        let DeviceInfo { selector, name, architecture, kind, matrix_units, .. } = self.backend.info();
         if *kind == DeviceKind::Gpu && matrix_units.is_empty() {
             self.portable_notice.call_once(|| {
                 sparsefold_core::warn!(
@@ -148,59 +155,7 @@ impl<B: Backend> Operations for Gpu<B> {
         let kernel = solvers::kernel(self.backend.compiler().target(), problem, &plan)?;
         let name = if problem.pass == Pass::WeightGradient { "weight_gradient" } else { "convolve" };
         self.kernels
-            .get(&self.backend, &kernel.program, name, kernel.shared_bytes, compile == Compile::Anything)
+            .own(&self.backend, &kernel.program, name, kernel.shared_bytes, compile == Compile::Anything)
             .map(drop)
-    }
-
-    unsafe fn forward(
-        &self,
-        context: &ExecutionContext,
-        pass: &Forward<'_>,
-        output: &mut Tensor,
-    ) -> Result<()> {
-        // SAFETY: the caller keeps the trait's contract, which is the queue's.
-        let queue = unsafe { Queue::new(self, context) };
-        if pass.plan.is_blas() {
-            blas::forward(self, &queue, pass, output)
-        } else {
-            queue.forward(pass, output)
-        }
-    }
-
-    queued! {
-        fn paste(input: &Tensor, at: [usize; 2], output: &mut Tensor) -> () = (input, at, output);
-        fn add(a: &Tensor, b: &Tensor, output: &mut Tensor) -> () = (a, b, output);
-        fn apply(input: &Tensor, chain: &[PostOp<'_>], output: &mut Tensor) -> () = (input, chain, output);
-        fn gather(input: &Tensor, rows: &Tensor, output: &mut Tensor) -> () = (input, rows, output);
-        fn nonzero(flags: &Tensor) -> Tensor = (Role::Output, flags);
-        fn voxelize(voxelizer: &Voxelizer, points: &Tensor) -> Voxels = (voxelizer, points);
-        fn reach(sources: &Sites, window: &Window, rule: Rule, grid: &Grid) -> Tensor = (sources, window, rule, grid);
-        fn reach_onto(sources: &Sites, window: &Window, rule: Rule, output: &Sites) -> () = (sources, window, rule, output);
-        fn table(map: &Map, output: &mut Tensor) -> () = (map, output);
-
-        fn input_gradient(pass: &InputGradient<'_>, output: &mut Tensor) -> () = (pass, output);
-        fn weight_gradient(pass: &WeightGradient<'_>, output: &mut Tensor) -> () = (pass, output);
-        fn bias_gradient(upstream: &Tensor, output: &mut Tensor) -> () = (upstream, output);
-
-        fn batch_norm(input: &Tensor, layer: &BatchNorm<'_>, running: Option<Running<'_>>, outputs: [&mut Tensor; 2]) -> ()
-            = (input, layer, running, outputs);
-        fn batch_norm_gradient(input: &Tensor, state: &NormState, upstream: &Tensor, gradients: &mut NormGradients) -> ()
-            = (input, state, upstream, gradients);
-
-        fn pool(pooling: Pooling, rulebook: &Rulebook, input: &Tensor, output: &mut Tensor) -> ()
-            = (pooling, rulebook, input, output);
-        fn pool_gradient(
-            pooling: Pooling, rulebook: &Rulebook, input: &Tensor, pooled: &Tensor, upstream: &Tensor, output: &mut Tensor
-        ) -> () = (pooling, rulebook, [input, pooled, upstream], output);
-        fn global_pool(pooling: Pooling, sites: &Sites, input: &Tensor, output: &mut Tensor) -> ()
-            = (pooling, sites, input, output);
-        fn global_pool_gradient(
-            pooling: Pooling, sites: &Sites, input: &Tensor, pooled: &Tensor, upstream: &Tensor, output: &mut Tensor
-        ) -> () = (pooling, sites, [input, pooled, upstream], output);
-
-        fn densify(layout: Layout, sites: &Sites, input: &Tensor, output: &mut Tensor) -> ()
-            = (layout, sites, input, output);
-        fn densify_gradient(layout: Layout, sites: &Sites, upstream: &Tensor, output: &mut Tensor) -> ()
-            = (layout, sites, upstream, output);
     }
 }

@@ -7,43 +7,34 @@
 //! convolution, and pair lists for weight gradients. Each is built on the device at first use. The host
 //! reads nothing back but the number of rows that a strided layer, a pruning or the voxeliser makes, and on
 //! a tape not even that.
+//!
+//! | Folder | Holds |
+//! |---|---|
+//! | `backend` | What a vendor supplies |
+//! | `program` | From kernel files to loaded kernels: includes, macros, the cache, and kernels' declarations |
+//! | `queue` | Launching, directly or onto a tape |
+//! | `geometry` | What is derived from sites and maps |
+//! | `ops` | The operations, a file for each |
+//! | `solvers` | The ways to compute a convolution |
 
-mod argument;
 mod backend;
-mod batch_norm;
-mod blas;
-mod cache;
-mod catalog;
-mod chain;
-mod compiler;
-mod convolution;
-mod dense;
+mod geometry;
 mod gpu;
-mod index;
-mod kernels;
-mod map;
-mod pooling;
+mod ops;
 mod program;
 mod queue;
-mod reach;
-mod scan;
-mod schedule;
-mod solver;
 mod solvers;
-mod sources;
-mod tape;
-mod tensors;
-mod voxelize;
-mod weight_gradient;
-mod workspace;
 
-pub use backend::{Argument, Backend, Graph, Launch, Node};
-pub use blas::{Blas, OpenBlas, Operands};
-pub use catalog::{Entry, catalog};
-pub use compiler::{Binary, Compiler, Target, Usage};
+pub use backend::{Argument, Backend, Binary, Compiler, Discover, Graph, Launch, Node, Target, Usage};
 pub use gpu::Gpu;
-pub use program::{Program, Source};
-pub use solver::{Solver, TiledKernel};
-/// The shared headers, for vendors' kernels to include.
-pub use sparsefold_kernels_common as common;
+pub use ops::convolution::blas::{Blas, OpenBlas, Operands};
+pub use program::{
+    Program, Source,
+    catalog::{Entry, catalog},
+    declaration::{Declaration, Kind, Parameter},
+    user::{KernelSource, Programmable, UserKernel},
+};
+pub use solvers::{Solver, TiledKernel};
+/// The numbers that the host shares with the kernels.
+pub use sparsefold_kernels_common::constants;
 pub use sparsefold_tune::{Algorithm, Settings};

@@ -6,7 +6,7 @@ use std::{
 };
 
 use sparsefold_core::{BackendKind, Config, Error, Result, invalid};
-use sparsefold_gpu::{Binary, Compiler, Program, Target, Usage};
+use sparsefold_gpu::{Binary, Compiler, Target, Usage};
 
 use crate::{
     Resources, code_object,
@@ -76,7 +76,7 @@ impl HipCompiler {
         let (major, minor) = rocm.comgr.version();
         let fingerprint = format!("hiprtc {version} comgr {major}.{minor} {}", options.join(" "));
         let solvers = Family::of(architecture).map(Family::solvers).unwrap_or_default();
-        let target = Target { architecture: architecture.into(), compute_units, shared_bytes, solvers };
+        let target = Target::new(architecture, compute_units, shared_bytes).with_solvers(solvers);
         Ok(Self { rocm, target, options, fingerprint })
     }
 
@@ -128,14 +128,14 @@ impl Compiler for HipCompiler {
         sparsefold_kernels_hip::PRELUDE
     }
 
-    fn compile(&self, program: &Program, text: &str) -> Result<Binary> {
-        let terminated = |text: &str| CString::new(text).map_err(|error| invalid!("{program}: {error}"));
+    fn compile(&self, name: &str, text: &str) -> Result<Binary> {
+        let terminated = |text: &str| CString::new(text).map_err(|error| invalid!("{name}: {error}"));
         let options = self.options.iter().map(|option| terminated(option)).collect::<Result<Vec<_>>>()?;
-        let name = terminated(&format!("{}.hip", program.name()))?;
-        match self.rocm.hiprtc.compile(&name, &terminated(text)?, &options)? {
-            (Some(code), log) => Ok(Binary { code, log }),
+        let file = terminated(&format!("{name}.hip"))?;
+        match self.rocm.hiprtc.compile(&file, &terminated(text)?, &options)? {
+            (Some(code), log) => Ok(Binary::new(code, log)),
             (None, log) => Err(Error::Compile {
-                program: program.to_string(),
+                program: name.to_owned(),
                 architecture: self.target.architecture.clone(),
                 log,
             }),

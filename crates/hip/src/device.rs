@@ -13,7 +13,7 @@ use crate::{
 
 /// One AMD GPU.
 pub struct Hip {
-    pub(crate) selector: Selector,
+    pub(crate) info: DeviceInfo,
     pub(crate) card: Card,
     pub(crate) compiler: HipCompiler,
 }
@@ -67,11 +67,11 @@ impl Card {
         info.matrix_units = Vec::from_iter(Family::of(architecture).map(Family::instruction));
         info.driver = Some(format!("HIP {}", self.rocm.version));
         info.compiler = Some(compiler.describe());
-        info.identity = Identity {
+        info.identity = Identity::new(
             // A UUID is the card's serial number in hexadecimal text. All cards without one have "XX".
-            uuid: card.uuid.iter().all(u8::is_ascii_hexdigit).then_some(card.uuid),
-            pci: Some([card.pci_domain, card.pci_bus, card.pci_device]),
-        };
+            card.uuid.iter().all(u8::is_ascii_hexdigit).then_some(card.uuid),
+            Some([card.pci_domain, card.pci_bus, card.pci_device]),
+        );
         Ok(info)
     }
 }
@@ -106,7 +106,7 @@ pub(crate) fn enumerate() -> Result<Vec<DeviceInfo>> {
     usable.into_iter().collect()
 }
 
-pub(crate) fn open(selector: Selector) -> Result<Hip> {
-    let card = Card { rocm: Rocm::get()?, index: selector.index.cast_signed() };
-    Ok(Hip { selector, card, compiler: card.examine()?.1 })
+pub(crate) fn open(info: &DeviceInfo) -> Result<Hip> {
+    let card = Card { rocm: Rocm::get()?, index: info.selector.index.cast_signed() };
+    Ok(Hip { info: info.clone(), card, compiler: card.examine()?.1 })
 }

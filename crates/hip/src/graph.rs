@@ -6,8 +6,8 @@ use sparsefold_core::{Result, Stream};
 use sparsefold_gpu::{Argument, Graph, Node};
 
 use crate::{
-    Hip,
     device::Card,
+    launch::Kernel,
     launch::check_size,
     library::{Handle, KernelNode, Rocm, call, output},
     memory::pointer,
@@ -22,7 +22,7 @@ impl Executable {
     /// # Safety
     ///
     /// As for [`Backend::graph`](sparsefold_gpu::Backend::graph).
-    pub(crate) unsafe fn new(card: Card, nodes: &[Node<Hip>]) -> Result<Self> {
+    pub(crate) unsafe fn new(card: Card, nodes: &[Node<Kernel>]) -> Result<Self> {
         let (no_node, no_log) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the card is current, each call writes its output, and an executable outlives its graph.
         card.run(|rocm| unsafe {
@@ -39,9 +39,9 @@ impl Executable {
 /// # Safety
 ///
 /// The graph's card must be current, and the nodes' arguments must match their kernels.
-unsafe fn add_nodes(rocm: &Rocm, graph: Handle, nodes: &[Node<Hip>]) -> Result<()> {
+unsafe fn add_nodes(rocm: &Rocm, graph: Handle, nodes: &[Node<Kernel>]) -> Result<()> {
     let mut handles = Vec::new();
-    for Node { kernel, launch, arguments, after } in nodes {
+    for Node { kernel, launch, arguments, after, .. } in nodes {
         check_size(*launch)?;
         let mut pointers = Vec::from_iter(arguments.iter().map(Argument::as_ptr));
         let parameters = KernelNode {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use sparsefold_core::{DeviceInfo, Result, Stream, invalid, require};
-use sparsefold_gpu::{Argument, Backend, Compiler, Graph, Launch, Node};
+use sparsefold_gpu::{Argument, Backend, Compiler, Discover, Graph, Launch, Node};
 
 use crate::{
     Hip,
@@ -96,25 +96,32 @@ impl Hip {
     }
 }
 
-impl Backend for Hip {
-    type Module = Module;
-    type Kernel = Kernel;
-
+impl Discover for Hip {
     fn enumerate() -> Result<Vec<DeviceInfo>> {
         device::enumerate()
     }
 
     fn open(info: &DeviceInfo) -> Result<Self> {
-        device::open(info.selector)
+        device::open(info)
+    }
+}
+
+// SAFETY: each method is the driver's call of that meaning, and the compiler is the vendor's own.
+unsafe impl Backend for Hip {
+    type Module = Module;
+    type Kernel = Kernel;
+
+    fn info(&self) -> &DeviceInfo {
+        &self.info
     }
 
     fn compiler(&self) -> &dyn Compiler {
         &self.compiler
     }
 
-    fn load(&self, binary: &[u8]) -> Result<Module> {
+    unsafe fn load(&self, binary: &[u8]) -> Result<Module> {
         let image = Box::<[u8]>::from(binary);
-        // SAFETY: the image is hipRTC's, whole, and lives as long as the module.
+        // SAFETY: the caller promises that the image is hipRTC's, whole. It lives as long as the module.
         let handle = self.card.run(|rocm| unsafe {
             output(|module| call!(rocm, hipModuleLoadData(module, image.as_ptr().cast())))
         })?;
@@ -138,7 +145,7 @@ impl Backend for Hip {
         launch: Launch,
         arguments: &[Argument],
     ) -> Result<()> {
-        let Launch { groups, threads, shared_bytes: lds } = launch;
+        let Launch { groups, threads, shared_bytes: lds, .. } = launch;
         check_size(launch)?;
         let mut pointers: Vec<_> = arguments.iter().map(Argument::as_ptr).collect();
         let (stream, pointers, none) = (pointer(stream.0), pointers.as_mut_ptr(), ptr::null_mut());
@@ -151,7 +158,7 @@ impl Backend for Hip {
         })
     }
 
-    unsafe fn graph(&self, nodes: &[Node<Self>]) -> Result<Option<Box<dyn Graph>>> {
+    unsafe fn graph(&self, nodes: &[Node<Kernel>]) -> Result<Option<Box<dyn Graph>>> {
         // SAFETY: the caller vouches for the nodes.
         Ok(Some(Box::new(unsafe { Executable::new(self.card, nodes)? })))
     }

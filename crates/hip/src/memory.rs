@@ -24,7 +24,7 @@ unsafe impl Heap for Hip {
             match rocm.runtime.check("hipMalloc", status) {
                 Ok(()) => Ok(memory.expose_provenance() as u64),
                 Err(_) if matches!(status, OUT_OF_MEMORY | INVALID_VALUE) => {
-                    Err(Error::OutOfMemory { device: self.selector, bytes })
+                    Err(Error::OutOfMemory { device: self.info.selector, bytes })
                 }
                 Err(error) => Err(error),
             }

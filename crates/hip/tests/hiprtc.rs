@@ -5,7 +5,7 @@
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use sparsefold_core::{Channels, DType, Error, Pass, Problem};
-use sparsefold_gpu::{Backend, Compiler, Entry, Program, Source, catalog};
+use sparsefold_gpu::{Compiler, Discover, Entry, Program, catalog};
 use sparsefold_hip::{Hip, HipCompiler, Resources};
 
 /// Each target, with its wave size and matrix instruction.
@@ -21,7 +21,7 @@ const TARGETS: [(&str, u32, Option<&str>); 7] = [
 
 /// Compiles a program, which must give no warning and keep all its values in registers.
 fn build(compiler: &HipCompiler, program: &Program) -> Result<Vec<Resources>, Failed> {
-    let binary = compiler.compile(program, &program.text(compiler.prelude()))?;
+    let binary = program.compile(compiler)?;
     let kernels = compiler.resources(&binary)?;
     assert!(!kernels.is_empty() && !binary.log.contains("warning"), "{program}:\n{}", binary.log);
     // A scalar spill goes to a lane of a vector register, which only a matrix kernel cannot spare.
@@ -103,11 +103,8 @@ fn unknown_targets_are_refused() -> Result<(), Failed> {
     Ok(())
 }
 
-static PROBE: Source = Source { name: "probe", parts: &[] };
-
 fn features_and_versions_reach_the_binary() -> Result<(), Failed> {
-    let compile =
-        |compiler: &HipCompiler| compiler.compile(&Program::new(&PROBE), "__global__ void probe() {}");
+    let compile = |compiler: &HipCompiler| compiler.compile("probe", "__global__ void probe() {}");
     let (on, off) = (HipCompiler::offline("gfx90a:xnack+")?, HipCompiler::offline("gfx90a:xnack-")?);
     assert_ne!(on.fingerprint(), off.fingerprint());
     for (compiler, target) in [(&on, "gfx90a:xnack+"), (&off, "gfx90a:xnack-")] {
@@ -121,7 +118,7 @@ fn features_and_versions_reach_the_binary() -> Result<(), Failed> {
 
 fn faults_are_reported() -> Result<(), Failed> {
     let compiler = HipCompiler::offline("gfx90a")?;
-    let compile = |text| compiler.compile(&Program::new(&PROBE), text);
+    let compile = |text| compiler.compile("probe", text);
     assert!(matches!(compile("misspelt x;"), Err(Error::Compile { log, .. }) if log.contains("misspelt")));
     let mut spilling = compile(
         r#"extern "C" __global__ __launch_bounds__(1024) void probe(volatile float* data) {

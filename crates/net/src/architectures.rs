@@ -2,12 +2,9 @@
 
 use std::{fmt, str::FromStr};
 
-use sparsefold::{Error, Result};
+use sparsefold::{Error, Result, Window};
 
-use crate::{
-    model::description::Window,
-    seeded::{Builder, Ending, Node},
-};
+use crate::seeded::{Builder, Ending, Node};
 
 /// A built-in network for three-dimensional sites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,8 +56,8 @@ impl FromStr for Architecture {
     }
 }
 
-fn window(kernel: [u32; 3], stride: [u32; 3], padding: [u32; 3]) -> Window {
-    Window { kernel: kernel.into(), stride: stride.into(), padding: padding.into(), dilation: vec![1; 3] }
+fn window(kernel: [u32; 3], stride: [u32; 3], padding: [u32; 3]) -> Result<Window> {
+    Window::new(&kernel)?.with_stride(&stride)?.with_padding(&padding)
 }
 
 /// Appends a named block that keeps its input's sites and writes the given channels.
@@ -83,31 +80,31 @@ fn detector(builder: &mut Builder, widths: [usize; 4], first_depth: usize, block
     let mut x = plain(builder, "stem".into(), builder.input(), widths[0])?;
     for (level, width) in widths.into_iter().enumerate() {
         if level > 0 {
-            let window = window([3; 3], [2; 3], [u32::from(level < 3), 1, 1]);
+            let window = window([3; 3], [2; 3], [u32::from(level < 3), 1, 1])?;
             x = builder.strided(format!("down{level}"), x, window, width)?;
         }
         for number in 0..if level == 0 { first_depth } else { 2 } {
             x = block(builder, format!("level{level}.{number}"), x, width)?;
         }
     }
-    builder.strided("out".into(), x, window([3, 1, 1], [2, 1, 1], [0; 3]), 128)
+    builder.strided("out".into(), x, window([3, 1, 1], [2, 1, 1], [0; 3])?, 128)
 }
 
 fn unet(builder: &mut Builder) -> Result<Node> {
     /// For each step down: the width below it, the blocks there, and the width on the way back up.
     const STEPS: [(usize, usize, usize); 4] = [(32, 2, 96), (64, 3, 96), (128, 4, 128), (256, 6, 256)];
-    let halving = || window([2; 3], [2; 3], [0; 3]);
+    let halving = window([2; 3], [2; 3], [0; 3])?;
     let mut x = builder.submanifold("stem".into(), builder.input(), 5, 32, Ending::Relu)?;
     let mut skips = Vec::new();
     for (level, (width, depth, up_width)) in STEPS.into_iter().enumerate() {
         skips.push((level, x, up_width));
-        x = builder.strided(format!("down{level}"), x, halving(), width)?;
+        x = builder.strided(format!("down{level}"), x, halving, width)?;
         for number in 0..depth {
             x = residual(builder, format!("level{}.{number}", level + 1), x, width)?;
         }
     }
     for (level, skip, width) in skips.into_iter().rev() {
-        x = builder.inverse(format!("up{level}"), x, &halving(), width)?;
+        x = builder.inverse(format!("up{level}"), x, &halving, width)?;
         x = builder.concatenate(format!("skip{level}"), x, skip);
         for number in 0..2 {
             x = residual(builder, format!("merge{level}.{number}"), x, width)?;

@@ -4,15 +4,15 @@
 //! if it is that layer's only reader. Scales and biases that follow a convolution directly, as batch norm
 //! does, are folded into its weight and bias.
 
-use sparsefold::{DType, Layout, MAX_POST_OPS, PostOp, Result, f16};
-use sparsefold_core::require;
+use sparsefold::{DType, MAX_POST_OPS, PostOp, Result, f16};
+use sparsefold_core::{Op, ops::Definition, require};
 
 use crate::{
     Model,
-    graph::{Constant, Convolve, Graph, Layer, Link, Operation, Value},
+    graph::{Constant, Graph, Layer, Step, Value},
     host::Unrounded,
-    int8::{SPARE_LINKS, rewrite},
-    model::description::{self, Geometry, Operation as Plain},
+    int8::{SPARE_STEPS, rewrite},
+    model::description::{self, Convolution, Lowered, Operation},
 };
 
 /// A graph, and the tensors that its constants stand for.
@@ -24,7 +24,7 @@ pub struct Fused {
 struct Fuser<'a> {
     model: &'a Model,
     dtype: DType,
-    max_links: usize,
+    max_steps: usize,
     /// For each of the model's values, the outputs and the live layers that read it.
     readers: Vec<usize>,
     /// For each of the model's values, the layer that writes it. A layer moves on as its chain grows.
@@ -44,8 +44,8 @@ pub fn fuse(model: &Model, dtype: DType) -> Result<Fused> {
         }
     }
     let is_calibrated = layers.iter().any(|layer| layer.scale.is_some());
-    let max_links = MAX_POST_OPS - if is_calibrated { SPARE_LINKS } else { 0 };
-    let mut fuser = Fuser { model, dtype, max_links, readers, writers: vec![None], constants: Vec::new() };
+    let max_steps = MAX_POST_OPS - if is_calibrated { SPARE_STEPS } else { 0 };
+    let mut fuser = Fuser { model, dtype, max_steps, readers, writers: vec![None], constants: Vec::new() };
     for (number, layer) in layers.iter().enumerate() {
         let fused = (fuser.readers[number + 1] > 0).then(|| fuser.layer(layer, Value(number + 1)));
         fuser.writers.push(fused.transpose()?);
@@ -60,112 +60,93 @@ fn largest(dtype: DType) -> f32 {
 
 impl Fuser<'_> {
     fn layer(&mut self, plain: &description::Layer, value: Value) -> Result<Layer> {
-        let (shape, dtype) = (self.model.structure.shapes[value.0], self.dtype_of(plain.inputs[0]));
-        let key = || shape.key.expect("a convolution or pooling layer has a rulebook");
-        let alone = |operation| Layer {
-            name: plain.name.clone(),
-            operation,
-            inputs: plain.inputs.clone(),
-            chain: Vec::new(),
-            first: value,
-            last: value,
-            channels: shape.channels,
-            dtype,
-        };
-        let operation = match &plain.operation {
-            Plain::Convolution(description::Convolution { geometry, groups, weight, bias, int8 }) => {
-                let weight = &self.model.tensors[weight];
-                let weight = self.constant(dtype, weight.shape(), weight.values()?);
-                let inverse = *geometry == Geometry::Inverse;
-                let mut layer = alone(Operation::Convolve(Convolve {
-                    key: key(),
-                    inverse,
-                    weight,
-                    groups: *groups,
-                    int8: *int8,
-                }));
-                if let Some(bias) = bias {
-                    self.add_bias(&mut layer, self.values(bias)?);
-                }
-                return Ok(layer);
-            }
-            Plain::Pool { pooling, .. } => Operation::Pool((*pooling).into(), key()),
-            Plain::GlobalPool { pooling } => Operation::GlobalPool((*pooling).into()),
-            Plain::Dense { .. } => Operation::Densify(shape.dense.unwrap_or(Layout::ChannelsFirst)),
-            Plain::Concatenate => {
-                let other =
-                    plain.inputs.iter().map(|&part| self.dtype_of(part)).find(|&other| other != dtype);
-                require!(
-                    other.is_none(),
-                    "{} joins {dtype} to another type; run the model in its own",
-                    plain.name
-                );
-                Operation::Concatenate
-            }
-            elementwise => return self.elementwise(elementwise, alone(Operation::Apply)),
-        };
-        Ok(alone(operation))
-    }
-
-    /// Adds an operation to the chain of the layer before it if it can, or else to that of `alone`.
-    fn elementwise(&mut self, plain: &Plain, mut alone: Layer) -> Result<Layer> {
-        if let (Plain::Add { factor: 1.0 }, &[first, second]) = (plain, &*alone.inputs)
-            && !self.is_open(first, 1)
-            && self.dtype_of(second) == alone.dtype
+        let (lowered, shape) = (plain.lower(), self.model.structure.shapes[value.0]);
+        let Lowered { op, mut chain, statistics, .. } = lowered;
+        let mut inputs = plain.inputs[..lowered.values.unwrap_or(plain.inputs.len())].to_vec();
+        // A sum or a product can join the chain of either of its operands.
+        if let [Step::Residual(other, 1.0) | Step::Product(other)] = &mut *chain
+            && !self.is_open(inputs[0], 1)
+            && self.dtype_of(*other) == self.dtype_of(inputs[0])
         {
-            alone.inputs = vec![second, first];
+            std::mem::swap(other, &mut inputs[0]);
         }
-        let (input, others) = (alone.inputs[0], alone.inputs.split_off(1));
-        let links = if matches!(plain, Plain::BatchNorm { .. }) { 2 } else { 1 };
-        let before = self.is_open(input, links).then(|| self.writers[input.0].take());
-        let mut layer = Layer { last: alone.last, ..before.flatten().unwrap_or(alone) };
-        match *plain {
-            Plain::BatchNorm { ref mean, ref variance, ref weight, ref bias, epsilon } => {
-                let (mut scale, mut shift) = (self.values(weight)?, self.values(bias)?);
-                let statistics = self.values(mean)?.into_iter().zip(self.values(variance)?);
-                for ((scale, shift), (mean, variance)) in scale.iter_mut().zip(&mut shift).zip(statistics) {
-                    let factor = f64::from(*scale) / (f64::from(variance) + epsilon).sqrt();
-                    (*scale, *shift) = (factor as f32, (f64::from(*shift) - f64::from(mean) * factor) as f32);
+        let dtype = self.dtype_of(inputs[0]);
+        let other = inputs.iter().map(|&part| self.dtype_of(part)).find(|&other| other != dtype);
+        require!(
+            other.is_none() || !op.signature().is_variadic,
+            "{} joins {dtype} to another type; run the model in its own",
+            plain.name
+        );
+
+        let joins = matches!(op, Op::Apply(_)) && self.is_open(inputs[0], chain.len());
+        let mut layer = match self.writers[inputs[0].0].take_if(|_| joins) {
+            Some(before) => Layer { last: value, ..before },
+            None => {
+                // Only a convolution multiplies in the features' type.
+                let precision = if matches!(op, Op::Convolve(_)) { dtype } else { DType::F32 };
+                let constants = lowered
+                    .parameters
+                    .iter()
+                    .map(|name| name.map(|name| self.parameter(precision, name)).transpose());
+                Layer {
+                    name: plain.name.clone(),
+                    op,
+                    inputs,
+                    constants: constants.collect::<Result<_>>()?,
+                    route: shape.route,
+                    chain: Vec::new(),
+                    first: value,
+                    last: value,
+                    level: shape.level,
+                    channels: shape.channels,
+                    dtype: if let Op::Coords(coords) = op { coords.dtype } else { dtype },
+                    int8: matches!(plain.operation, Operation::Convolution(Convolution { int8: true, .. })),
                 }
-                self.add_scale(&mut layer, scale);
-                self.add_bias(&mut layer, shift);
             }
-            Plain::Scale { ref weight } => self.add_scale(&mut layer, self.values(weight)?),
-            Plain::Bias { ref bias } => self.add_bias(&mut layer, self.values(bias)?),
-            Plain::Add { factor } => layer.chain.push(Link::Residual(others[0], factor)),
-            Plain::Relu => layer.chain.push(Link::Plain(PostOp::Relu)),
-            Plain::LeakyRelu { slope } => layer.chain.push(Link::Plain(PostOp::LeakyRelu(slope))),
-            Plain::Gelu => layer.chain.push(Link::Plain(PostOp::Gelu)),
-            Plain::GeluTanh => layer.chain.push(Link::Plain(PostOp::GeluTanh)),
-            Plain::Silu => layer.chain.push(Link::Plain(PostOp::Silu)),
-            Plain::Sigmoid => layer.chain.push(Link::Plain(PostOp::Sigmoid)),
-            Plain::Clamp { min, max } => {
-                let (min, max) = (min.unwrap_or(f32::NEG_INFINITY), max.unwrap_or(f32::INFINITY));
-                layer.chain.push(Link::Plain(PostOp::Clamp(min, max)));
+        };
+
+        let mut chain =
+            chain.into_iter().map(|step| step.map(|name| self.values(name))).collect::<Result<Vec<_>>>()?;
+        if let (Some(([mean, variance], epsilon)), [Step::Scale(scale), Step::Bias(shift)]) =
+            (statistics, &mut *chain)
+        {
+            let statistics = self.values(mean)?.into_iter().zip(self.values(variance)?);
+            for ((scale, shift), (mean, variance)) in scale.iter_mut().zip(shift).zip(statistics) {
+                let factor = f64::from(*scale) / (f64::from(variance) + epsilon).sqrt();
+                (*scale, *shift) = (factor as f32, (f64::from(*shift) - f64::from(mean) * factor) as f32);
             }
-            Plain::Cast { dtype } => {
-                layer.dtype = dtype.into();
-                layer.chain.push(Link::Plain(PostOp::Cast(layer.dtype)));
+        }
+        for step in chain {
+            match step {
+                Step::Scale(scale) => self.add_scale(&mut layer, scale),
+                Step::Bias(bias) => self.add_bias(&mut layer, bias),
+                step => {
+                    if let Step::Plain(PostOp::Cast(dtype)) = step {
+                        layer.dtype = dtype;
+                    }
+                    layer
+                        .chain
+                        .push(step.map(|values| Ok(self.constant(DType::F32, &[values.len()], values)))?);
+                }
             }
-            _ => unreachable!("{plain:?} is not element-wise"),
         }
         Ok(layer)
     }
 
-    /// Whether the value's one reader may add so many links to the chain that writes it.
-    fn is_open(&self, value: Value, links: usize) -> bool {
+    /// Whether the value's one reader may add so many steps to the chain that writes it.
+    fn is_open(&self, value: Value, steps: usize) -> bool {
         let Some(layer) = &self.writers[value.0] else { return false };
         // Only a last cast sets the result's type.
         self.readers[value.0] == 1
-            && matches!(layer.operation, Operation::Convolve(_) | Operation::Apply)
-            && layer.chain.len() + links <= self.max_links
-            && !matches!(layer.chain.last(), Some(Link::Plain(PostOp::Cast(_))))
+            && layer.op.signature().takes_chain
+            && layer.chain.len() + steps <= self.max_steps
+            && !matches!(layer.chain.last(), Some(Step::Plain(PostOp::Cast(_))))
     }
 
     fn add_scale(&mut self, layer: &mut Layer, scale: Vec<f32>) {
-        let targets = match (layer.operation, &*layer.chain) {
-            (Operation::Convolve(Convolve { weight, .. }), []) => vec![weight],
-            (Operation::Convolve(Convolve { weight, .. }), &[Link::Bias(bias)]) => vec![weight, bias],
+        let targets = match (layer.convolution(), &*layer.chain) {
+            (Some((weight, _)), []) => vec![weight],
+            (Some((weight, _)), &[Step::Bias(bias)]) => vec![weight, bias],
             _ => Vec::new(),
         };
         // A large scale on small sums is harmless, while a weight that takes it in may overflow.
@@ -176,7 +157,7 @@ impl Fuser<'_> {
             rows.all(|(row, scale)| row.iter().all(|value| (value * scale).abs() <= most))
         };
         if targets.is_empty() || !targets.iter().all(fits) {
-            return layer.chain.push(Link::Scale(self.constant(DType::F32, &[scale.len()], scale)));
+            return layer.chain.push(Step::Scale(self.constant(DType::F32, &[scale.len()], scale)));
         }
         for target in targets {
             let values = &mut self.constants[target.0].values;
@@ -189,17 +170,17 @@ impl Fuser<'_> {
 
     fn add_bias(&mut self, layer: &mut Layer, mut bias: Vec<f32>) {
         let earlier = match layer.chain.last() {
-            Some(&Link::Bias(earlier)) => earlier,
+            Some(&Step::Bias(earlier)) => earlier,
             _ => {
                 let zeros = self.constant(layer.dtype, &[bias.len()], vec![0.0; bias.len()]);
-                layer.chain.push(Link::Bias(zeros));
+                layer.chain.push(Step::Bias(zeros));
                 zeros
             }
         };
         let constant = &mut self.constants[earlier.0];
         bias.iter_mut().zip(&constant.values).for_each(|(bias, earlier)| *bias += earlier);
         // Kernels for a bias of the features' type are shared. After a scale it may cancel large terms.
-        let is_first = matches!((layer.operation, layer.chain.len()), (Operation::Convolve(_), 1));
+        let is_first = layer.convolution().is_some() && layer.chain.len() == 1;
         if !is_first || bias.iter().any(|bias| bias.abs() > largest(layer.dtype)) {
             constant.dtype = DType::F32;
         }
@@ -212,6 +193,10 @@ impl Fuser<'_> {
 
     fn values(&self, name: &str) -> Result<Vec<f32>> {
         self.model.tensors[name].values()
+    }
+
+    fn parameter(&mut self, dtype: DType, name: &str) -> Result<Constant> {
+        Ok(self.constant(dtype, self.model.tensors[name].shape(), self.values(name)?))
     }
 
     fn constant(&mut self, dtype: DType, shape: &[usize], values: Vec<f32>) -> Constant {
@@ -232,7 +217,7 @@ impl Fuser<'_> {
         let description = &self.model.description;
         let mut outputs: Vec<_> = description.outputs.iter().map(|output| numbers[output.value.0]).collect();
         let layers = rewrite(description, layers, &mut outputs, &mut self.constants);
-        let graph = Graph::new(self.model.structure.joints.clone(), layers, outputs);
+        let graph = Graph::new(self.model.structure.rulebooks.clone(), layers, outputs);
         Fused { graph, constants: self.constants }
     }
 }

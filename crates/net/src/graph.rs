@@ -3,10 +3,11 @@
 //! A graph belongs to no device. It refers to its weights by their numbers.
 
 use serde::{Deserialize, Serialize};
-use sparsefold::{DType, Grid, Layout, Pooling, PostOp, Result, Tensor, Window};
-use sparsefold_core::{MAX_AXES, invalid};
-
-use crate::host::Uploaded;
+use sparsefold::{DType, PostOp, Result, Tensor, Window};
+use sparsefold_core::{
+    Op, Rule,
+    ops::{Definition, reach::Reach},
+};
 
 /// A tensor in a graph: 0 is the input, and `n + 1` is the result of layer `n`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,9 +17,9 @@ impl Value {
     pub const INPUT: Self = Self(0);
 }
 
-/// The number of a rulebook. The layers that share a key share its tables.
+/// The number of a rulebook. The layers that share one share its tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Key(pub usize);
+pub struct RulebookId(pub usize);
 
 /// The number of a weight, or of a vector with a value for each channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,147 +30,145 @@ pub struct Constant(pub usize);
 pub enum Level {
     Input,
     /// The output sites of a strided or transposed rulebook.
-    Resampled(Key),
+    Resampled(RulebookId),
     /// One cell for each sample, as after global pooling.
     Samples,
+    /// Sites that an operation has made, such as a pruning. They are named by the first of the model's values on them.
+    Made(usize),
 }
 
-/// What a rulebook is built from. It comes after the joint that makes its level.
+/// What a rulebook is built from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Joint {
+pub struct RulebookSpec {
     /// The sites that it reads.
     pub level: Level,
     pub window: Window,
-    pub sampling: Sampling,
+    /// What makes the sites that it writes, unless it is a submanifold layer's.
+    pub reach: Option<Reach>,
 }
 
-/// Which sites a rulebook writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Sampling {
-    Submanifold,
-    Strided,
-    /// Within a grid that is larger by `growth` than a dense layer's.
-    Transposed {
-        growth: [i32; MAX_AXES],
-    },
+/// A rulebook, and which way a layer goes through it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub id: RulebookId,
+    pub is_inverse: bool,
 }
 
-impl Joint {
-    /// The grid that it writes, given the one that it reads.
-    pub fn output_grid(&self, input: &Grid) -> Result<Grid> {
-        match self.sampling {
-            Sampling::Submanifold => Ok(*input),
-            Sampling::Strided => self.window.strided_grid(input),
-            Sampling::Transposed { growth } => {
-                let dense = self.window.transposed_grid(input)?;
-                let grown =
-                    dense.shape().iter().zip(growth).map(|(extent, by)| extent.checked_add_signed(by));
-                let vanishes =
-                    || invalid!("a transposed layer leaves nothing of the grid {:?}", input.shape());
-                Grid::new(input.batch(), &grown.collect::<Option<Vec<_>>>().ok_or_else(vanishes)?)
-            }
-        }
+impl Route {
+    /// The level at which it ends.
+    pub fn output(self, rulebooks: &[RulebookSpec]) -> Level {
+        let spec = &rulebooks[self.id.0];
+        if self.is_inverse || spec.reach.is_none() { spec.level } else { Level::Resampled(self.id) }
     }
 }
 
-/// One link of a chain of post-operations.
+/// One step of a chain, with a `C` in place of each constant tensor.
 #[derive(Clone, Copy, Debug)]
-pub enum Link {
-    Bias(Constant),
-    Scale(Constant),
+pub enum Step<C = Constant> {
+    Bias(C),
+    Scale(C),
+    Prelu(C),
     /// Adds a value, times a factor.
     Residual(Value, f32),
+    /// Multiplies by a value.
+    Product(Value),
     /// One that reads no tensor.
     Plain(PostOp<'static>),
 }
 
-impl Link {
+impl<C> Step<C> {
+    /// The value that it reads.
+    pub fn value(&self) -> Option<Value> {
+        match *self {
+            Self::Residual(value, _) | Self::Product(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// The same step with its constant in another form.
+    pub fn map<D>(self, convert: impl FnOnce(C) -> Result<D>) -> Result<Step<D>> {
+        Ok(match self {
+            Self::Bias(bias) => Step::Bias(convert(bias)?),
+            Self::Scale(scale) => Step::Scale(convert(scale)?),
+            Self::Prelu(slope) => Step::Prelu(convert(slope)?),
+            Self::Residual(value, factor) => Step::Residual(value, factor),
+            Self::Product(value) => Step::Product(value),
+            Self::Plain(step) => Step::Plain(step),
+        })
+    }
+
+    /// The step as a device takes it.
     pub fn bind<'a>(
-        self,
-        constants: &'a [Uploaded],
+        &'a self,
+        constant: impl FnOnce(&'a C) -> &'a Tensor,
         features: impl FnOnce(Value) -> &'a Tensor,
     ) -> PostOp<'a> {
-        match self {
-            Self::Bias(bias) => PostOp::Bias(constants[bias.0].tensor()),
-            Self::Scale(scale) => PostOp::Scale(constants[scale.0].tensor()),
+        match *self {
+            Self::Bias(ref bias) => PostOp::Bias(constant(bias)),
+            Self::Scale(ref scale) => PostOp::Scale(constant(scale)),
+            Self::Prelu(ref slope) => PostOp::Prelu(constant(slope)),
             Self::Residual(value, 1.0) => PostOp::Residual(features(value)),
             Self::Residual(value, factor) => PostOp::ScaledResidual(features(value), factor),
-            Self::Plain(operation) => operation,
+            Self::Product(value) => PostOp::Product(features(value)),
+            Self::Plain(step) => step,
         }
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Convolve {
-    pub key: Key,
-    /// Whether it goes back through the rulebook.
-    pub inverse: bool,
-    pub weight: Constant,
-    pub groups: usize,
-    /// Whether its input and weight are `i8`.
-    pub int8: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Operation {
-    Convolve(Convolve),
-    /// The chain alone.
-    Apply,
-    Pool(Pooling, Key),
-    GlobalPool(Pooling),
-    Densify(Layout),
-    Concatenate,
-}
-
+/// An operation, its inputs and a chain.
 #[derive(Clone, Debug)]
 pub struct Layer {
     pub name: String,
-    pub operation: Operation,
-    /// One value, or the parts to concatenate.
+    pub op: Op,
+    /// The operation's first tensors, and the rest of them.
     pub inputs: Vec<Value>,
-    /// What follows a convolution or makes up an `Apply`. Other operations have none.
-    pub chain: Vec<Link>,
+    pub constants: Vec<Option<Constant>>,
+    pub route: Option<Route>,
+    pub chain: Vec<Step>,
     /// The first and the last of the model's values that were fused into it.
     pub first: Value,
     pub last: Value,
+    /// Where its result lies, and what that is.
+    pub level: Level,
     pub channels: usize,
     pub dtype: DType,
+    /// Whether it is a convolution whose input and weight are `i8`.
+    pub int8: bool,
 }
 
 impl Layer {
-    /// Its inputs and its residuals.
+    /// Its inputs, and then the values that its chain reads.
     pub fn reads(&self) -> impl Iterator<Item = Value> {
-        let residuals = self.chain.iter().filter_map(|link| match link {
-            Link::Residual(value, _) => Some(*value),
-            _ => None,
-        });
-        self.inputs.iter().copied().chain(residuals)
+        self.inputs.iter().copied().chain(self.chain.iter().filter_map(Step::value))
     }
 
     /// Changes each value that it reads.
     pub fn renumber(&mut self, mut renumbered: impl FnMut(Value) -> Value) {
-        let residuals = self.chain.iter_mut().filter_map(|link| match link {
-            Link::Residual(value, _) => Some(value),
+        let operands = self.chain.iter_mut().filter_map(|step| match step {
+            Step::Residual(value, _) | Step::Product(value) => Some(value),
             _ => None,
         });
-        self.inputs.iter_mut().chain(residuals).for_each(|value| *value = renumbered(*value));
+        self.inputs.iter_mut().chain(operands).for_each(|value| *value = renumbered(*value));
     }
 
-    pub fn key(&self) -> Option<Key> {
-        match self.operation {
-            Operation::Convolve(Convolve { key, .. }) | Operation::Pool(_, key) => Some(key),
-            _ => None,
-        }
+    /// The weight and the groups, if it is a convolution.
+    pub fn convolution(&self) -> Option<(Constant, usize)> {
+        let Op::Convolve(convolve) = self.op else { return None };
+        Some((self.constants[0]?, convolve.groups))
+    }
+
+    fn rulebook(&self) -> Option<RulebookId> {
+        self.route.map(|route| route.id)
     }
 }
 
 /// Layers in the order in which they run.
 #[derive(Debug)]
 pub struct Graph {
-    joints: Vec<Joint>,
+    rulebooks: Vec<RulebookSpec>,
     layers: Vec<Layer>,
     outputs: Vec<Value>,
-    /// For each value and each key, the last layer that needs it. Outputs have none.
+    /// For each value and each rulebook, the last layer that needs it. Outputs have none.
     last_readers: Vec<Option<usize>>,
     last_users: Vec<Option<usize>>,
     stages: Vec<Stage>,
@@ -187,17 +186,26 @@ pub enum Stage {
 
 impl Graph {
     /// The outputs are distinct results of layers.
-    pub fn new(joints: Vec<Joint>, layers: Vec<Layer>, outputs: Vec<Value>) -> Self {
-        let (mut last_readers, mut last_users) = (vec![None; layers.len() + 1], vec![None; joints.len()]);
+    pub fn new(rulebooks: Vec<RulebookSpec>, layers: Vec<Layer>, outputs: Vec<Value>) -> Self {
+        let (mut last_readers, mut last_users) = (vec![None; layers.len() + 1], vec![None; rulebooks.len()]);
         for (number, layer) in layers.iter().enumerate() {
             layer.reads().for_each(|value| last_readers[value.0] = Some(number));
-            layer.key().into_iter().for_each(|key| last_users[key.0] = Some(number));
+            layer.rulebook().into_iter().for_each(|id| last_users[id.0] = Some(number));
         }
         let mut stages = vec![Stage::Sparse];
         for layer in &layers {
-            let is_final = matches!(layer.operation, Operation::GlobalPool(_) | Operation::Densify(_))
+            let is_final = !layer.op.signature().is_replayable
                 || layer.reads().any(|value| stages[value.0] == Stage::Final);
             stages.push(if is_final { Stage::Final } else { Stage::Sparse });
+        }
+        // The final stage has none of the other's rulebooks. If it needs any on a scan's sites, it takes every layer.
+        let needs_rulebook = |layer: &Layer| layer.route.is_some() && layer.level != Level::Samples;
+        if layers
+            .iter()
+            .zip(&stages[1..])
+            .any(|(layer, &stage)| stage == Stage::Final && needs_rulebook(layer))
+        {
+            stages[1..].fill(Stage::Final);
         }
         let final_layers = layers.iter().zip(&stages[1..]).filter(|(_, stage)| **stage == Stage::Final);
         let mut handed_over =
@@ -206,7 +214,7 @@ impl Graph {
         handed_over.sort_by_key(|value| value.0);
         handed_over.dedup();
         outputs.iter().chain(&handed_over).for_each(|value| last_readers[value.0] = None);
-        Self { joints, layers, outputs, last_readers, last_users, stages, handed_over }
+        Self { rulebooks, layers, outputs, last_readers, last_users, stages, handed_over }
     }
 
     /// The stage that computes a value.
@@ -219,9 +227,9 @@ impl Graph {
         &self.handed_over
     }
 
-    /// One for each key. Some may serve no layer.
-    pub fn joints(&self) -> &[Joint] {
-        &self.joints
+    /// Some may serve no layer.
+    pub fn rulebooks(&self) -> &[RulebookSpec] {
+        &self.rulebooks
     }
 
     pub fn layers(&self) -> &[Layer] {
@@ -233,26 +241,22 @@ impl Graph {
     }
 
     /// The values and the rulebook that nothing needs after layer `number`.
-    pub fn spent_by(&self, number: usize) -> (impl Iterator<Item = Value>, Option<Key>) {
+    pub fn spent_by(&self, number: usize) -> (impl Iterator<Item = Value>, Option<RulebookId>) {
         let layer = &self.layers[number];
         let values = layer.reads().filter(move |value| self.last_readers[value.0] == Some(number));
-        (values, layer.key().filter(|key| self.last_users[key.0] == Some(number)))
+        (values, layer.rulebook().filter(|id| self.last_users[id.0] == Some(number)))
     }
 
-    /// What a profile calls a layer's operation.
+    /// What a profile calls a layer's operation. A convolution goes by its rulebook.
     pub fn kind(&self, layer: &Layer) -> &'static str {
-        match layer.operation {
-            Operation::Convolve(Convolve { inverse: true, .. }) => "inverse",
-            Operation::Convolve(Convolve { key, .. }) => match self.joints[key.0].sampling {
-                Sampling::Submanifold => "submanifold",
-                Sampling::Strided => "strided",
-                Sampling::Transposed { .. } => "transposed",
-            },
-            Operation::Apply => "elementwise",
-            Operation::Pool(..) => "pool",
-            Operation::GlobalPool(_) => "global pool",
-            Operation::Densify(_) => "dense",
-            Operation::Concatenate => "concatenate",
+        let Some(route) = layer.route.filter(|_| layer.convolution().is_some()) else {
+            return layer.op.signature().name;
+        };
+        match self.rulebooks[route.id.0].reach.map(|reach| reach.rule) {
+            _ if route.is_inverse => "inverse",
+            None => "submanifold",
+            Some(Rule::Strided) => "strided",
+            Some(Rule::Transposed) => "transposed",
         }
     }
 }

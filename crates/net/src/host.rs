@@ -2,7 +2,7 @@
 
 use half::slice::HalfFloatSliceExt;
 use sparsefold::{Convolution, DType, Device, Error, PackedWeight, Result, Selector, Tensor, bf16, f16};
-use sparsefold_core::require;
+use sparsefold_core::{Format, require};
 
 /// An empty vector with room for `len` elements, or an error if memory has run out.
 pub(crate) fn reserved<T>(len: usize) -> Result<Vec<T>> {
@@ -49,10 +49,11 @@ impl HostTensor {
     pub(crate) fn values(&self) -> Result<Vec<f32>> {
         let mut values = reserved(self.bytes.len() / self.dtype.size())?;
         let (halves, singles) = (self.bytes.as_chunks().0.iter(), self.bytes.as_chunks().0.iter());
-        match self.dtype {
-            DType::F16 => values.extend(halves.map(|&bytes| f16::from_le_bytes(bytes).to_f32())),
-            DType::BF16 => values.extend(halves.map(|&bytes| bf16::from_le_bytes(bytes).to_f32())),
-            _ => values.extend(singles.map(|&bytes| f32::from_le_bytes(bytes))),
+        match self.dtype.format() {
+            Format::F16 => values.extend(halves.map(|&bytes| f16::from_le_bytes(bytes).to_f32())),
+            Format::BF16 => values.extend(halves.map(|&bytes| bf16::from_le_bytes(bytes).to_f32())),
+            Format::I32 | Format::I8 => unreachable!("`new` takes only floats"),
+            Format::F32 => values.extend(singles.map(|&bytes| f32::from_le_bytes(bytes))),
         }
         Ok(values)
     }
@@ -81,6 +82,11 @@ impl Uploaded {
         }
     }
 
+    /// A weight's form for sparse matrix units, if it has one.
+    pub fn compressed(&self) -> Option<&Tensor> {
+        if let Self::Packed(weight) = self { weight.compressed() } else { None }
+    }
+
     /// The convolution whose weight it is.
     pub fn convolution(&self) -> Convolution<'_> {
         match self {
@@ -92,13 +98,14 @@ impl Uploaded {
 
 impl Unrounded {
     pub fn upload(&self, device: &Device) -> Result<Uploaded> {
-        let tensor = match self.dtype {
-            DType::I8 => {
+        let tensor = match self.dtype.format() {
+            Format::I8 => {
                 device.upload(&Vec::from_iter(self.values.iter().map(|&value| value as i8)), &self.shape)
             }
-            DType::F16 => device.upload(&self.rounded::<f16>()?, &self.shape),
-            DType::BF16 => device.upload(&self.rounded::<bf16>()?, &self.shape),
-            _ => device.upload(&self.values, &self.shape),
+            Format::F16 => device.upload(&self.rounded::<f16>()?, &self.shape),
+            Format::BF16 => device.upload(&self.rounded::<bf16>()?, &self.shape),
+            Format::I32 => unreachable!("no layer has such a constant"),
+            Format::F32 => device.upload(&self.values, &self.shape),
         }?;
         // Packing reads a weight back, which is wasted on one with too few zeros for the 2:4 pattern.
         let zeros = self.values.iter().filter(|&&value| value == 0.0).count();

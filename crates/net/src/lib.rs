@@ -42,7 +42,7 @@ pub use host::HostTensor;
 pub use int8::{Int8Layer, Int8Report};
 pub use model::{Model, OutputInfo, OutputKind};
 #[doc(hidden)]
-pub use network::Step;
+pub use network::Convolved;
 pub use network::{LayerProfile, Network, Output};
 #[doc(hidden)]
 pub use random::Random;

@@ -10,7 +10,7 @@ use sparsefold_core::require;
 use crate::{
     Architecture, Model, OutputInfo, Voxelization,
     fuse::{Fused, fuse},
-    graph::{Graph, Layer, Operation},
+    graph::{Graph, Layer},
     host::Uploaded,
     run::Run,
 };
@@ -51,7 +51,7 @@ pub struct LayerProfile {
     /// The name of the first of the model's layers that were fused into it.
     pub name: String,
     /// `submanifold`, `strided`, `transposed` or `inverse` for a convolution, or else `elementwise`, `pool`,
-    /// `global pool`, `dense` or `concatenate`.
+    /// `global pool`, `dense`, `concatenate` or the name of another operation, such as `layer norm`.
     pub kind: &'static str,
     /// The rows that it wrote.
     pub rows: usize,
@@ -64,7 +64,7 @@ pub struct LayerProfile {
 }
 
 /// A convolution that has just run.
-pub struct Step<'a> {
+pub struct Convolved<'a> {
     /// The rows that it joined.
     pub rulebook: &'a Rulebook,
     /// The features that it read.
@@ -187,15 +187,40 @@ impl Network {
         features: &Tensor,
         meanwhile: &mut dyn FnMut(),
     ) -> Result<Vec<Output>> {
+        Ok(self.run_segment(context, sites, features, None, meanwhile)?.0)
+    }
+
+    /// Like [`run_beside`](Self::run_beside), for a network that is part of a larger program. It also returns the fewest
+    /// rows of any level.
+    ///
+    /// Given `shared` rulebooks it goes layer by layer, takes those that fit, and adds those that it builds. A strided or
+    /// transposed one among them must write all the cells that its input reaches.
+    #[doc(hidden)]
+    pub fn run_segment(
+        &self,
+        context: &ExecutionContext,
+        sites: &Sites,
+        features: &Tensor,
+        shared: Option<&mut Vec<Rulebook>>,
+        meanwhile: &mut dyn FnMut(),
+    ) -> Result<(Vec<Output>, usize)> {
         let device = self.device.with_context(context.clone())?;
         self.check_input(sites, features)?;
         let cast = self.cast(&device, features)?;
         let features = cast.as_ref().unwrap_or(features);
+        let mut run = Run::new(&device, &self.graph, &self.constants, (sites, features));
+        if shared.is_some() {
+            run.shared = shared;
+            let outputs = run.walk(Run::compute)?;
+            meanwhile();
+            return Ok((outputs, run.fewest_rows));
+        }
         let sparse_stage = |device: &Device, sites: &Sites, features: &Tensor| {
             Run::new(device, &self.graph, &self.constants, (sites, features)).sparse_stage()
         };
-        let handed_over = self.replayer.run(&device, sites, features, &sparse_stage, meanwhile)?;
-        Run::new(&device, &self.graph, &self.constants, (sites, features)).final_stage(handed_over)
+        let replayed = self.replayer.run(&device, sites, features, &sparse_stage, meanwhile)?;
+        let outputs = run.final_stage(replayed.outputs)?;
+        Ok((outputs, replayed.rows.into_iter().fold(run.fewest_rows, usize::min)))
     }
 
     /// Runs the network and times each fused layer, which makes it wait for the device after each.
@@ -203,12 +228,9 @@ impl Network {
         let mut profiles = Vec::new();
         self.walk(sites, features, |run, layer| {
             let (output, time) = self.device.time(|| run.compute(layer))?;
-            let mut choice = None;
-            if let Operation::Convolve(convolve) = layer.operation {
-                choice = Some(run.with_convolution(layer, convolve, |rulebook, convolution| {
-                    run.device.choice(Pass::Forward, rulebook, convolution)
-                })?);
-            }
+            let choice = run.with_convolution(layer, |rulebook, convolution| {
+                run.device.choice(Pass::Forward, rulebook, convolution)
+            })?;
             let (name, kind, rows) = (layer.name.clone(), self.graph.kind(layer), output.sites.rows());
             profiles.push(LayerProfile { name, kind, rows, channels: layer.channels, choice, time });
             Ok(output)
@@ -222,16 +244,14 @@ impl Network {
         &self,
         sites: &Sites,
         features: &Tensor,
-        mut visitor: impl FnMut(&Step<'_>) -> Result<()>,
+        mut visitor: impl FnMut(&Convolved<'_>) -> Result<()>,
     ) -> Result<Vec<Output>> {
         self.walk(sites, features, |run, layer| {
             let result = run.compute(layer)?;
-            if let Operation::Convolve(convolve) = layer.operation {
-                let (input, output) = (run.get(layer.inputs[0]).1, &result.features);
-                run.with_convolution(layer, convolve, |rulebook, &layer| {
-                    visitor(&Step { rulebook, input, layer, output })
-                })?;
-            }
+            let (input, output) = (run.get(layer.inputs[0]).1, &result.features);
+            run.with_convolution(layer, |rulebook, &layer| {
+                visitor(&Convolved { rulebook, input, layer, output })
+            })?;
             Ok(result)
         })
     }

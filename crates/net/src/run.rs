@@ -1,10 +1,11 @@
 //! One pass over a graph.
 
 use sparsefold::{Convolution, Device, Grid, PostOp, Result, Rulebook, Sites, Sparse, Tensor};
+use sparsefold_core::ops::{Definition, Geometry, Inputs, SiteRule};
 
 use crate::{
     Output,
-    graph::{Convolve, Graph, Joint, Key, Layer, Operation, Sampling, Stage, Value},
+    graph::{Constant, Graph, Layer, RulebookSpec, Stage, Value},
     host::Uploaded,
 };
 
@@ -16,6 +17,10 @@ pub struct Run<'a> {
     input: (&'a Sites, &'a Tensor),
     values: Vec<Option<Output>>,
     rulebooks: Vec<Option<Rulebook>>,
+    /// Rulebooks that other runs have built, which this one uses and adds to.
+    pub shared: Option<&'a mut Vec<Rulebook>>,
+    /// The fewest rows that any layer has written.
+    pub fewest_rows: usize,
 }
 
 impl<'a> Run<'a> {
@@ -31,12 +36,14 @@ impl<'a> Run<'a> {
             constants,
             input,
             values: (0..=graph.layers().len()).map(|_| None).collect(),
-            rulebooks: vec![None; graph.joints().len()],
+            rulebooks: vec![None; graph.rulebooks().len()],
+            shared: None,
+            fewest_rows: input.0.rows(),
         }
     }
 
     /// Takes `step` through each layer, and returns the graph's outputs.
-    pub fn walk(mut self, step: impl FnMut(&mut Self, &Layer) -> Result<Output>) -> Result<Vec<Output>> {
+    pub fn walk(&mut self, step: impl FnMut(&mut Self, &Layer) -> Result<Output>) -> Result<Vec<Output>> {
         self.advance(None, step)?;
         Ok(self.take(self.graph.outputs()))
     }
@@ -52,7 +59,7 @@ impl<'a> Run<'a> {
     }
 
     /// Computes the final stage from that, and returns the graph's outputs.
-    pub fn final_stage(mut self, handed_over: Vec<Sparse>) -> Result<Vec<Output>> {
+    pub fn final_stage(&mut self, handed_over: Vec<Sparse>) -> Result<Vec<Output>> {
         for (value, (sites, features)) in self.graph.handed_over().iter().zip(handed_over) {
             self.values[value.0] = Some(Output { sites, features });
         }
@@ -71,11 +78,13 @@ impl<'a> Run<'a> {
             if stage.is_some_and(|stage| stage != graph.stage(Value(number + 1))) {
                 continue;
             }
-            self.values[number + 1] = Some(step(self, layer)?);
-            let (values, key) = graph.spent_by(number);
+            let output = step(self, layer)?;
+            self.fewest_rows = self.fewest_rows.min(output.sites.rows());
+            self.values[number + 1] = Some(output);
+            let (values, rulebook) = graph.spent_by(number);
             values.for_each(|value| self.values[value.0] = None);
-            if let Some(key) = key {
-                self.rulebooks[key.0] = None;
+            if let Some(id) = rulebook {
+                self.rulebooks[id.0] = None;
             }
         }
         Ok(())
@@ -86,44 +95,53 @@ impl<'a> Run<'a> {
     }
 
     pub fn compute(&mut self, layer: &Layer) -> Result<Output> {
-        if let Some(key) = layer.key().filter(|key| self.rulebooks[key.0].is_none()) {
-            self.rulebooks[key.0] =
-                Some(self.build(&self.graph.joints()[key.0], self.get(layer.inputs[0]).0)?);
+        if let Some(id) = layer.route.map(|route| route.id).filter(|id| self.rulebooks[id.0].is_none()) {
+            let sites = self.get(layer.inputs[0]).0.clone();
+            self.rulebooks[id.0] = Some(self.find_or_build(&self.graph.rulebooks()[id.0], &sites)?);
         }
-        let (device, (sites, input)) = (self.device, self.get(layer.inputs[0]));
-        let (sites, features) = match layer.operation {
-            Operation::Convolve(convolve) => {
-                self.with_convolution(layer, convolve, |rulebook, convolution| {
-                    Ok((rulebook.output().clone(), device.convolve(rulebook, input, convolution)?))
-                })?
-            }
-            Operation::Apply => (sites.clone(), device.apply(input, &self.chain(layer))?),
-            Operation::Pool(pooling, key) => {
-                let rulebook = self.rulebook(key);
-                (rulebook.output().clone(), device.pool(pooling, rulebook, input)?)
-            }
-            Operation::GlobalPool(pooling) => {
-                (samples(device, sites.grid())?, device.global_pool(pooling, sites, input)?)
-            }
-            Operation::Densify(layout) => (sites.clone(), device.densify(layout, sites, input)?),
-            Operation::Concatenate => {
-                let parts: Vec<_> = layer.inputs.iter().map(|&part| self.get(part).1).collect();
-                (sites.clone(), device.concatenate(&parts)?)
-            }
+        let (signature, rulebook, chain) = (layer.op.signature(), self.rulebook(layer), self.chain(layer));
+        let (all_sites, mut tensors): (Vec<_>, Vec<_>) = layer
+            .inputs
+            .iter()
+            .map(|&value| self.get(value))
+            .map(|(sites, features)| (sites, Some(features)))
+            .unzip();
+        tensors.extend(
+            layer.constants.iter().map(|constant| constant.map(|constant| self.constant(constant).tensor())),
+        );
+        tensors.extend(layer.convolution().map(|(weight, _)| self.constant(weight).compressed()));
+        let own = all_sites[usize::from(signature.reads_samples)];
+        let sites = match signature.geometry {
+            Geometry::Rulebook => &[][..],
+            Geometry::SeveralSites => &all_sites,
+            Geometry::None | Geometry::Sites => &[own],
         };
-        Ok(Output { sites, features })
+        let outcome = self.device.run(
+            &layer.op,
+            Inputs { tensors: &tensors, sites, rulebook: rulebook.as_ref(), chain: &chain },
+        )?;
+        let sites = match outcome.sites {
+            Some(made) => made,
+            None if signature.sites == SiteRule::Samples => samples(self.device, own.grid())?,
+            None => rulebook.as_ref().map_or(own, Rulebook::output).clone(),
+        };
+        Ok(Output { sites, features: outcome.tensors.into_result() })
     }
 
-    /// Shows `work` the operands of a convolution whose rulebook has been built.
+    /// If the layer is a convolution whose rulebook has been built, shows `work` its operands.
     pub fn with_convolution<T>(
         &self,
         layer: &Layer,
-        Convolve { key, inverse, weight, groups, .. }: Convolve,
         work: impl FnOnce(&Rulebook, &Convolution<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let (rulebook, chain) = (self.rulebook(key), self.chain(layer));
-        let convolution = self.constants[weight.0].convolution().with_groups(groups).with_post_ops(&chain);
-        if inverse { work(&rulebook.inverse(), &convolution) } else { work(rulebook, &convolution) }
+    ) -> Result<Option<T>> {
+        let Some(((weight, groups), rulebook)) = layer.convolution().zip(self.rulebook(layer)) else {
+            return Ok(None);
+        };
+        work(
+            &rulebook,
+            &self.constant(weight).convolution().with_groups(groups).with_post_ops(&self.chain(layer)),
+        )
+        .map(Some)
     }
 
     pub fn get(&self, value: Value) -> (&Sites, &Tensor) {
@@ -134,22 +152,49 @@ impl<'a> Run<'a> {
         (sites, features)
     }
 
-    fn rulebook(&self, key: Key) -> &Rulebook {
-        self.rulebooks[key.0].as_ref().expect("a rulebook outlives its users")
+    /// The layer's rulebook, if it has one and that has been built.
+    pub fn rulebook(&self, layer: &Layer) -> Option<Rulebook> {
+        let route = layer.route?;
+        self.rulebooks[route.id.0]
+            .as_ref()
+            .map(|rulebook| if route.is_inverse { rulebook.inverse() } else { rulebook.clone() })
     }
 
-    fn chain(&self, layer: &Layer) -> Vec<PostOp<'_>> {
-        layer.chain.iter().map(|link| link.bind(self.constants, |value| self.get(value).1)).collect()
+    fn constant(&self, constant: Constant) -> &Uploaded {
+        &self.constants[constant.0]
     }
 
-    fn build(&self, joint: &Joint, sites: &Sites) -> Result<Rulebook> {
-        match joint.sampling {
-            Sampling::Submanifold => Rulebook::submanifold(sites, &joint.window),
-            Sampling::Strided => self.device.strided(sites, &joint.window),
-            Sampling::Transposed { .. } => {
-                self.device.transposed_within(sites, &joint.window, joint.output_grid(sites.grid())?.shape())
-            }
+    fn chain<'s>(&'s self, layer: &'s Layer) -> Vec<PostOp<'s>> {
+        layer
+            .chain
+            .iter()
+            .map(|step| step.bind(|&constant| self.constant(constant).tensor(), |value| self.get(value).1))
+            .collect()
+    }
+
+    fn find_or_build(&mut self, spec: &RulebookSpec, sites: &Sites) -> Result<Rulebook> {
+        let submanifold =
+            spec.reach.is_none().then(|| Rulebook::submanifold(sites, &spec.window)).transpose()?;
+        let is_same = |known: &&Rulebook| {
+            let (map, grid) = (known.forward(), known.output().grid());
+            known.input().is(sites)
+                && match (spec.reach, &submanifold) {
+                    (Some(reach), _) => {
+                        (map.window, map.rule, map.centre) == (reach.window, reach.rule, None)
+                            && reach.grid(&[*sites.grid()]).is_ok_and(|own| own == *grid)
+                    }
+                    (None, own) => {
+                        map.centre.is_some() && own.iter().all(|own| own.forward().window == map.window)
+                    }
+                }
+        };
+        if let Some(known) = self.shared.iter().flat_map(|shared| shared.iter()).find(is_same) {
+            return Ok(known.clone());
         }
+        let built = spec.reach.map(|reach| self.device.reach(sites, reach)).transpose()?.or(submanifold);
+        let built = built.expect("a rulebook is of one kind or the other");
+        self.shared.iter_mut().for_each(|shared| shared.push(built.clone()));
+        Ok(built)
     }
 }
 

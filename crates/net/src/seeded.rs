@@ -5,16 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use sparsefold::Result;
+use sparsefold::{DType, Result, Window};
+use sparsefold_core::ops::check::check_channels;
 
 use crate::{
     Model, Random,
     graph::Value,
     host::HostTensor,
-    model::{
-        check::check_channels,
-        description::{Convolution, Description, Float, Geometry, Input, Layer, Operation, Output, Window},
-    },
+    model::description::{Convolution, Description, Geometry, Input, Layer, Operation, Output},
 };
 
 /// The size of the input's features, which are positions in metres.
@@ -45,13 +43,9 @@ pub struct Builder {
     tensors: BTreeMap<String, HostTensor>,
 }
 
-fn offsets(kernel: &[u32]) -> usize {
-    kernel.iter().map(|&taps| taps as usize).product()
-}
-
 impl Builder {
     pub fn new(input_channels: usize) -> Result<Self> {
-        check_channels(input_channels)?;
+        check_channels("the input", input_channels)?;
         Ok(Self { input_channels, random: Random::new(0), layers: Vec::new(), tensors: BTreeMap::new() })
     }
 
@@ -61,7 +55,7 @@ impl Builder {
 
     pub fn finish(self, output: Node) -> Result<Model> {
         let description = Description {
-            input: Input { axes: 3, channels: self.input_channels, dtype: Float::F32 },
+            input: Input { axes: 3, channels: self.input_channels, dtype: DType::F32 },
             layers: self.layers,
             outputs: vec![Output { name: "output".into(), value: output.value }],
             voxelization: None,
@@ -79,17 +73,17 @@ impl Builder {
         ending: Ending,
     ) -> Result<Node> {
         let geometry = Geometry::Submanifold { kernel: vec![kernel; 3], dilation: vec![1; 3] };
-        self.convolve(name, input, (offsets(&[kernel; 3]), geometry), channels, ending)
+        self.convolve(name, input, (kernel.pow(3) as usize, geometry), channels, ending)
     }
 
     pub fn strided(&mut self, name: String, input: Node, window: Window, channels: usize) -> Result<Node> {
-        let geometry = (offsets(&window.kernel), Geometry::Strided { window });
+        let geometry = (window.offsets(), Geometry::Strided { window });
         self.convolve(name, input, geometry, channels, Ending::Relu)
     }
 
     /// Goes back through the strided layer that made the sites of `input`, and had this window.
     pub fn inverse(&mut self, name: String, input: Node, window: &Window, channels: usize) -> Result<Node> {
-        self.convolve(name, input, (offsets(&window.kernel), Geometry::Inverse), channels, Ending::Relu)
+        self.convolve(name, input, (window.offsets(), Geometry::Inverse), channels, Ending::Relu)
     }
 
     pub fn concatenate(&mut self, name: String, first: Node, second: Node) -> Node {

@@ -2,6 +2,8 @@
 
 #[path = "models/files.rs"]
 mod files;
+#[path = "models/version2.rs"]
+mod version2;
 
 use serde_json::{Value as Json, json};
 use sparsefold_net::{DType, Device, Grid, HostTensor, Model, Network, Result, Sites, Tensor};
@@ -157,12 +159,12 @@ fn a_graph_that_does_not_add_up_is_refused() {
         (&[(&[0], neighbours("w")), (&[1], pool()), (&[1, 2], add())], &[3], "different sites"),
         (&[(&[0], neighbours("w")), (&[1], dense), (&[2], relu())], &[3], "dense"),
         (&[(&[0], neighbours("w")), (&[1], neighbours("w"))], &[2], "serves another layer"),
-        (&[(&[0], convolution(json!("linear"), "w"))], &[1], "it must be [1, 1, 1]"),
+        (&[(&[0], convolution(json!("linear"), "w"))], &[1], "kernel needs [1, 1, 1]"),
         (&[(&[0], convolution(json!("inverse"), "w"))], &[1], "no strided or transposed layer"),
         (&[(&[0], relu())], &[1], "no layer uses"),
         (&[(&[0], neighbours("w"))], &[0], "of no layer"),
         (&[(&[0], neighbours("w"))], &[1, 1], "repeats"),
-        (&[(&[0], json!("softmax"))], &[1], "unknown variant"),
+        (&[(&[0], json!("hardmax"))], &[1], "unknown variant"),
     ];
     for (layers, outputs, expected) in cases {
         let error = model(&graph(1, layers, outputs), &[("w", &[1, 3, 1], &[0.0; 3])]).unwrap_err();

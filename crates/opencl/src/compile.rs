@@ -6,7 +6,7 @@ use opencl3::{
     program,
 };
 use sparsefold_core::{Config, DeviceInfo, Error, Result};
-use sparsefold_gpu::{Binary, Compiler, Program, Target};
+use sparsefold_gpu::{Binary, Compiler, Target};
 
 use crate::{device, library::Call};
 
@@ -22,9 +22,8 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    pub(crate) fn text(self, program: Option<&Program>) -> String {
+    pub(crate) fn text(self, name: &str) -> String {
         // These shared kernels keep more values in a thread than Intel's usual 128 registers hold.
-        let name = program.map_or("", Program::name);
         let would_spill = name.ends_with("_fma") || (name == "map" && self.xe_lanes == Some(16));
         let options = [
             (true, "-cl-std=CL1.2 -w"),
@@ -58,7 +57,7 @@ impl DriverCompiler {
         };
         let DeviceInfo { name, architecture, driver, compiler, .. } = info;
         let fingerprint =
-            format!("opencl {name} {architecture} {driver:?} {compiler:?} {}", options.text(None));
+            format!("opencl {name} {architecture} {driver:?} {compiler:?} {}", options.text(""));
         Ok(Self { context, device, target: device::target(device, info)?, options, fingerprint })
     }
 
@@ -67,7 +66,7 @@ impl DriverCompiler {
         // SAFETY: the device is the context's.
         let created = unsafe { program::Program::create_from_binary(&self.context, &devices, &[binary]) };
         let mut module = created.called("clCreateProgramWithBinary")?;
-        module.build(&devices, &self.options.text(None)).called("clBuildProgram")?;
+        module.build(&devices, &self.options.text("")).called("clBuildProgram")?;
         Ok(module)
     }
 }
@@ -85,15 +84,15 @@ impl Compiler for DriverCompiler {
         sparsefold_kernels_cl::PRELUDE
     }
 
-    fn compile(&self, program: &Program, text: &str) -> Result<Binary> {
+    fn compile(&self, name: &str, text: &str) -> Result<Binary> {
         let mut module =
             program::Program::create_from_source(&self.context, text).called("clCreateProgramWithSource")?;
-        let built = module.build(&[self.device.id()], &self.options.text(Some(program)));
+        let built = module.build(&[self.device.id()], &self.options.text(name));
         let log = module.get_build_log(self.device.id()).unwrap_or_default();
         if let Err(status) = built {
-            let (program, architecture) = (program.to_string(), self.target.architecture.clone());
+            let (program, architecture) = (name.to_owned(), self.target.architecture.clone());
             return Err(Error::Compile { program, architecture, log: format!("{status}\n{log}") });
         }
-        Ok(Binary { code: module.get_binaries().called("clGetProgramInfo")?.concat(), log })
+        Ok(Binary::new(module.get_binaries().called("clGetProgramInfo")?.concat(), log))
     }
 }

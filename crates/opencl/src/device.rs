@@ -67,17 +67,17 @@ pub(crate) fn describe(index: u32, device: Device) -> Result<DeviceInfo> {
     info.matrix_units.extend(sub_groups(device).is_some_and(|groups| groups.have_xmx).then_some("xmx"));
     info.driver = Some(device.driver_version().called(QUERY)?);
     info.compiler = Some(device.version().called(QUERY)?.trim().to_owned());
-    info.identity = Identity { uuid: ask(device, "cl_khr_device_uuid", Device::uuid_khr), pci: pci(device) };
+    info.identity = Identity::new(ask(device, "cl_khr_device_uuid", Device::uuid_khr), pci(device));
     Ok(info)
 }
 
 pub(crate) fn target(device: Device, info: &DeviceInfo) -> Result<Target> {
-    Ok(Target {
-        architecture: info.architecture.clone(),
-        compute_units: info.compute_units,
-        shared_bytes: device.local_mem_size().called(QUERY)?.try_into().unwrap_or(u32::MAX),
-        solvers: sub_groups(device).map_or(Vec::new(), SubGroups::solvers),
-    })
+    Ok(Target::new(
+        info.architecture.clone(),
+        info.compute_units,
+        device.local_mem_size().called(QUERY)?.try_into().unwrap_or(u32::MAX),
+    )
+    .with_solvers(sub_groups(device).map_or(Vec::new(), SubGroups::solvers)))
 }
 
 /// Only Intel's GPUs count. CPU runtimes have the same extensions, but take seconds to compile each such kernel.

@@ -5,7 +5,7 @@ use std::{ptr::null, time::Duration};
 use opencl3::{
     command_queue::{enqueue_marker_with_wait_list, enqueue_nd_range_kernel},
     event::Event,
-    kernel::Kernel,
+    kernel::{Kernel, set_kernel_arg},
     types::{cl_command_queue, cl_mem},
 };
 use sparsefold_core::Result;
@@ -26,9 +26,10 @@ pub(crate) unsafe fn enqueue(
         // SAFETY: the caller promises that the arguments match the parameters.
         let set = unsafe {
             match argument {
-                Argument::Buffer(buffer) => kernel.set_arg(number, &(*buffer as cl_mem)),
-                Argument::Word(word) => kernel.set_arg(number, word),
-                Argument::Long(long) => kernel.set_arg(number, long),
+                Argument::Buffer(buffer) => {
+                    kernel.set_arg(number, &(*buffer as cl_mem)).map_err(|error| error.0)
+                }
+                _ => set_kernel_arg(kernel.get(), number, argument.as_bytes().len(), argument.as_ptr()),
             }
         };
         set.called("clSetKernelArg")?;

@@ -22,17 +22,15 @@ use opencl3::{
     types::cl_command_queue,
 };
 use parking_lot::Mutex;
-use sparsefold_core::{DeviceInfo, Result, Selector, Stream};
-use sparsefold_gpu::{Argument, Backend, Compiler, Launch};
+use sparsefold_core::{DeviceInfo, Result, Stream};
+use sparsefold_gpu::{Argument, Backend, Compiler, Discover, Launch};
 
 pub use crate::ocloc::Ocloc;
 use crate::{compile::DriverCompiler, library::Call};
 
 /// One opened OpenCL device.
 pub struct OpenCl {
-    selector: Selector,
-    /// The size of the device's memory in bytes.
-    capacity: u64,
+    info: DeviceInfo,
     default_queue: CommandQueue,
     /// A queue that is otherwise idle, so that an allocation waits for nobody's work.
     allocation_queue: CommandQueue,
@@ -53,13 +51,7 @@ fn create_queue(context: &Context, device: Device) -> Result<CommandQueue> {
     Ok(CommandQueue::new(queue.called("clCreateCommandQueue")?, 1))
 }
 
-impl Backend for OpenCl {
-    type Module = Program;
-    /// A kernel object holds its arguments, so it serves one launch at a time.
-    type Kernel = Mutex<Kernel>;
-
-    const HAS_POINTERS: bool = false;
-
+impl Discover for OpenCl {
     fn enumerate() -> Result<Vec<DeviceInfo>> {
         (0..).zip(library::devices()?).map(|(index, device)| device::describe(index, device)).collect()
     }
@@ -68,19 +60,31 @@ impl Backend for OpenCl {
         let device = library::device(info.selector)?;
         let context = Context::from_device(&device).called("clCreateContext")?;
         Ok(Self {
-            selector: info.selector,
-            capacity: info.memory,
+            info: info.clone(),
             default_queue: create_queue(&context, device)?,
             allocation_queue: create_queue(&context, device)?,
             compiler: DriverCompiler::new(context, device, info)?,
         })
+    }
+}
+
+// SAFETY: each method is the driver's call of that meaning, and the compiler is the driver's own.
+unsafe impl Backend for OpenCl {
+    type Module = Program;
+    /// A kernel object holds its arguments, so it serves one launch at a time.
+    type Kernel = Mutex<Kernel>;
+
+    const HAS_POINTERS: bool = false;
+
+    fn info(&self) -> &DeviceInfo {
+        &self.info
     }
 
     fn compiler(&self) -> &dyn Compiler {
         &self.compiler
     }
 
-    fn load(&self, binary: &[u8]) -> Result<Program> {
+    unsafe fn load(&self, binary: &[u8]) -> Result<Program> {
         self.compiler.load(binary)
     }
 

@@ -33,7 +33,7 @@ impl OpenCl {
                 | CL_MEM_OBJECT_ALLOCATION_FAILURE
                 | CL_OUT_OF_RESOURCES
                 | CL_OUT_OF_HOST_MEMORY,
-            ) => Err(Error::OutOfMemory { device: self.selector, bytes }),
+            ) => Err(Error::OutOfMemory { device: self.info.selector, bytes }),
             other => other.called(call),
         }
     }
@@ -42,8 +42,8 @@ impl OpenCl {
 // SAFETY: each buffer is new, and OpenCL aligns buffers for its widest type, which has 128 bytes.
 unsafe impl Heap for OpenCl {
     fn allocate(&self, bytes: usize) -> Result<u64> {
-        if bytes as u64 > self.capacity {
-            return Err(Error::OutOfMemory { device: self.selector, bytes });
+        if bytes as u64 > self.info.memory {
+            return Err(Error::OutOfMemory { device: self.info.selector, bytes });
         }
         // SAFETY: the context is open, and no host memory is named.
         let created =

@@ -3,7 +3,7 @@
 use std::{fs, io, process::Command};
 
 use sparsefold_core::{BackendKind, Error, Result, invalid};
-use sparsefold_gpu::{Binary, Compiler, Program, Target, Usage};
+use sparsefold_gpu::{Binary, Compiler, Target, Usage};
 
 use crate::{compile::Options, report, solvers::SubGroups};
 
@@ -37,13 +37,8 @@ impl Ocloc {
         let options = Options { rounds_division: true, xe_lanes: Some(lanes), line_info: None };
         Ok(Self {
             options,
-            target: Target {
-                architecture: architecture.into(),
-                compute_units,
-                shared_bytes: 64 << 10,
-                solvers,
-            },
-            fingerprint: format!("ocloc {} {architecture} {}", version.trim(), options.text(None)),
+            target: Target::new(architecture, compute_units, 64 << 10).with_solvers(solvers),
+            fingerprint: format!("ocloc {} {architecture} {}", version.trim(), options.text("")),
         })
     }
 }
@@ -70,22 +65,22 @@ impl Compiler for Ocloc {
         sparsefold_kernels_cl::PRELUDE
     }
 
-    fn compile(&self, program: &Program, text: &str) -> Result<Binary> {
+    fn compile(&self, name: &str, text: &str) -> Result<Binary> {
         let architecture = &self.target.architecture;
         let failure =
-            |log| Error::Compile { program: program.to_string(), architecture: architecture.clone(), log };
+            |log| Error::Compile { program: name.to_owned(), architecture: architecture.clone(), log };
         let no_file = |error: io::Error| failure(format!("a temporary file for ocloc: {error}"));
         let folder = tempfile::tempdir().map_err(no_file)?;
         fs::write(folder.path().join("kernel.cl"), text).map_err(no_file)?;
         let (succeeded, log) = run(Command::new("ocloc")
             .current_dir(&folder)
             .args(["compile", "-file", "kernel.cl", "-output", "kernel", "-output_no_suffix", "-exclude_ir"])
-            .args(["-device", architecture, "-options", &self.options.text(Some(program))]))?;
+            .args(["-device", architecture, "-options", &self.options.text(name)]))?;
         if !succeeded {
             return Err(failure(log));
         }
         let code = fs::read(folder.path().join("kernel.bin")).map_err(no_file)?;
-        Ok(Binary { code, log })
+        Ok(Binary::new(code, log))
     }
 
     fn usage(&self, binary: &Binary) -> Result<Vec<Usage>> {

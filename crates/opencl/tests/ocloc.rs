@@ -14,7 +14,7 @@ fn build(family: &str) -> Result<(), Failed> {
     }
     let mut faults = Vec::new();
     for Entry { program, .. } in entries {
-        let binary = compiler.compile(&program, &program.text(compiler.prelude()))?;
+        let binary = program.compile(&compiler)?;
         let kernels = compiler.usage(&binary)?;
         let is_as_meant = |usage: &Usage| {
             usage.registers > 0

@@ -7,15 +7,15 @@ use sparsefold::{Device, Result, Tensor};
 
 use crate::{
     error::exception,
-    lane::Lane,
     memory::{self, TorchAllocator},
     place::Place,
+    queue::Queue,
 };
 
 /// A device that works on torch's current stream, with torch's memory.
 pub(crate) struct Call<'py> {
     pub(crate) py: Python<'py>,
-    pub(crate) lane: Lane,
+    pub(crate) queue: Queue,
     allocator: Arc<TorchAllocator>,
     device: Device,
 }
@@ -24,17 +24,17 @@ impl<'py> Call<'py> {
     pub(crate) fn new(py: Python<'py>, place: &Py<Place>) -> PyResult<Self> {
         let allocator = Arc::new(TorchAllocator::new(place.clone_ref(py)));
         let place = place.get();
-        let lane = place.lane(py)?;
+        let queue = place.queue(py)?;
         let mut context = place.device.context().clone();
-        context.set_capturing(lane.capturing);
+        context.set_capturing(queue.capturing);
         place.configure(py, context.policy_mut())?;
         // SAFETY: the stream and the allocator are torch's for this device, and torch never destroys its
-        // streams. `PerLane` keeps sites and rulebooks to one stream.
+        // streams. `PerQueue` keeps sites and rulebooks to one stream.
         unsafe {
-            context.set_stream(lane.stream);
+            context.set_stream(queue.stream);
             context.set_allocator(allocator.clone());
         }
-        Ok(Self { py, lane, allocator, device: place.device.with_context(context).map_err(exception)? })
+        Ok(Self { py, queue, allocator, device: place.device.with_context(context).map_err(exception)? })
     }
 
     pub(crate) fn place(&self) -> &Py<Place> {

@@ -12,14 +12,14 @@ mod dlpack;
 mod error;
 mod folded_norm;
 mod fusion;
-mod lane;
-mod logging;
+mod kernel;
 mod memory;
 mod network;
 mod place;
 mod points;
 mod policy;
 mod pooling;
+mod queue;
 mod rulebook;
 mod sites;
 mod voxelize;
@@ -35,6 +35,7 @@ mod _native {
         convolution::{convolve, convolve_backward, workspace_size},
         folded_norm::FoldedNorm,
         fusion::{is_native, is_plain, is_transformed, may_fuse},
+        kernel::Kernel,
         network::{Model, Network},
         place::Place,
         points::read_points,
@@ -47,8 +48,10 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        // Levels are not cached, since programs set them at any time.
+        let logger = pyo3_log::Logger::new(module.py(), pyo3_log::Caching::Loggers)?.set_prefix("sparsefold");
         // This fails only if the module is initialised again, when the logger is already there.
-        let _ = tracing::subscriber::set_global_default(crate::logging::PythonLogger);
+        _ = logger.install();
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -10,11 +10,7 @@ use pyo3::{
 use smallvec::SmallVec;
 use sparsefold::{Allocator, Buffer, DType, Error, Request, Tensor};
 
-use crate::{
-    dlpack,
-    error::exception,
-    place::{Place, torch_device},
-};
+use crate::{dlpack, error::exception, place::Place};
 
 pub(crate) type Shape = SmallVec<[usize; 6]>;
 
@@ -94,11 +90,7 @@ fn inspect<'py>(
         return Ok((tensor.clone(), layout));
     }
     let py = tensor.py();
-    let (there, here) = (torch_device(what, tensor)?, place.torch_device.bind(py));
-    if !there.eq(here)? {
-        let message = format!("{what} is on {there}, but the indices are on {here}; move them to one device");
-        return Err(PyValueError::new_err(message));
-    }
+    place.check_holds(what, "the indices", tensor)?;
     let dtype = place.dtype(what, &tensor.getattr(intern!(py, "dtype"))?)?;
     let tensor = tensor.call_method0(intern!(py, "contiguous"))?;
     let layout = Layout { address: address(&tensor)?, dtype, shape: shape(&tensor)? };
@@ -107,7 +99,16 @@ fn inspect<'py>(
 
 /// Views a torch tensor that lies in `place`. It is copied only if it is not contiguous.
 pub(crate) fn view(place: &Place, what: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-    let (tensor, Layout { address, dtype, shape }) = inspect(place, what, tensor)?;
+    inspect(place, what, tensor).and_then(|(tensor, layout)| adopt(place, what, layout, tensor))
+}
+
+/// Views a contiguous torch tensor that lies in `place`, and whose memory has this layout.
+pub(crate) fn adopt(
+    place: &Place,
+    what: &str,
+    Layout { address, dtype, shape }: Layout,
+    tensor: Bound<'_, PyAny>,
+) -> PyResult<Tensor> {
     if !shape.contains(&0) && (address == 0 || !address.is_multiple_of(dtype.size() as u64)) {
         let message =
             format!("{what} has no aligned memory of its own (it starts at {address:#x}); clone it");

@@ -7,7 +7,8 @@ use pyo3::{
     prelude::*,
     types::PyBytes,
 };
-use sparsefold::{DType, Device, Element, Grid, Result, Selector, Sites, Tensor, bf16, f16};
+use sparsefold::{Device, Element, Grid, Result, Selector, Sites, Tensor, bf16, f16};
+use sparsefold_core::Format;
 use sparsefold_net::{HostTensor, Output};
 
 use crate::{
@@ -179,10 +180,12 @@ fn transfer(from: &Device, to: &Device, sites: &Sites, features: &Tensor) -> Res
     fn copy<T: Element>(from: &Device, to: &Device, tensor: &Tensor) -> Result<Tensor> {
         to.upload(&from.download::<T>(tensor)?, tensor.shape())
     }
-    let features = match features.dtype() {
-        DType::F16 => copy::<f16>(from, to, features),
-        DType::BF16 => copy::<bf16>(from, to, features),
-        _ => copy::<f32>(from, to, features),
+    let features = match features.dtype().format() {
+        Format::F32 => copy::<f32>(from, to, features),
+        Format::F16 => copy::<f16>(from, to, features),
+        Format::BF16 => copy::<bf16>(from, to, features),
+        Format::I32 => copy::<i32>(from, to, features),
+        Format::I8 => copy::<i8>(from, to, features),
     };
     Ok((Sites::new(copy::<i32>(from, to, sites.coords())?, *sites.grid())?, features?))
 }

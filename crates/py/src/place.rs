@@ -2,10 +2,15 @@
 
 use std::num::NonZeroUsize;
 
-use pyo3::{exceptions::PyTypeError, intern, prelude::*, sync::PyOnceLock};
+use pyo3::{
+    exceptions::{PyTypeError, PyValueError},
+    intern,
+    prelude::*,
+    sync::PyOnceLock,
+};
 use sparsefold::{DType, Device, Policy, Stream};
 
-use crate::{error::exception, lane::Lane};
+use crate::{error::exception, queue::Queue};
 
 /// The functions of torch that serve one device. `sparsefold._torch.places` picks and describes them.
 #[pyclass(frozen, module = "sparsefold._native")]
@@ -58,14 +63,14 @@ impl Place {
     }
 
     /// Where torch is queueing this thread's work.
-    pub(crate) fn lane(&self, py: Python<'_>) -> PyResult<Lane> {
-        let Some(streams) = &self.streams else { return Ok(Lane::default()) };
+    pub(crate) fn queue(&self, py: Python<'_>) -> PyResult<Queue> {
+        let Some(streams) = &self.streams else { return Ok(Queue::default()) };
         let streams = streams.bind(py);
         let stream = Stream(streams.call_method0(intern!(py, "current"))?.extract()?);
         // The default stream cannot be captured.
         let capturing =
             stream != Stream::default() && streams.call_method0(intern!(py, "is_capturing"))?.is_truthy()?;
-        Ok(Lane { stream, capturing })
+        Ok(Queue { stream, capturing })
     }
 
     /// Keeps torch from reusing a tensor's memory before the current stream has finished with it.
@@ -87,10 +92,21 @@ impl Place {
         Ok(())
     }
 
+    /// Fails unless the object is a tensor of this place, where the `others` lie.
+    pub(crate) fn check_holds(&self, what: &str, others: &str, tensor: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (there, here) = (torch_device(what, tensor)?, self.torch_device.bind(tensor.py()));
+        let message = || format!("{what} is on {there}, but {others} are on {here}; move them to one device");
+        if there.eq(here)? { Ok(()) } else { Err(PyValueError::new_err(message())) }
+    }
+
+    /// Our name for one of torch's types, if we have one.
+    pub(crate) fn any_dtype(&self, dtype: &Bound<'_, PyAny>) -> Option<DType> {
+        self.dtypes.iter().find(|(_, known)| dtype.is(known)).map(|&(dtype, _)| dtype)
+    }
+
     pub(crate) fn dtype(&self, what: &str, dtype: &Bound<'_, PyAny>) -> PyResult<DType> {
         // Only a network holds `i8`, and never hands it out.
-        let known = self.dtypes.iter().find(|(ours, known)| dtype.is(known) && *ours != DType::I8);
-        known.map(|&(dtype, _)| dtype).ok_or_else(|| {
+        self.any_dtype(dtype).filter(|&dtype| dtype != DType::I8).ok_or_else(|| {
             PyTypeError::new_err(format!(
                 "{what} is {dtype}; indices must be int32, and values float32, float16 or bfloat16"
             ))

@@ -6,7 +6,7 @@ use sparsefold::Window;
 use crate::{
     call::Call,
     error::{exception, sizes},
-    lane::PerLane,
+    queue::PerQueue,
     sites::Sites,
 };
 
@@ -45,7 +45,7 @@ pub(crate) struct Rulebook {
     kind: Kind,
     window: Window,
     inverted: bool,
-    rulebook: PerLane<sparsefold::Rulebook>,
+    rulebook: PerQueue<sparsefold::Rulebook>,
 }
 
 /// A kernel size, stride, padding and dilation, each a list.
@@ -111,7 +111,7 @@ impl Rulebook {
             input: self.output.clone_ref(py),
             output: self.input.clone_ref(py),
             inverted: !self.inverted,
-            rulebook: PerLane::new(call.lane, rulebook.inverse()),
+            rulebook: PerQueue::new(call.queue, rulebook.inverse()),
             ..*self
         })
     }
@@ -131,7 +131,7 @@ impl Rulebook {
         window: Window,
     ) -> PyResult<Self> {
         let call = Call::new(input.py(), &input.get().place)?;
-        let rulebook = PerLane::new(call.lane, kind.join(&call, input.get(), output.get(), &window)?);
+        let rulebook = PerQueue::new(call.queue, kind.join(&call, input.get(), output.get(), &window)?);
         let (input, output) = (input.clone().unbind(), output.clone().unbind());
         Ok(Self { input, output, kind, window, inverted: false, rulebook })
     }
@@ -146,14 +146,21 @@ impl Rulebook {
     ) -> PyResult<Self> {
         let (input, output) =
             (input.clone().unbind(), Sites::publish(call, rulebook.output().clone())?.unbind());
-        Ok(Self { input, output, kind, window, inverted: false, rulebook: PerLane::new(call.lane, rulebook) })
+        Ok(Self {
+            input,
+            output,
+            kind,
+            window,
+            inverted: false,
+            rulebook: PerQueue::new(call.queue, rulebook),
+        })
     }
 
-    /// Starts a call, and returns this rulebook for its lane.
+    /// Starts a call, and returns this rulebook for its queue.
     pub(crate) fn enter<'py>(&self, py: Python<'py>) -> PyResult<(Call<'py>, sparsefold::Rulebook)> {
         let (input, output) = (self.input.get(), self.output.get());
         let call = Call::new(py, &input.place)?;
-        let rulebook = self.rulebook.get(call.lane, |_| {
+        let rulebook = self.rulebook.get(call.queue, |_| {
             if self.inverted {
                 Ok(self.kind.join(&call, output, input, &self.window)?.inverse())
             } else {

@@ -6,9 +6,9 @@ use sparsefold::{DType, Grid, Layout};
 use crate::{
     call::Call,
     error::{exception, size, sizes},
-    lane::PerLane,
     memory,
     place::Place,
+    queue::PerQueue,
 };
 
 /// A private copy of some indices, with the index that is built on it.
@@ -17,7 +17,7 @@ use crate::{
 #[pyclass(frozen, module = "sparsefold._native")]
 pub(crate) struct Sites {
     pub(crate) place: Py<Place>,
-    sites: PerLane<sparsefold::Sites>,
+    sites: PerQueue<sparsefold::Sites>,
     /// The tensor that programs see.
     #[pyo3(get)]
     indices: Py<PyAny>,
@@ -140,7 +140,7 @@ impl Sites {
         sites: sparsefold::Sites,
         indices: Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, Self>> {
-        let (place, sites) = (call.place().clone_ref(call.py), PerLane::new(call.lane, sites));
+        let (place, sites) = (call.place().clone_ref(call.py), PerQueue::new(call.queue, sites));
         Bound::new(call.py, Self { place, sites, stamp: Stamp::of(&indices)?, indices: indices.unbind() })
     }
 
@@ -166,9 +166,9 @@ impl Sites {
         Ok((call, sites))
     }
 
-    /// These sites, for the call's lane.
+    /// These sites, for the call's queue.
     pub(crate) fn local(&self, call: &Call<'_>) -> PyResult<sparsefold::Sites> {
-        self.sites.get(call.lane, |original| {
+        self.sites.get(call.queue, |original| {
             let coords = memory::owner(call.py, original.coords())?;
             self.place.get().record(&coords)?;
             sparsefold::Sites::new(call.view("another tensor of indices", &coords)?, *original.grid())

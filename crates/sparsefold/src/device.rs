@@ -4,15 +4,20 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use sparsefold_core::{
-    Config, DType, DeviceInfo, ExecutionContext, Operations, Policy, Result, Role, Selector, Tensor, invalid,
+    Allocator, BackendKind, Config, DeviceInfo, ExecutionContext, Operations, Policy, Result, Selector,
+    invalid, require,
 };
+use sparsefold_gpu::{Backend, Programmable};
 use sparsefold_tune::Tuner;
 
 use crate::{
     engine::{self, Dispatch, Engine},
     inventory,
-    recording::Levels,
+    replay::Levels,
 };
+
+/// A device is opened once and stays so, and a tensor's selector therefore identifies the context of its memory.
+static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
 
 /// A CPU or GPU, with the [`ExecutionContext`] in which its operations run.
 ///
@@ -49,20 +54,40 @@ impl Device {
 
     /// Opens the selected device, on its default stream and with a pool for its memory.
     pub fn open(selector: Selector) -> Result<Self> {
-        // A device is opened once, so that a tensor's selector identifies the context of its memory.
-        static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
         let mut devices = OPENED.lock();
         if let Some(device) = devices.iter().find(|device| device.selector() == selector) {
             return Ok(device.clone());
         }
-        let config = Config::get()?;
         let info = inventory::find(selector)?;
-        let (engine, allocator) = engine::open(info)?;
+        Self::register(&mut devices, info, engine::open(info)?)
+    }
+
+    /// Makes a device of a program's own backend. It runs every operation, and lasts as long as the process.
+    ///
+    /// Its name is `custom:0` for the first such device, `custom:1` for the second, and so on, whatever the backend's
+    /// description says. Its tensors therefore never pass for those of a device that the backend wraps.
+    pub fn from_backend<B: Backend>(backend: B) -> Result<Self> {
+        let (mut devices, mut info) = (OPENED.lock(), backend.info().clone());
+        let index =
+            devices.iter().filter(|device| device.selector().backend == BackendKind::Custom).count() as u32;
+        (info.selector, info.has_pointers) =
+            (Selector { backend: BackendKind::Custom, index }, B::HAS_POINTERS);
+        Self::register(&mut devices, Box::leak(Box::new(info)), engine::custom(backend))
+    }
+
+    fn register(
+        devices: &mut Vec<Self>,
+        info: &'static DeviceInfo,
+        (engine, allocator): (Engine, Arc<dyn Allocator>),
+    ) -> Result<Self> {
         // SAFETY: the backend made this allocator for this device.
-        let mut context = unsafe { ExecutionContext::new(selector, allocator) };
-        context.policy_mut().clone_from(&config.policy);
-        let opened = Arc::new(Opened { info, engine, tuner: Tuner::new(info)? });
-        let device = Self { opened, context, levels: None };
+        let mut context = unsafe { ExecutionContext::new(info.selector, allocator) };
+        context.policy_mut().clone_from(&Config::get()?.policy);
+        let device = Self {
+            opened: Arc::new(Opened { info, engine, tuner: Tuner::new(info)? }),
+            context,
+            levels: None,
+        };
         devices.push(device.clone());
         Ok(device)
     }
@@ -126,18 +151,14 @@ impl Device {
         &self.opened.tuner
     }
 
-    /// Allocates a result and, unless it is empty, has the backend fill it.
-    pub(crate) fn produce(
-        &self,
-        dtype: DType,
-        shape: &[usize],
-        fill: impl FnOnce(&dyn Operations, &ExecutionContext, &mut Tensor) -> Result<()>,
-    ) -> Result<Tensor> {
-        let mut output = self.context.allocate(Role::Output, dtype, shape)?;
-        if !output.is_empty() {
-            fill(self.operations(), &self.context, &mut output)?;
-        }
-        Ok(output)
+    pub(crate) fn programmable(&self) -> Option<&dyn Programmable> {
+        self.opened.engine.programmable()
+    }
+
+    pub(crate) fn check_device(&self, what: &str, there: Selector) -> Result<()> {
+        let here = self.selector();
+        require!(there == here, "{what} is on {there}, but the operation runs on {here}; use one device");
+        Ok(())
     }
 }
 

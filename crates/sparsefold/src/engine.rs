@@ -5,7 +5,7 @@ use std::sync::Arc;
 use enum_dispatch::enum_dispatch;
 use sparsefold_core::{Allocator, BackendKind, DeviceInfo, Operations, Result};
 use sparsefold_cpu::Cpu;
-use sparsefold_gpu::{Backend, Gpu};
+use sparsefold_gpu::{Backend, Discover, Gpu, Programmable};
 
 /// An opened device of any backend.
 #[enum_dispatch(Dispatch)]
@@ -18,17 +18,45 @@ pub(crate) enum Engine {
     Hip(Gpu<sparsefold_hip::Hip>),
     #[cfg(feature = "opencl")]
     OpenCl(Gpu<sparsefold_opencl::OpenCl>),
+    Custom(Box<dyn Programmable>),
 }
 
 /// `enum_dispatch` cannot implement another crate's trait, so this one leads to it.
 #[enum_dispatch]
 pub(crate) trait Dispatch {
     fn operations(&self) -> &dyn Operations;
+
+    /// The same device, if it compiles kernels.
+    fn programmable(&self) -> Option<&dyn Programmable>;
 }
 
-impl<T: Operations> Dispatch for T {
+impl Dispatch for Cpu {
     fn operations(&self) -> &dyn Operations {
         self
+    }
+
+    fn programmable(&self) -> Option<&dyn Programmable> {
+        None
+    }
+}
+
+impl<B: Backend> Dispatch for Gpu<B> {
+    fn operations(&self) -> &dyn Operations {
+        self
+    }
+
+    fn programmable(&self) -> Option<&dyn Programmable> {
+        Some(self)
+    }
+}
+
+impl Dispatch for Box<dyn Programmable> {
+    fn operations(&self) -> &dyn Operations {
+        &**self
+    }
+
+    fn programmable(&self) -> Option<&dyn Programmable> {
+        Some(&**self)
     }
 }
 
@@ -55,13 +83,25 @@ pub(crate) fn open(info: &DeviceInfo) -> Result<(Engine, Arc<dyn Allocator>)> {
     match info.selector.backend {
         BackendKind::Cpu => Ok((Cpu::new()?.into(), Cpu::allocator())),
         #[cfg(feature = "cuda-unpinned")]
-        BackendKind::Cuda => Ok(with_allocator(Gpu::open(info)?.with_blas(sparsefold_cuda::Cuda::open_blas))),
+        BackendKind::Cuda => Ok(with_allocator(open_gpu(info)?.with_blas(sparsefold_cuda::Cuda::open_blas))),
         #[cfg(feature = "hip")]
-        BackendKind::Hip => Gpu::<sparsefold_hip::Hip>::open(info).map(with_allocator),
+        BackendKind::Hip => open_gpu::<sparsefold_hip::Hip>(info).map(with_allocator),
         #[cfg(feature = "opencl")]
-        BackendKind::OpenCl => Gpu::<sparsefold_opencl::OpenCl>::open(info).map(with_allocator),
+        BackendKind::OpenCl => open_gpu::<sparsefold_opencl::OpenCl>(info).map(with_allocator),
         backend => Err(left_out(backend)),
     }
+}
+
+/// The engine of a program's own backend, with its default allocator.
+pub(crate) fn custom(backend: impl Backend) -> (Engine, Arc<dyn Allocator>) {
+    let gpu = Gpu::new(backend);
+    let allocator = gpu.allocator();
+    (Engine::Custom(Box::new(gpu)), allocator)
+}
+
+#[allow(dead_code, reason = "a build may have no GPU backend")]
+fn open_gpu<B: Discover>(info: &DeviceInfo) -> Result<Gpu<B>> {
+    B::open(info).map(Gpu::new)
 }
 
 #[allow(dead_code, reason = "a build may have no GPU backend")]

@@ -56,7 +56,10 @@ pub(crate) fn find(selector: Selector) -> Result<&'static DeviceInfo> {
 fn of_backend(backend: BackendKind) -> Result<&'static [DeviceInfo]> {
     type Listing = OnceLock<Result<Vec<DeviceInfo>>>;
     static LISTINGS: [Listing; BackendKind::ALL.len()] = [const { OnceLock::new() }; BackendKind::ALL.len()];
-    LISTINGS[backend as usize].get_or_init(|| engine::enumerate(backend)).as_deref().map_err(Clone::clone)
+    let listing = LISTINGS.get(backend as usize);
+    let listing = listing
+        .ok_or_else(|| backend.unavailable("a program makes such devices with Device::from_backend"))?;
+    listing.get_or_init(|| engine::enumerate(backend)).as_deref().map_err(Clone::clone)
 }
 
 /// Puts the best device first, and turns each further sight of a card into an alias.

@@ -33,36 +33,37 @@
 //! - Zero rows are legal everywhere.
 //! - Bad input, a missing library and exhausted memory are an [`Error`], after which the device stays usable.
 //!
+//! # Kernels and backends of your own
+//!
+//! [`Device::compile`] builds a kernel for whichever GPU is in use, and [`Device::launch`] runs it on tensors. The
+//! [`backend`] module has what it takes to make a [`Device`] of other hardware.
+//!
 //! # Features
 //!
 //! `cuda`, `hip` and `opencl`, all on by default, each add a backend. None needs anything at build time:
 //! vendor libraries are loaded when a device is first asked for. The CPU is always there.
 
-mod batch_norm;
-mod chain;
-mod convolution;
-mod dense;
+pub mod backend;
 mod device;
 mod engine;
 mod inventory;
-mod packed;
-mod pooling;
-mod recording;
-mod replayer;
+mod kernel;
+mod ops;
+mod replay;
+mod run;
 mod scope;
-mod sites;
-mod tensors;
 mod trial;
 mod tuning;
-mod validate;
 
-pub use convolution::Convolution;
 pub use device::Device;
 pub use half::{bf16, f16};
 pub use inventory::{Inventory, Unavailable, devices};
-pub use packed::PackedWeight;
+pub use kernel::{Kernel, KernelArgument};
+pub use ops::{Convolution, Gradients, LayerNorm, PackedWeight};
 #[doc(hidden)]
-pub use replayer::{Replayer, Sparse};
+pub use replay::{Replayed, Replayer, Sparse};
+#[doc(hidden)]
+pub use run::Outcome;
 pub use scope::PolicyScope;
 pub use sparsefold_core::{
     Allocator, BackendKind, BatchNorm, Buffer, Compile, Constraints, DType, DeviceClass, DeviceId,
@@ -70,4 +71,6 @@ pub use sparsefold_core::{
     NormGradients, NormState, Pass, Plan, Policy, Pooling, PostOp, Request, Result, Role, Rulebook, Running,
     Search, Selector, Sites, Solvers, Splits, Stream, Subject, Tensor, Tiling, Voxelizer, Voxels, Window,
 };
+#[doc(inline)]
+pub use sparsefold_gpu::KernelSource;
 pub use sparsefold_tune::{Choice, Origin, Timings};

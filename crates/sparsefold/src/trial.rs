@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use sparsefold_core::{DType, ExecutionContext, Plan, PostOp, Result, Role, Rulebook, Tensor};
+use sparsefold_core::{
+    Call, DType, ExecutionContext, Plan, PostOp, Result, Role, Rulebook, Tensor,
+    ops::{Inputs, Tensors, gather::Gather},
+};
 use sparsefold_tune::{Extent, Trial};
 
 use crate::{Device, tuning::Compute};
@@ -17,10 +20,10 @@ const SUBMANIFOLD_USES: u32 = 4;
 type Layout = (Option<bool>, bool);
 
 /// A pass that every plan writes to the same output.
-pub(crate) struct Call<'a> {
+pub(crate) struct Rehearsal<'a> {
     device: &'a Device,
     compute: Compute<'a>,
-    output: &'a mut Tensor,
+    outputs: &'a mut Tensors,
     rulebook: &'a Rulebook,
     /// For the plans that ask for unsorted and for sorted rows, so that neither finds the other's tables.
     copies: [Rulebook; 2],
@@ -30,13 +33,14 @@ pub(crate) struct Call<'a> {
     sampled_rows: Tensor,
 }
 
-impl<'a> Call<'a> {
+impl<'a> Rehearsal<'a> {
     pub(crate) fn new(
         device: &'a Device,
         rulebook: &'a Rulebook,
         compute: Compute<'a>,
-        output: &'a mut Tensor,
+        outputs: &'a mut Tensors,
     ) -> Result<Self> {
+        let output = &*outputs.result();
         let (rows, columns) = (output.rows(), output.columns());
         let mut not_numbers = device.context().allocate(Role::Workspace, output.dtype(), &[1, columns])?;
         let ones = vec![u8::MAX; not_numbers.bytes()];
@@ -48,7 +52,7 @@ impl<'a> Call<'a> {
         Ok(Self {
             device,
             compute,
-            output,
+            outputs,
             rulebook,
             copies: [rulebook.unbuilt(), rulebook.unbuilt()],
             layout_times: Vec::new(),
@@ -59,7 +63,7 @@ impl<'a> Call<'a> {
 
     fn run(&mut self, context: &ExecutionContext, plan: Plan) -> Result<()> {
         let rulebook = plan.sort_rows.map_or(self.rulebook, |sorted| &self.copies[usize::from(sorted)]);
-        (self.compute)(context, rulebook, plan, self.output)
+        (self.compute)(context, rulebook, plan, self.outputs)
     }
 
     /// How much longer a rulebook's first call takes than its second.
@@ -70,7 +74,7 @@ impl<'a> Call<'a> {
             for least in &mut least {
                 *least = self
                     .device
-                    .time(|| (self.compute)(self.device.context(), &rulebook, plan, self.output))?
+                    .time(|| (self.compute)(self.device.context(), &rulebook, plan, self.outputs))?
                     .1
                     .min(*least);
             }
@@ -79,7 +83,7 @@ impl<'a> Call<'a> {
     }
 }
 
-impl Trial for Call<'_> {
+impl Trial for Rehearsal<'_> {
     fn time(&mut self, plan: Plan, calls: u32) -> Result<Duration> {
         let (device, context) = (self.device, self.device.context());
         let mut run_all = |context: &ExecutionContext| (0..calls).try_for_each(|_| self.run(context, plan));
@@ -88,13 +92,13 @@ impl Trial for Call<'_> {
             return Ok(device.time(|| run_all(context))?.1);
         };
         // SAFETY: the tape and the context are the device's. The plan has run before, so its tables are built, and
-        // no placeholder outlives the calls.
-        let (replay, _) = unsafe {
+        // no placeholder outlives the calls. The replay writes only the outputs, which this holds.
+        unsafe {
             run_all(&context.taping(tape.clone()))?;
-            tape.finish(context, &[], &[])?
-        };
-        replay.run()?;
-        Ok(device.time(|| replay.run())?.1)
+            let (replay, _) = tape.finish(context, &[], &[])?;
+            replay.run()?;
+            Ok(device.time(|| replay.run())?.1)
+        }
     }
 
     fn layout_time(&mut self, plan: Plan) -> Result<Duration> {
@@ -111,11 +115,18 @@ impl Trial for Call<'_> {
     fn output(&mut self, plan: Plan, extent: Extent) -> Result<Vec<f32>> {
         let (device, [not_numbers, zeros]) = (self.device, &self.poison);
         // SAFETY: all three came from this device's context, and the output has such a row for each number.
-        unsafe { device.operations().gather(device.context(), not_numbers, zeros, self.output)? };
+        unsafe {
+            device.operations().run(
+                &Gather.into(),
+                &Call::new(device.context(), Inputs::new(&[Some(not_numbers), Some(zeros)])),
+                self.outputs,
+            )?
+        };
         self.run(device.context(), plan)?;
-        let sample = (extent == Extent::Sample).then(|| device.gather(self.output, &self.sampled_rows));
+        let output = &*self.outputs.result();
+        let sample = (extent == Extent::Sample).then(|| device.gather(output, &self.sampled_rows));
         let sample = sample.transpose()?;
-        let values = sample.as_ref().unwrap_or(self.output);
+        let values = sample.as_ref().unwrap_or(output);
         device.download(&match DType::FLOATS.contains(&values.dtype()) {
             true => device.cast(values, DType::F32)?,
             false => device.apply(values, &[PostOp::Cast(DType::F32)])?,

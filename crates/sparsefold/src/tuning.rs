@@ -3,18 +3,20 @@
 use std::path::{Path, PathBuf};
 
 use sparsefold_core::{
-    DType, Error, ExecutionContext, Gemm, Pass, Plan, PostOp, Problem, Result, Role, Rulebook, Solvers,
-    Tensor, require, warn,
+    Call, DType, Error, ExecutionContext, Gemm, Op, Pass, Plan, PostOp, Problem, Result, Rulebook, Solvers,
+    ops::{Inputs, Tensors},
+    require, warn,
 };
 use sparsefold_tune::{Choice, Failure, Origin, SavedRulebook, Standing};
 
-use crate::{Convolution, Device, trial::Call};
+use crate::{Convolution, Device, trial::Rehearsal};
 
-/// Fills an output by any of its problem's plans, in a context of the device and through the layer's rulebook or an equal one.
-pub(crate) type Compute<'a> = &'a dyn Fn(&ExecutionContext, &Rulebook, Plan, &mut Tensor) -> Result<()>;
+/// Fills the outputs by any of their problem's plans, in a context of the device and through the layer's rulebook or an
+/// equal one.
+pub(crate) type Compute<'a> = &'a dyn Fn(&ExecutionContext, &Rulebook, Plan, &mut Tensors) -> Result<()>;
 
 impl Device {
-    /// The most bytes of [`Role::Workspace`] that one pass of a layer holds at once, whichever of the policy's
+    /// The most bytes of [`Role::Workspace`](crate::Role::Workspace) that one pass of a layer holds at once, whichever of the policy's
     /// plans it gets. No plan is chosen, and nothing is compiled or built.
     ///
     /// It counts neither the building of the rulebook's tables, nor a search, nor the copies of operands that
@@ -36,13 +38,23 @@ impl Device {
         self.tuner().standings(problem)
     }
 
+    /// The problem, with the precision that the policy allows.
+    pub(crate) fn under_policy(&self, problem: Problem) -> Problem {
+        Problem { tf32: problem.dtype == DType::F32 && self.context().policy().tf32, ..problem }
+    }
+
     pub(crate) fn choose(&self, problem: &Problem) -> Result<Choice> {
         self.tuner().choose(self.operations(), self.context().policy(), problem)
     }
 
     /// The choice, or the best without BLAS for a call that BLAS cannot serve as it was timed: one that is being
     /// captured, or has one tap and yet is more than a product.
-    pub(crate) fn suit(&self, choice: Choice, rulebook: &Rulebook, chain: &[PostOp<'_>]) -> Result<Choice> {
+    pub(crate) fn avoid_unfit_blas(
+        &self,
+        choice: Choice,
+        rulebook: &Rulebook,
+        chain: &[PostOp<'_>],
+    ) -> Result<Choice> {
         let (Choice { problem, plan, origin, .. }, context) = (choice, self.context());
         if !plan.is_blas() || origin == Origin::Forced {
             return Ok(choice);
@@ -56,19 +68,17 @@ impl Device {
         self.with_policy(|policy| policy.solvers = policy.solvers.without(Solvers::BLAS)).choose(&problem)
     }
 
-    /// Allocates a pass's result and, unless it is empty, computes it.
+    /// Allocates the result of an operation whose inputs have been checked and, unless it is empty, computes it.
     pub(crate) fn solve(
         &self,
-        problem: &Problem,
-        rulebook: &Rulebook,
-        chain: &[PostOp<'_>],
-        dtype: DType,
-        shape: &[usize],
-        compute: Compute<'_>,
-    ) -> Result<Tensor> {
-        self.attempt(problem, rulebook, chain, dtype, shape, compute).inspect_err(|error| {
+        op: &Op,
+        inputs: Inputs<'_>,
+        problem: Problem,
+        outputs: Tensors,
+    ) -> Result<Tensors> {
+        self.attempt(op, inputs, problem, outputs).inspect_err(|error| {
             let Some(folder) = &self.context().policy().failure_dir else { return };
-            match self.save_failure(folder, problem, rulebook, error) {
+            match self.save_failure(folder, &problem, inputs.rulebook(), error) {
                 Ok(path) => warn!("{problem} failed; `sparsefold replay {}` runs it again", path.display()),
                 Err(error) => warn!("{problem} failed, and could not be saved: {error}"),
             }
@@ -95,29 +105,40 @@ impl Device {
 
     fn attempt(
         &self,
-        problem: &Problem,
-        rulebook: &Rulebook,
-        chain: &[PostOp<'_>],
-        dtype: DType,
-        shape: &[usize],
-        compute: Compute<'_>,
-    ) -> Result<Tensor> {
-        let mut choice = self.choose(problem)?;
-        let mut output = self.context().allocate(Role::Output, dtype, shape)?;
-        if output.is_empty() {
-            return Ok(output);
+        op: &Op,
+        inputs: Inputs<'_>,
+        problem: Problem,
+        mut outputs: Tensors,
+    ) -> Result<Tensors> {
+        let (context, rulebook, chain) = (self.context(), inputs.rulebook(), inputs.chain);
+        let mut choice = self.choose(&problem)?;
+        // A search compiles its plans for the usual steps alone, and holds them to the precision of the operands,
+        // which a cast would hide.
+        let is_usual =
+            |step: &&PostOp<'_>| matches!(step, PostOp::Bias(_) | PostOp::Residual(_) | PostOp::Relu);
+        let usual = &chain[..chain.iter().take_while(is_usual).count()];
+        if usual.len() < chain.len()
+            && problem.dtype != DType::I8
+            && self.tuner().wants_search(context, &choice)
+        {
+            self.run(op, inputs.then(usual))?;
+            choice = self.choose(&problem)?;
         }
-        if self.tuner().wants_search(self.context(), &choice) {
-            let mut trial = Call::new(self, rulebook, compute, &mut output)?;
-            choice = self.tuner().search(
-                self.operations(),
-                self.context().policy(),
-                choice,
-                rulebook,
-                &mut trial,
-            )?;
+        self.allocate(&mut outputs)?;
+        if outputs.result().is_empty() {
+            return Ok(outputs);
         }
-        compute(self.context(), rulebook, self.suit(choice, rulebook, chain)?.plan, &mut output)?;
-        Ok(output)
+        let compute: Compute<'_> = &|context, rulebook, plan, outputs| {
+            let call = Call { plan: Some((problem, plan)), ..Call::new(context, inputs.through(rulebook)) };
+            // SAFETY: the inputs were checked, no pass updates any, and the plan is one of the problem's.
+            unsafe { self.operations().run(op, &call, outputs) }
+        };
+        if self.tuner().wants_search(context, &choice) {
+            let mut trial = Rehearsal::new(self, rulebook, compute, &mut outputs)?;
+            choice =
+                self.tuner().search(self.operations(), context.policy(), choice, rulebook, &mut trial)?;
+        }
+        compute(context, rulebook, self.avoid_unfit_blas(choice, rulebook, chain)?.plan, &mut outputs)?;
+        Ok(outputs)
     }
 }

@@ -1,6 +1,6 @@
 //! The output that every plan of a search must give.
 
-use sparsefold_core::{DType, Problem};
+use sparsefold_core::{Format, Problem};
 
 /// The values, and how far rounding may take another plan's from them.
 pub(crate) struct Expected {
@@ -14,10 +14,10 @@ impl Expected {
     pub(crate) fn new(problem: &Problem, values: Vec<f32>) -> Option<Self> {
         let squares: f64 = values.iter().map(|&value| f64::from(value).powi(2)).sum();
         let typical = (squares / values.len() as f64).sqrt() as f32;
-        let (tolerance, least_normal) = match problem.dtype {
-            DType::F16 => (4e-3, 6.2e-5),
-            DType::F32 if !problem.tf32 => (2e-4, f32::MIN_POSITIVE),
-            _ => (2e-2, f32::MIN_POSITIVE),
+        let (tolerance, least_normal) = match problem.dtype.format() {
+            Format::F16 => (4e-3, 6.2e-5),
+            Format::F32 if !problem.tf32 => (2e-4, f32::MIN_POSITIVE),
+            Format::F32 | Format::BF16 | Format::I8 | Format::I32 => (2e-2, f32::MIN_POSITIVE),
         };
         (typical.is_finite() && typical >= least_normal).then_some(Self { values, tolerance, floor: typical })
     }

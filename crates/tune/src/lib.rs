@@ -13,7 +13,6 @@ mod database;
 mod expected;
 mod failure;
 mod offer;
-mod parallel;
 mod record;
 mod search;
 mod store;

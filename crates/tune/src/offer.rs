@@ -1,7 +1,7 @@
 //! The plans that a backend has for one problem, as far as the policy allows them.
 
 use sparsefold_core::{
-    Compile, Config, Operations, Plan, Policy, Problem, Result, Selector, Solvers, Tiling, require,
+    Compile, Config, Plan, Planner, Policy, Problem, Result, Selector, Solvers, Tiling, require,
 };
 
 use crate::variety::Variety;
@@ -9,7 +9,7 @@ use crate::variety::Variety;
 #[derive(Clone, Copy)]
 pub(crate) struct Offer<'a> {
     pub(crate) device: Selector,
-    pub(crate) backend: &'a dyn Operations,
+    pub(crate) backend: &'a dyn Planner,
     pub(crate) policy: &'a Policy,
     pub(crate) problem: &'a Problem,
 }

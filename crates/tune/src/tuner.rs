@@ -5,16 +5,15 @@ use std::{fs, path::Path};
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 use sparsefold_core::{
-    Compile, Config, Constraints, DeviceInfo, ExecutionContext, Operations, Plan, Policy, Problem, Result,
+    Compile, Config, Constraints, DeviceInfo, ExecutionContext, Plan, Planner, Policy, Problem, Result,
     Rulebook, Solvers, invalid,
 };
 
 use crate::{
     Choice, Entry, Origin, Record, Standing, Timings, Trial,
     offer::Offer,
-    parallel,
     record::microseconds,
-    search::{Race, scouts},
+    search::{Race, compile_all, scouts},
     store::Store,
     table::{SHIPPED, Table},
     variety::Variety,
@@ -74,7 +73,7 @@ impl Tuner {
     }
 
     /// The best plan that is known without a search. After the first time, this is one look-up in memory.
-    pub fn choose(&self, backend: &dyn Operations, policy: &Policy, problem: &Problem) -> Result<Choice> {
+    pub fn choose(&self, backend: &dyn Planner, policy: &Policy, problem: &Problem) -> Result<Choice> {
         let key = Key::new(problem, policy);
         if let Some(&choice) = self.choices.read().get(&key) {
             return Ok(choice);
@@ -98,7 +97,7 @@ impl Tuner {
     /// No lock is held meanwhile, because the trial's allocator may wait for Python's.
     pub fn search(
         &self,
-        backend: &dyn Operations,
+        backend: &dyn Planner,
         policy: &Policy,
         current: Choice,
         rulebook: &Rulebook,
@@ -146,7 +145,7 @@ impl Tuner {
     /// Loads the plans with which the problems' searches start, or else `all`. One that fails is left for a search to report.
     pub fn compile(
         &self,
-        backend: &dyn Operations,
+        backend: &dyn Planner,
         policy: &Policy,
         problems: &[Problem],
         all: bool,
@@ -157,14 +156,13 @@ impl Tuner {
             let plans = offer.plans()?;
             jobs.extend(if all { plans } else { scouts(&plans) }.into_iter().map(|plan| (offer, plan)));
         }
-        parallel::map(&jobs, |&(offer, plan)| offer.load(plan));
-        Ok(())
+        compile_all(&jobs, |&(offer, plan)| offer.load(plan)).map(drop)
     }
 
     /// The most workspace that any plan takes which a call could get under the policy.
     pub fn workspace(
         &self,
-        backend: &dyn Operations,
+        backend: &dyn Planner,
         policy: &Policy,
         problem: &Problem,
         rulebook: &Rulebook,
@@ -183,16 +181,11 @@ impl Tuner {
     }
 
     /// The plans that the policy allows, the likeliest first and BLAS last. It is an error if there is none.
-    pub fn candidates(
-        &self,
-        backend: &dyn Operations,
-        policy: &Policy,
-        problem: &Problem,
-    ) -> Result<Vec<Plan>> {
+    pub fn candidates(&self, backend: &dyn Planner, policy: &Policy, problem: &Problem) -> Result<Vec<Plan>> {
         self.offer(backend, policy, problem).plans()
     }
 
-    fn offer<'a>(&self, backend: &'a dyn Operations, policy: &'a Policy, problem: &'a Problem) -> Offer<'a> {
+    fn offer<'a>(&self, backend: &'a dyn Planner, policy: &'a Policy, problem: &'a Problem) -> Offer<'a> {
         Offer { device: self.device.selector, backend, policy, problem }
     }
 

@@ -1,6 +1,6 @@
 //! What a policy says of a plan's variants.
 
-use sparsefold_core::{Operations, Pass, Plan, Policy, Problem, Splits};
+use sparsefold_core::{Pass, Plan, Planner, Policy, Problem, Splits};
 
 /// The settings that narrow them.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -24,7 +24,7 @@ impl Variety {
     }
 
     /// The variants that a search tries.
-    pub(crate) fn tried(self, backend: &dyn Operations, problem: &Problem, plan: Plan) -> Vec<Plan> {
+    pub(crate) fn tried(self, backend: &dyn Planner, problem: &Problem, plan: Plan) -> Vec<Plan> {
         let is_tried = |variant: &Plan| {
             self.allows(variant)
                 && (self.split_k.is_some() || variant.split_k.is_none_or(|parts| is_usual(problem, parts)))
@@ -33,7 +33,7 @@ impl Variety {
     }
 
     /// Tells the results of searches apart that had other kernels or variants to choose from.
-    pub(crate) fn revision(self, backend: &dyn Operations, problem: &Problem, plans: &[Plan]) -> String {
+    pub(crate) fn revision(self, backend: &dyn Planner, problem: &Problem, plans: &[Plan]) -> String {
         let splits = self.split_k.map(|splits| format!("-k{splits}")).unwrap_or_default();
         let order = self.sort_rows.map_or("", |sorted| if sorted { "-sorted" } else { "-unsorted" });
         let kernels = Vec::from_iter(plans.iter().copied().filter(|plan| !plan.is_blas()));

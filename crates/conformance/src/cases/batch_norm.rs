@@ -53,11 +53,6 @@ pub fn cases() -> Vec<Case> {
     specs.into_iter().map(case).chain([misaligned]).collect()
 }
 
-/// A value that is the result of a few steps on numbers of this size.
-fn about(value: f64, magnitude: f64) -> Sum {
-    Sum { value, magnitude, terms: 64 }
-}
-
 fn check(
     trial: &Trial,
     Spec { shape: shape @ [rows, channels], dtype, parameters, mean }: Spec,
@@ -104,16 +99,18 @@ fn check(
         }
         for at in column() {
             let value = standard(at) * weight + bias + if has_residual { residual.0.values[at] } else { 0.0 };
-            outputs[at] =
-                about(if relu { value.max(0.0) } else { value }, 2.0 + blur * (1.0 + standard(at).abs()));
+            outputs[at] = Sum::about(
+                if relu { value.max(0.0) } else { value },
+                2.0 + blur * (1.0 + standard(at).abs()),
+            );
             let share = passed(at) - (sums[1].value + standard(at) * sums[0].value) / count;
-            of_input[at] = about(share * inverse * weight, blur * inverse * (2.0 + standard(at).abs()));
+            of_input[at] = Sum::about(share * inverse * weight, blur * inverse * (2.0 + standard(at).abs()));
         }
         sums[0].magnitude += (blur - 1.0) * sums[1].value.abs();
         for (number, new) in [centre, spread / (count - 1.0).max(1.0)].into_iter().enumerate() {
             let (old, share) = (tracked[number].0.values[channel], f64::from(MOMENTUM));
-            let blended = about((1.0 - share) * old + share * new, blur + new.abs());
-            moved[number].push(if rows == 0 { about(old, 0.0) } else { blended });
+            let blended = Sum::about((1.0 - share) * old + share * new, blur + new.abs());
+            moved[number].push(if rows == 0 { Sum::about(old, 0.0) } else { blended });
             of_affine[number].push(sums[number]);
         }
     }
@@ -135,7 +132,7 @@ fn check(
             actual,
             dtype,
             &shape,
-            &Vec::from_iter((0..rows * channels).map(|at| about(passed(at), 0.0))),
+            &Vec::from_iter((0..rows * channels).map(|at| Sum::about(passed(at), 0.0))),
         )?;
     }
     for (number, actual) in gradients.affine.iter().flatten().enumerate() {

@@ -47,6 +47,9 @@ const CURVES: &[Step] = &[
     Cast(F32),
 ];
 
+/// The steps of gates and of activations with parameters.
+const GATES: &[Step] = &[Multiply(0.5), Prelu(F16), Product(BF16), Elu(0.75), Bias(F32), Tanh, Cast(F32)];
+
 /// A batch norm and its ReLU, which a device may take in one pass, and then a scale that it may not.
 const NORM: &[Step] = &[
     Multiply(-1.0),
@@ -71,6 +74,9 @@ pub fn cases() -> Vec<Case> {
         }),
         Case::new("chains/alone/curves", Normal, |trial| {
             check_alone(trial, F32, &[300, 5], CURVES, Data::Reals)
+        }),
+        Case::new("chains/alone/gates", Normal, |trial| {
+            check_alone(trial, F16, &[70, 12], GATES, Data::Reals)
         }),
         Case::new("chains/alone/norm", Normal, |trial| check_alone(trial, F32, &[70, 36], NORM, Data::Reals)),
         Case::new("chains/alone/shapes", Normal, |trial| {
@@ -104,6 +110,7 @@ pub fn cases() -> Vec<Case> {
         ("exact-odd", Slow, odd, Data::Integers, EXACT.to_vec()),
         ("exact-depthwise", Slow, depthwise, Data::Integers, EXACT.to_vec()),
         ("curves", Normal, Spec::USUAL, Data::Reals, CURVES.to_vec()),
+        ("gates", Normal, Spec::USUAL, Data::Reals, GATES.to_vec()),
         ("curves-wide", Slow, wide, Data::Reals, CURVES.to_vec()),
         ("usual-steps-in-other-types", Normal, Spec::USUAL, Data::Reals, vec![Bias(F32), Relu, Cast(I8)]),
         ("usual-steps-in-another-order", Normal, odd, Data::Integers, vec![Relu, Bias(BF16)]),
@@ -133,7 +140,8 @@ fn activations(trial: &Trial) -> Check {
     let far = [f64::NAN, 1e30, -1e30, 100.0, -100.0, 1e-20, f64::INFINITY, 0.0];
     let values = (-64..64).map(|step| f64::from(step) / 8.0).chain(far);
     let input = Array::new(F32, &[34, 4], values);
-    let steps = [Relu, LeakyRelu(-2.0), Gelu, GeluTanh, Silu, Sigmoid, Clamp(f32::NEG_INFINITY, 6.0)];
+    let steps =
+        [Relu, LeakyRelu(-2.0), Gelu, GeluTanh, Silu, Sigmoid, Elu(1.0), Tanh, Clamp(f32::NEG_INFINITY, 6.0)];
     steps.into_iter().try_for_each(|step| check_values(trial, &input, &[step], Data::Reals))
 }
 
@@ -159,6 +167,8 @@ fn errors(trial: &Trial) -> Check {
         ("a scale of bytes", &[PostOp::Scale(&bytes)], &["scale", "i8"]),
         ("a residual of one row", &[PostOp::Residual(&bytes)], &["residual", "[2, 4]"]),
         ("a residual of words", &[PostOp::ScaledResidual(&words, 1.0)], &["residual", "i32"]),
+        ("a short slope", &[PostOp::Prelu(&short)], &["slope", "[4]"]),
+        ("a factor of one row", &[PostOp::Product(&short)], &["factor", "[2, 4]"]),
         ("a reversed clamp", &[PostOp::Clamp(6.0, 0.0)], &["clamp", "6"]),
         ("a clamp to NaN", &[PostOp::Clamp(0.0, f32::NAN)], &["clamp", "NaN"]),
         ("a cast to words", &[PostOp::Cast(I32)], &["cast", "i32"]),

@@ -1,10 +1,15 @@
 //! Densifying, and its gradient.
 
 use sparsefold::{DType, Layout};
+use sparsefold_core::ops::{
+    Inputs,
+    dense::{Densify, DensifyGradient},
+};
 
 use super::small_if;
 use crate::{
     Case, Tier,
+    array::Array,
     layer::Staged,
     oracle::rows::Placement,
     scene::Flavor,
@@ -30,7 +35,37 @@ pub fn cases() -> Vec<Case> {
         trial.misalign()?;
         check(trial, &Staged::flavored(trial, Flavor::Duplicates, 3, 100)?, DType::F16, 32)
     }));
+    cases.push(Case::new("dense/arranged", Tier::Normal, arranged));
     cases
+}
+
+/// A bird's-eye view: `[batch, channels, z, y, x]` becomes `[batch, z * channels, x, y]`.
+fn arranged(trial: &Trial) -> Check {
+    let (Staged { scene, sites }, channels) = (Staged::flavored(trial, Flavor::Strays, 3, 200)?, 5);
+    let op = Densify {
+        layout: Layout::ChannelsFirst,
+        axes: Some(vec![vec![0], vec![2, 1], vec![4], vec![3]].try_into()?),
+    };
+    let placement = Placement::new(op.layout, &scene, channels);
+    let [batch, _, depth, height, width] = placement.dense_shape[..] else {
+        unreachable!("there are three axes")
+    };
+    let arrange = |plain: &Array| {
+        let values = (0..plain.values.len()).map(|at| {
+            let (y, x, channel) = (at % height, at / height % width, at / height / width % channels);
+            let (z, sample) =
+                (at / height / width / channels % depth, at / height / width / channels / depth);
+            plain.values[(((sample * channels + channel) * depth + z) * height + y) * width + x]
+        });
+        Array::new(plain.dtype, &[batch, depth * channels, width, height], values)
+    };
+    let input = trial.array(Data::Reals, DType::F32, &[sites.rows(), channels]);
+    let dense = trial.run(op, Inputs::new(&[Some(&trial.upload(&input)?)]).on(&[&sites]))?;
+    trial.expect("the dense tensor", &dense, &arrange(&placement.densify(&input)).into())?;
+    let upstream = trial.array(Data::Reals, DType::F32, &placement.dense_shape);
+    let gradient = trial
+        .run(DensifyGradient(op), Inputs::new(&[Some(&trial.upload(&arrange(&upstream))?)]).on(&[&sites]))?;
+    trial.expect("the gradient", &gradient, &placement.gradient(&upstream).into())
 }
 
 fn check(trial: &Trial, Staged { scene, sites }: &Staged, dtype: DType, channels: usize) -> Check {

@@ -5,13 +5,17 @@ mod blas;
 mod chains;
 mod convolution;
 mod dense;
+mod gradients;
 mod huge;
 mod int8;
+mod kernels;
 mod memory;
+mod norms;
 mod pitfalls;
 mod pooling;
 mod repeatability;
 mod replay;
+mod rows;
 mod rulebooks;
 mod tensors;
 mod two_of_four;
@@ -27,14 +31,18 @@ pub fn all() -> Vec<Case> {
         blas::cases,
         convolution::cases,
         chains::cases,
+        gradients::cases,
         int8::cases,
         two_of_four::cases,
         batch_norm::cases,
+        norms::cases,
         pooling::cases,
+        rows::cases,
         dense::cases,
         pitfalls::cases,
         repeatability::cases,
         replay::cases,
+        kernels::cases,
         memory::cases,
         huge::cases,
     ];

@@ -23,6 +23,27 @@ pub enum Step {
     Sigmoid,
     Clamp(f32, f32),
     Cast(DType),
+    Product(DType),
+    Prelu(DType),
+    Elu(f32),
+    Tanh,
+}
+
+impl Step {
+    /// What the step makes of `x`, if its tensor has `operand` for this element.
+    pub fn of(self, x: f64, operand: f64) -> f64 {
+        Estimate { value: x, error: 0.0 }.after(self, operand).value
+    }
+
+    /// The derivative, from differences, so that it shares no formula with a device. At a kink it is the left one.
+    pub fn slope(self, x: f64, operand: f64) -> f64 {
+        const GAP: f64 = 1.0 / (1 << 17) as f64;
+        let back = |gaps: f64| self.of(x - gaps * GAP, operand);
+        match self {
+            Self::Cast(_) => 1.0,
+            _ => (3.0 * back(0.0) - 4.0 * back(1.0) + back(2.0)) / (2.0 * GAP),
+        }
+    }
 }
 
 /// A value, and how far a device's may lie from it.
@@ -60,27 +81,34 @@ impl Estimate {
         Self::in_single(function(self.value), 1.13 * self.error + 8.0 * EPSILON * size)
     }
 
+    fn leaky(self, slope: f64) -> Self {
+        let value = if self.value < 0.0 { self.value * slope } else { self.value };
+        Self::in_single(value, self.error * slope.abs().max(1.0))
+    }
+
     /// Takes a step, whose tensor has `operand` for this element.
     pub fn after(self, step: Step, operand: f64) -> Self {
         let (term, size) = (Self { value: operand, error: 0.0 }, self.value.abs());
         match step {
             Step::Bias(_) | Step::Residual(_) => self.plus(term),
             Step::ScaledResidual(_, factor) => self.plus(term.times(factor.into())),
-            Step::Scale(_) => self.times(operand),
+            Step::Scale(_) | Step::Product(_) => self.times(operand),
             // The sum is rounded, and OpenCL lets `rsqrt` be 2 units off.
             Step::Normalize(_, epsilon) => Self { error: self.error + 3.0 * EPSILON * size, ..self }
                 .times((operand + f64::from(epsilon)).sqrt().recip()),
             Step::Multiply(factor) => self.times(factor.into()),
             Step::Relu => self.monotone(|x| if x < 0.0 { 0.0 } else { x }),
-            Step::LeakyRelu(slope) => {
-                let value = if self.value < 0.0 { self.value * f64::from(slope) } else { self.value };
-                Self::in_single(value, self.error * f64::from(slope.abs().max(1.0)))
-            }
+            Step::LeakyRelu(slope) => self.leaky(slope.into()),
+            Step::Prelu(_) => self.leaky(operand),
             Step::Gelu => self.curve(|x| x * (1.0 + libm::erf(x / SQRT_2)) / 2.0, size),
             Step::GeluTanh => self
                 .curve(|x| x * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0, size),
             Step::Silu => self.curve(|x| x / (1.0 + (-x).exp()), size),
             Step::Sigmoid => self.curve(|x| 1.0 / (1.0 + (-x).exp()), 1.0),
+            Step::Elu(alpha) => {
+                self.curve(|x| if x < 0.0 { f64::from(alpha) * x.exp_m1() } else { x }, size.min(1.0))
+            }
+            Step::Tanh => self.curve(f64::tanh, size.min(1.0)),
             Step::Clamp(low, high) => self.monotone(|x| x.clamp(low.into(), high.into())),
             Step::Cast(dtype) => self.monotone(|x| round(dtype, x)),
         }
@@ -97,6 +125,15 @@ mod tests {
         for (step, known) in [(Step::Gelu, 0.8413447), (Step::GeluTanh, 0.8411920), (Step::Silu, 0.7310586)] {
             let Estimate { value, error } = at_one(step);
             assert!((value - known).abs() < 1e-7 && error < 2e-6, "{step:?}: {value} within {error}");
+        }
+    }
+
+    #[test]
+    fn slopes_have_their_known_values() {
+        for (step, x, known) in
+            [(Step::Sigmoid, 0.0, 0.25), (Step::Relu, 0.0, 0.0), (Step::Gelu, 1.0, 1.0833155)]
+        {
+            assert!((step.slope(x, 0.0) - known).abs() < 1e-7, "{step:?}");
         }
     }
 }

@@ -7,6 +7,7 @@ pub mod convolution;
 #[cfg(test)]
 mod dense_check;
 pub mod geometry;
+pub mod norm;
 pub mod pooling;
 pub mod rows;
 pub mod voxels;

@@ -9,7 +9,7 @@ use super::{
     tile_width,
 };
 
-static SOURCE: Source = source!(implicit_gemm, "full_float_wgmma", WGMMA, FULL_FLOAT_WGMMA);
+const SOURCE: Source = super::source("full_float_wgmma");
 
 #[derive(Debug)]
 pub(super) struct FullFloatWgmma;
@@ -48,6 +48,6 @@ impl Solver for FullFloatWgmma {
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        Weights::InParts.kernel(&SOURCE, problem, tiling, 128)
+        Weights::InParts.kernel(SOURCE, problem, tiling, 128)
     }
 }

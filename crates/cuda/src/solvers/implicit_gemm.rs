@@ -1,6 +1,6 @@
 //! What the implicit GEMMs share on the host, as `implicit_gemm.cuh` does on the device.
 
-use sparsefold_core::{DType, Problem, Tiling, two_of_four};
+use sparsefold_core::{Format, Problem, Tiling, two_of_four};
 use sparsefold_gpu::{Source, Target, TiledKernel};
 
 /// A step takes this much of each row.
@@ -74,18 +74,18 @@ impl Weights {
     /// `threads` hold one register tile.
     pub(super) fn kernel(
         self,
-        source: &'static Source,
+        source: Source,
         problem: &Problem,
         tiling: Tiling,
         threads: u32,
     ) -> TiledKernel {
         let reads_compressed = self == Self::TwoOfFour;
-        let slice_bytes = match problem.dtype {
+        let slice_bytes = match problem.dtype.format() {
             _ if reads_compressed => two_of_four::SLICE_BYTES,
             _ if self == Self::InParts => STEP_BYTES as usize,
             // Integer sums are exact, so an instruction may span two offsets.
-            DType::I8 => 16,
-            _ => 32,
+            Format::I8 => 16,
+            Format::F32 | Format::F16 | Format::BF16 | Format::I32 => 32,
         };
         let (multiple, threads) = (slice_bytes / problem.dtype.size(), threads * tiling.register_tiles());
         let step = self::tiling(problem, tiling.block, tiling.register, tiling.stages);
@@ -95,9 +95,9 @@ impl Weights {
         TiledKernel {
             program: program.define("WEIGHT_PARTS", 1 + u32::from(self == Self::InParts)),
             channel_tiles: kernel.channel_tiles * splits as usize,
-            shared_bytes: self.shared_bytes(problem, &tiling),
             reads_compressed,
             ..kernel
         }
+        .with_shared_bytes(self.shared_bytes(problem, &tiling))
     }
 }

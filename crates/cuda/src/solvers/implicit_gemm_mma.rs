@@ -9,7 +9,7 @@ use super::{
     tile_width, with_float_parts,
 };
 
-static SOURCE: Source = source!(implicit_gemm, "implicit_gemm_mma", IMPLICIT_GEMM_MMA);
+const SOURCE: Source = super::source("implicit_gemm_mma");
 
 #[derive(Debug)]
 pub(super) struct ImplicitGemmMma(pub(super) Mma);
@@ -54,6 +54,6 @@ impl Solver for ImplicitGemmMma {
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        with_float_parts(Weights::Dense.kernel(&SOURCE, problem, tiling, 32), problem)
+        with_float_parts(Weights::Dense.kernel(SOURCE, problem, tiling, 32), problem)
     }
 }

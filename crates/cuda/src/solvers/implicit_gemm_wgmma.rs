@@ -8,7 +8,7 @@ use super::{
     tile_width,
 };
 
-static SOURCE: Source = source!(implicit_gemm, "implicit_gemm_wgmma", WGMMA, IMPLICIT_GEMM_WGMMA);
+const SOURCE: Source = super::source("implicit_gemm_wgmma");
 
 /// The widths that `wgmma.cuh` spells out.
 const WIDTHS: [u32; 7] = [16, 32, 64, 96, 128, 192, 256];
@@ -82,6 +82,6 @@ impl Solver for ImplicitGemmWgmma {
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        Weights::Dense.kernel(&SOURCE, problem, tiling, 128)
+        Weights::Dense.kernel(SOURCE, problem, tiling, 128)
     }
 }

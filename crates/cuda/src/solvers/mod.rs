@@ -1,16 +1,5 @@
 //! The solvers for NVIDIA's tensor cores.
 
-/// The [`Source`](sparsefold_gpu::Source) of a kernel: the headers that its family shares, then the named parts.
-macro_rules! source {
-    (implicit_gemm, $($rest:tt)+) => { source!([LINKS_H, CHAIN_H, CONVOLUTION_H], IMPLICIT_GEMM, $($rest)+) };
-    (pair_gemm, $($rest:tt)+) => { source!([WORKERS_H, WEIGHT_GRADIENT_H], PAIR_GEMM, $($rest)+) };
-    ([$($contract:ident),+], $family:ident, $name:literal, $($part:ident),+) => {{
-        use {sparsefold_gpu::common, sparsefold_kernels_cuda as text};
-        let parts = &[common::ELEMENT_H, $(common::$contract,)+ text::PTX, text::$family, $(text::$part),+];
-        Source { name: $name, parts }
-    }};
-}
-
 mod full_float_wgmma;
 mod implicit_gemm;
 mod implicit_gemm_mma;
@@ -21,7 +10,11 @@ mod persistent_wgmma;
 mod two_of_four;
 
 use sparsefold_core::{DType, Problem};
-use sparsefold_gpu::{Solver, Target, TiledKernel};
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
+
+const fn source(name: &'static str) -> Source {
+    Source::new(name, sparsefold_kernels_cuda::FILES)
+}
 
 /// What `mma.sync` multiplies on one generation of cards.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,7 +5,7 @@ use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
 
 use super::{Mma, has_full_floats, tile_width, with_float_parts};
 
-static SOURCE: Source = source!(pair_gemm, "pair_gemm_mma", PAIR_GEMM_MMA);
+const SOURCE: Source = super::source("pair_gemm_mma");
 
 #[derive(Debug)]
 pub(super) struct PairGemmMma(pub(super) Mma);
@@ -46,16 +46,13 @@ impl Solver for PairGemmMma {
     }
 
     fn kernel(&self, target: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        with_float_parts(
-            kernel(&SOURCE, target, problem, tiling, 32, shared_bytes(problem, &tiling)),
-            problem,
-        )
+        with_float_parts(kernel(SOURCE, target, problem, tiling, 32, shared_bytes(problem, &tiling)), problem)
     }
 }
 
 /// `own_threads` hold one register tile.
 pub(super) fn kernel(
-    source: &'static Source,
+    source: Source,
     target: &Target,
     problem: &Problem,
     tiling: Tiling,
@@ -68,6 +65,7 @@ pub(super) fn kernel(
     let registers = sums + if own_threads == 32 { 80 } else { 48 };
     let resident_groups =
         (target.shared_bytes / (shared_bytes + 1024)).min(65536 / (threads * registers)).max(1);
-    let piece = 16 / problem.dtype.size();
-    TiledKernel { shared_bytes, resident_groups, ..TiledKernel::new(source, problem, tiling, piece, threads) }
+    let chunk = 16 / problem.dtype.size();
+    TiledKernel { resident_groups, ..TiledKernel::new(source, problem, tiling, chunk, threads) }
+        .with_shared_bytes(shared_bytes)
 }

@@ -5,7 +5,7 @@ use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
 
 use super::{pair_gemm_mma::kernel, tile_width};
 
-static SOURCE: Source = source!(pair_gemm, "pair_gemm_wgmma", WGMMA, PAIR_GEMM_WGMMA);
+const SOURCE: Source = super::source("pair_gemm_wgmma");
 
 /// The channels of a panel, which are also the rows of one instruction.
 const PANEL: u32 = 64;
@@ -50,6 +50,6 @@ impl Solver for PairGemmWgmma {
     }
 
     fn kernel(&self, target: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        kernel(&SOURCE, target, problem, tiling, 128, shared_bytes(&tiling))
+        kernel(SOURCE, target, problem, tiling, 128, shared_bytes(&tiling))
     }
 }

@@ -8,8 +8,7 @@ use super::{
     tile_width,
 };
 
-static SOURCE: Source =
-    source!([LINKS_H, CHAIN_H, CONVOLUTION_H], WGMMA, "persistent_wgmma", RING, PERSISTENT_WGMMA);
+const SOURCE: Source = super::source("persistent_wgmma");
 
 /// What one matrix instruction takes of a row.
 const SLICE_BYTES: usize = 32;
@@ -84,13 +83,13 @@ impl Solver for PersistentWgmma {
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        let kernel = TiledKernel::new(&SOURCE, problem, tiling, SLICE_BYTES / problem.dtype.size(), 512);
+        let kernel = TiledKernel::new(SOURCE, problem, tiling, SLICE_BYTES / problem.dtype.size(), 512);
         TiledKernel {
             program: kernel.program.define("JOBS", jobs(problem, &tiling)),
-            shared_bytes: shared_bytes(problem, &tiling),
             resident_groups: 1,
             is_persistent: true,
             ..kernel
         }
+        .with_shared_bytes(shared_bytes(problem, &tiling))
     }
 }

@@ -8,14 +8,14 @@ use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
 
 use super::implicit_gemm::{Weights, tiling};
 
-static MMA: Source = source!(implicit_gemm, "two_of_four_mma", TWO_OF_FOUR, TWO_OF_FOUR_MMA);
+const MMA: Source = super::source("two_of_four_mma");
 
-static WGMMA: Source = source!(implicit_gemm, "two_of_four_wgmma", WGMMA, TWO_OF_FOUR, TWO_OF_FOUR_WGMMA);
+const WGMMA: Source = super::source("two_of_four_wgmma");
 
 /// One family of sparse instructions.
 #[derive(Debug)]
 pub(super) struct TwoOfFour {
-    source: &'static Source,
+    source: Source,
     /// The threads that hold one register tile.
     threads: u32,
     /// Blocks and their register tiles, best first. The gathering needs a row for every two threads.
@@ -24,7 +24,7 @@ pub(super) struct TwoOfFour {
 }
 
 pub(super) static WITH_MMA: TwoOfFour = TwoOfFour {
-    source: &MMA,
+    source: MMA,
     threads: 32,
     shapes: &[
         ([128, 128], [64, 64]),
@@ -37,7 +37,7 @@ pub(super) static WITH_MMA: TwoOfFour = TwoOfFour {
 };
 
 pub(super) static WITH_WGMMA: TwoOfFour = TwoOfFour {
-    source: &WGMMA,
+    source: WGMMA,
     threads: 128,
     shapes: &[
         ([128, 128], [128, 64]),

@@ -2,7 +2,7 @@
 
 use sparsefold_core::{Channels, DType, Pass, Problem, Tiling};
 
-use crate::{Solver, Target, TiledKernel, sources};
+use crate::{Solver, Source, Target, TiledKernel};
 
 #[derive(Debug)]
 pub(super) struct Depthwise;
@@ -31,9 +31,9 @@ impl Solver for Depthwise {
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
         let source = if problem.pass == Pass::WeightGradient {
-            &sources::DEPTHWISE_GRADIENT
+            Source::shared("depthwise_gradient")
         } else {
-            &sources::DEPTHWISE
+            Source::shared("depthwise")
         };
         TiledKernel {
             channel_tiles: problem.channels.groups.div_ceil(tiling.block[1] as usize),

@@ -2,7 +2,7 @@
 
 use sparsefold_core::{Channels, Pass, Problem, Tiling};
 
-use crate::{Solver, Target, TiledKernel, sources};
+use crate::{Solver, Source, Target, TiledKernel};
 
 #[derive(Debug)]
 pub(super) struct Direct;
@@ -26,9 +26,9 @@ impl Solver for Direct {
         let threads = tiling.register_tiles();
         let (source, channel_tiles) = match problem.pass {
             Pass::WeightGradient => {
-                (&sources::DIRECT_GRADIENT, (groups * output * input).div_ceil(threads as usize))
+                (Source::shared("direct_gradient"), (groups * output * input).div_ceil(threads as usize))
             }
-            _ => (&sources::DIRECT, (groups * output).div_ceil(tiling.block[1] as usize)),
+            _ => (Source::shared("direct"), (groups * output).div_ceil(tiling.block[1] as usize)),
         };
         TiledKernel {
             channel_tiles,

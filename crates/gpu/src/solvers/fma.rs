@@ -2,7 +2,7 @@
 
 use sparsefold_core::{DType, Pass, Problem, Tiling};
 
-use crate::{Solver, Target, TiledKernel, sources};
+use crate::{Solver, Source, Target, TiledKernel};
 
 /// Each has at most 256 threads and 32 KiB of shared memory, which is all that OpenCL 1.2 promises.
 fn tiling(block: [u32; 2], register: [u32; 2], depth: u32) -> Tiling {
@@ -45,7 +45,7 @@ impl Solver for ImplicitGemm {
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
         TiledKernel::new(
-            &sources::IMPLICIT_GEMM_FMA,
+            Source::shared("implicit_gemm_fma"),
             problem,
             tiling,
             tiling.depth as usize,
@@ -85,7 +85,7 @@ impl Solver for PairGemm {
         let resident_groups = if tiling.register == [4, 4] { 1024 / threads } else { 2 };
         TiledKernel {
             resident_groups,
-            ..TiledKernel::new(&sources::PAIR_GEMM_FMA, problem, tiling, 4, threads)
+            ..TiledKernel::new(Source::shared("pair_gemm_fma"), problem, tiling, 4, threads)
         }
     }
 }

@@ -3,10 +3,12 @@
 mod depthwise;
 mod direct;
 mod fma;
+mod solver;
 
 use sparsefold_core::{DType, Footprint, Pass, Plan, Problem, Result, Solvers, Splits, invalid};
 
-use crate::{Solver, Target, TiledKernel, map::is_sortable};
+pub use self::solver::{Solver, TiledKernel};
+use crate::{Target, geometry::map::is_sortable};
 
 /// All of a target's solvers, best first. Two lead because they apply only where tiles are no use.
 pub(crate) fn of(target: &Target) -> impl Iterator<Item = &'static dyn Solver> {

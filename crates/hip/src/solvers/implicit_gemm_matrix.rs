@@ -1,23 +1,12 @@
 //! The forward pass and the input gradient with MFMA or WMMA.
 
 use sparsefold_core::{Channels, Pass, Problem, Tiling};
-use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
-use sparsefold_kernels_hip as text;
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
+use sparsefold_kernels_hip::FILES;
 
 use super::{Family, WIDEST, has_16_bits, tile_width};
 
-static SOURCE: Source = Source {
-    name: "implicit_gemm_matrix",
-    parts: &[
-        common::ELEMENT_H,
-        common::LINKS_H,
-        common::CHAIN_H,
-        common::CONVOLUTION_H,
-        text::LANES,
-        text::MATRIX_TILE,
-        text::IMPLICIT_GEMM_MATRIX,
-    ],
-};
+const SOURCE: Source = Source::new("implicit_gemm_matrix", FILES);
 
 #[derive(Debug)]
 pub(super) struct ImplicitGemm(pub(super) Family);
@@ -48,6 +37,6 @@ impl Solver for ImplicitGemm {
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
         const INSTRUCTION_DEPTH: usize = 16;
-        self.0.kernel(&SOURCE, problem, tiling, INSTRUCTION_DEPTH)
+        self.0.kernel(SOURCE, problem, tiling, INSTRUCTION_DEPTH)
     }
 }

@@ -6,14 +6,15 @@ mod pair_gemm_matrix;
 use implicit_gemm_matrix::ImplicitGemm;
 use pair_gemm_matrix::PairGemm;
 use sparsefold_core::{DType, Problem, Tiling};
-use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel, constants};
 
 /// The architectures that share a matrix instruction and its lane layout. The values are those of `lanes.h`.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u32)]
 pub(crate) enum Family {
-    Mfma = 0,
-    Wmma11 = 1,
-    Wmma12 = 2,
+    Mfma = constants::MFMA,
+    Wmma11 = constants::WMMA_11,
+    Wmma12 = constants::WMMA_12,
 }
 
 impl Family {
@@ -69,15 +70,12 @@ impl Family {
     }
 
     /// A kernel that reads channels in whole `multiple`s.
-    fn kernel(
-        self,
-        source: &'static Source,
-        problem: &Problem,
-        tiling: Tiling,
-        multiple: usize,
-    ) -> TiledKernel {
+    fn kernel(self, source: Source, problem: &Problem, tiling: Tiling, multiple: usize) -> TiledKernel {
         let kernel = TiledKernel::new(source, problem, tiling, multiple, self.threads(&tiling));
-        TiledKernel { program: kernel.program.define("FAMILY", self as u32), ..kernel }
+        TiledKernel {
+            program: kernel.program.define("FAMILY", self as u32).define("LDS_BYTES", shared_bytes(&tiling)),
+            ..kernel
+        }
     }
 }
 
@@ -103,7 +101,7 @@ mod tests {
     use super::*;
 
     fn target(compute_units: u32) -> Target {
-        Target { architecture: String::new(), compute_units, shared_bytes: 64 << 10, solvers: Vec::new() }
+        Target::new("", compute_units, 64 << 10)
     }
 
     #[test]

@@ -1,22 +1,12 @@
 //! The weight gradient with MFMA or WMMA.
 
 use sparsefold_core::{Pass, Problem, Tiling};
-use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
-use sparsefold_kernels_hip as text;
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
+use sparsefold_kernels_hip::FILES;
 
 use super::{Family, WIDEST, has_16_bits, shared_bytes, tile_width};
 
-static SOURCE: Source = Source {
-    name: "pair_gemm_matrix",
-    parts: &[
-        common::ELEMENT_H,
-        common::WORKERS_H,
-        common::WEIGHT_GRADIENT_H,
-        text::LANES,
-        text::MATRIX_TILE,
-        text::PAIR_GEMM_MATRIX,
-    ],
-};
+const SOURCE: Source = Source::new("pair_gemm_matrix", FILES);
 
 #[derive(Debug)]
 pub(super) struct PairGemm(pub(super) Family);
@@ -37,8 +27,8 @@ impl Solver for PairGemm {
     }
 
     fn kernel(&self, target: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        const PIECE: usize = 8;
+        const CHUNK: usize = 8;
         let resident_groups = (target.shared_bytes / shared_bytes(&tiling)).min(8);
-        TiledKernel { resident_groups, ..self.0.kernel(&SOURCE, problem, tiling, PIECE) }
+        TiledKernel { resident_groups, ..self.0.kernel(SOURCE, problem, tiling, CHUNK) }
     }
 }

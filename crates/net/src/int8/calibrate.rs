@@ -3,13 +3,13 @@
 use std::{collections::HashMap, fmt};
 
 use sparsefold::{DType, Device, PostOp, Result, Sites, Tensor};
-use sparsefold_core::require;
+use sparsefold_core::{Op, require};
 
 use super::histogram::Histogram;
 use crate::{
     Model, Network,
-    graph::{Layer, Operation},
-    model::description::{Convolution, Operation as Plain},
+    graph::Layer,
+    model::description::{Convolution, Operation},
     run::Run,
 };
 
@@ -84,7 +84,7 @@ impl Model {
         let mut model = self.clone();
         for layer in &mut model.description.layers {
             layer.scale = None;
-            if let Plain::Convolution(Convolution { int8, .. }) = &mut layer.operation {
+            if let Operation::Convolution(Convolution { int8, .. }) = &mut layer.operation {
                 *int8 = false;
             }
         }
@@ -108,7 +108,7 @@ impl Model {
                 input_error,
                 error: 0.0,
             });
-            if let Plain::Convolution(Convolution { int8, .. }) =
+            if let Operation::Convolution(Convolution { int8, .. }) =
                 &mut model.description.layers[layer.first.0 - 1].operation
             {
                 *int8 = scale.is_some();
@@ -124,7 +124,7 @@ impl Model {
 }
 
 fn convolutions(layers: &[Layer]) -> impl Iterator<Item = &Layer> {
-    layers.iter().filter(|layer| matches!(layer.operation, Operation::Convolve(_)))
+    layers.iter().filter(|layer| layer.convolution().is_some())
 }
 
 /// Runs a network, and shows `observer` each layer with its result, bar the dense ones.
@@ -135,7 +135,7 @@ fn observe(
 ) -> Result<()> {
     let walked = network.walk(sites, features, |run, layer| {
         let output = run.compute(layer)?;
-        if !matches!(layer.operation, Operation::Densify(_)) {
+        if !matches!(layer.op, Op::Densify(_)) {
             let floats = run.device.apply(&output.features, &[PostOp::Cast(DType::F32)])?;
             observer(run, layer, run.device.download(&floats)?)?;
         }
@@ -172,11 +172,12 @@ fn measure(
     for scan in scans {
         let mut exact = Vec::new();
         observe(floats, scan, |run, layer, values| {
-            if let Operation::Convolve(convolve) = layer.operation {
-                let table =
-                    run.with_convolution(layer, convolve, |rulebook, _| run.device.table(rulebook))?;
+            if let Some((_, groups)) = layer.convolution()
+                && let Some(rulebook) = run.rulebook(layer)
+            {
+                let table = run.device.table(&rulebook)?;
                 let pairs = run.device.download::<i32>(&table)?.into_iter().filter(|&row| row >= 0).count();
-                let reads = run.get(layer.inputs[0]).1.columns() / convolve.groups;
+                let reads = run.get(layer.inputs[0]).1.columns() / groups;
                 report.layers[exact.len()].flops += 2.0 * pairs as f64 * (reads * layer.channels) as f64;
                 exact.push(values);
             }
@@ -184,7 +185,7 @@ fn measure(
         })?;
         let mut pending = exact.iter().zip(&mut squares);
         observe(&integers, scan, |_, layer, values| {
-            if let Operation::Convolve(_) = layer.operation
+            if layer.convolution().is_some()
                 && let Some((exact, [error, norm])) = pending.next()
             {
                 let scale =

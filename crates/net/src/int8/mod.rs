@@ -9,7 +9,7 @@ mod histogram;
 mod rewrite;
 
 pub use calibrate::{Int8Layer, Int8Report};
-pub(crate) use rewrite::{SPARE_LINKS, rewrite};
+pub(crate) use rewrite::{SPARE_STEPS, rewrite};
 
 /// The largest magnitude that a scale is chosen for. It is the same on both sides of zero.
 const LARGEST: f32 = 127.0;

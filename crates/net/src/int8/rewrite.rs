@@ -4,16 +4,20 @@
 //! reads stays a float, and gets a rounded copy.
 
 use sparsefold::{DType, PostOp};
+use sparsefold_core::{
+    Op,
+    ops::{Definition, apply::Apply},
+};
 
 use super::LARGEST;
 use crate::{
-    graph::{Constant, Convolve, Layer, Link, Operation, Value},
+    graph::{Constant, Layer, Step, Value},
     host::Unrounded,
     model::description::Description,
 };
 
-/// The links that a chain may gain here.
-pub const SPARE_LINKS: usize = 3;
+/// The steps that a chain may gain here.
+pub const SPARE_STEPS: usize = 3;
 
 /// The `i8` form of a value.
 #[derive(Clone)]
@@ -40,19 +44,19 @@ pub fn rewrite(
         let scale = scale_of(description, &layer);
         let form = |value: Value| rounded[value.0].as_ref().expect("a value that is read in i8 has a scale");
         let mut scales = scale.map(|scale| vec![scale; layer.channels]);
-        for link in &mut layer.chain {
-            if let Link::Residual(value, factor) = link {
+        for step in &mut layer.chain {
+            if let Step::Residual(value, factor) = step {
                 *factor *= if is_only_rounded[value.0] { form(*value).scales[0] } else { 1.0 };
             }
         }
         let inputs = layer.inputs.clone();
         layer.renumber(|value| numbers[value.0]);
-        match layer.operation {
-            Operation::Convolve(convolve @ Convolve { int8: true, .. }) => {
+        match layer.convolution() {
+            Some(convolution) if layer.int8 => {
                 layer.inputs = vec![form(inputs[0]).value];
-                multiply_integers(&mut layer, convolve, &form(inputs[0]).scales, constants);
+                multiply_integers(&mut layer, convolution, &form(inputs[0]).scales, constants);
             }
-            Operation::Concatenate if is_only_rounded[number] => {
+            None if matches!(layer.op, Op::Concatenate(_)) && is_only_rounded[number] => {
                 layer.inputs = inputs.iter().map(|&part| form(part).value).collect();
                 scales = Some(inputs.iter().flat_map(|&part| form(part).scales.clone()).collect());
                 layer.dtype = DType::I8;
@@ -62,12 +66,21 @@ pub fn rewrite(
         numbers.push(Value(rewritten.len() + 1));
         if is_wanted[number] && !is_only_rounded[number] {
             let (name, inputs) = (format!("{}.int8", layer.name), vec![numbers[number]]);
-            let copy = Layer { name, operation: Operation::Apply, inputs, chain: Vec::new(), ..layer };
+            let copy = Layer {
+                name,
+                op: Apply.into(),
+                inputs,
+                constants: Vec::new(),
+                route: None,
+                chain: Vec::new(),
+                int8: false,
+                ..layer
+            };
             rewritten.push(std::mem::replace(&mut layer, copy));
         }
         if let Some(scale) = scale.filter(|_| is_wanted[number] && layer.dtype != DType::I8) {
-            layer.chain.pop_if(|link| matches!(link, Link::Plain(PostOp::Cast(_))));
-            layer.chain.extend([PostOp::Multiply(scale.recip()), PostOp::Cast(DType::I8)].map(Link::Plain));
+            layer.chain.pop_if(|step| matches!(step, Step::Plain(PostOp::Cast(_))));
+            layer.chain.extend([PostOp::Multiply(scale.recip()), PostOp::Cast(DType::I8)].map(Step::Plain));
             layer.dtype = DType::I8;
         }
         rewritten.push(layer);
@@ -87,32 +100,38 @@ fn decide(description: &Description, layers: &[Layer], outputs: &[Value]) -> (Ve
     let has_scale =
         |value: &Value| *value != Value::INPUT && scale_of(description, &layers[value.0 - 1]).is_some();
     for (number, layer) in (1..layers.len() + 1).zip(layers).rev() {
-        let can_write = match layer.operation {
-            Operation::Convolve(_) | Operation::Apply => true,
+        let can_write = match layer.op {
             // A residual has one scale for all its channels.
-            Operation::Concatenate => !is_residual[number] && layer.inputs.iter().all(has_scale),
-            _ => false,
+            Op::Concatenate(_) => !is_residual[number] && layer.inputs.iter().all(has_scale),
+            op => op.signature().takes_chain,
         };
         is_only_rounded[number] = can_write && is_wanted[number] && !needs_floats[number];
-        let reads_integers = match layer.operation {
-            Operation::Convolve(Convolve { int8, .. }) => int8,
-            Operation::Concatenate => is_only_rounded[number],
-            _ => false,
-        };
+        let reads_integers =
+            layer.int8 || (matches!(layer.op, Op::Concatenate(_)) && is_only_rounded[number]);
         let wishes = if reads_integers { &mut is_wanted } else { &mut needs_floats };
         layer.inputs.iter().for_each(|input| wishes[input.0] = true);
-        layer.reads().skip(layer.inputs.len()).for_each(|residual| is_residual[residual.0] = true);
+        for step in &layer.chain {
+            match *step {
+                Step::Residual(value, _) => is_residual[value.0] = true,
+                Step::Product(value) => needs_floats[value.0] = true,
+                _ => {}
+            }
+        }
     }
     (is_only_rounded, is_wanted)
 }
 
 /// Rounds a convolution's weight for input with these scales, and scales its sums back.
-fn multiply_integers(layer: &mut Layer, convolve: Convolve, scales: &[f32], constants: &mut Vec<Unrounded>) {
-    let weight = &mut constants[convolve.weight.0];
-    let (width, per_group) = (weight.values.len() / layer.channels, layer.channels / convolve.groups);
-    let groups = scales
-        .chunks(scales.len() / convolve.groups)
-        .flat_map(|scales| std::iter::repeat_n(scales, per_group));
+fn multiply_integers(
+    layer: &mut Layer,
+    (weight, groups): (Constant, usize),
+    scales: &[f32],
+    constants: &mut Vec<Unrounded>,
+) {
+    let weight = &mut constants[weight.0];
+    let (width, per_group) = (weight.values.len() / layer.channels, layer.channels / groups);
+    let groups =
+        scales.chunks(scales.len() / groups).flat_map(|scales| std::iter::repeat_n(scales, per_group));
     let mut factors = Vec::with_capacity(layer.channels);
     for (row, scales) in weight.values.chunks_mut(width).zip(groups) {
         row.iter_mut().zip(scales.iter().cycle()).for_each(|(value, scale)| *value *= scale);
@@ -121,12 +140,12 @@ fn multiply_integers(layer: &mut Layer, convolve: Convolve, scales: &[f32], cons
         factors.push(factor);
     }
     weight.dtype = DType::I8;
-    if let Some(Link::Bias(bias)) = layer.chain.first() {
+    if let Some(Step::Bias(bias)) = layer.chain.first() {
         constants[bias.0].dtype = DType::F32;
     }
-    layer.chain.insert(0, Link::Scale(Constant(constants.len())));
+    layer.chain.insert(0, Step::Scale(Constant(constants.len())));
     constants.push(Unrounded { dtype: DType::F32, shape: vec![layer.channels], values: factors });
-    if layer.dtype != DType::F32 && !matches!(layer.chain.last(), Some(Link::Plain(PostOp::Cast(_)))) {
-        layer.chain.push(Link::Plain(PostOp::Cast(layer.dtype)));
+    if layer.dtype != DType::F32 && !matches!(layer.chain.last(), Some(Step::Plain(PostOp::Cast(_)))) {
+        layer.chain.push(Step::Plain(PostOp::Cast(layer.dtype)));
     }
 }

@@ -1,28 +1,39 @@
 //! Checks a description against the shapes of its tensors, and works out where each value's rows lie.
 //!
-//! Everything that reads a [`Model`](super::Model) relies on these checks, and repeats none of them.
+//! Each operation's own definition checks it, on tensors that have shapes and no memory. Everything that reads a [`Model`](super::Model) relies on these checks, and repeats none of them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use sparsefold::{Layout, Result, Window};
-use sparsefold_core::{MAX_AXES, MAX_CHANNELS, invalid, require};
+use sparsefold::{DType, Grid, Layout, PostOp, Result, Rulebook, Sites, Tensor, Window};
+use sparsefold_core::{
+    MAX_AXES, Op, invalid,
+    ops::{
+        self, Definition, Inputs, SiteRule,
+        check::{check_channels, check_exactly, check_float},
+        reach::Reach,
+    },
+    require,
+};
 
 use super::{
     Model, OutputInfo, OutputKind,
-    description::{Convolution, Description, Geometry, Layer, Operation},
+    description::{Convolution, Description, Geometry, Layer, Lowered, Operation},
 };
-use crate::graph::{Joint, Key, Level, Sampling, Value};
+use crate::graph::{Level, Route, RulebookId, RulebookSpec, Value};
 
+/// The extent of each axis of the grid that layers are checked on. Only its number of axes is meant to count.
+const ANY_EXTENT: u32 = 1 << 10;
 const MAX_NAME_BYTES: usize = 1024;
 
 /// What is known of a value before any input arrives.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shape {
     pub level: Level,
+    pub axes: usize,
     pub channels: usize,
     pub dense: Option<Layout>,
     /// The rulebook of the layer that writes it.
-    pub key: Option<Key>,
+    pub route: Option<Route>,
     pub has_scale: bool,
 }
 
@@ -31,16 +42,17 @@ pub struct Shape {
 pub struct Structure {
     /// One for each value.
     pub shapes: Vec<Shape>,
-    /// One for each key. Layers with the same geometry on the same sites share one.
-    pub joints: Vec<Joint>,
+    /// Layers with the same geometry on the same sites share one.
+    pub rulebooks: Vec<RulebookSpec>,
     pub outputs: Vec<OutputInfo>,
 }
 
 struct Checker<'a> {
-    axes: usize,
     /// Each tensor serves one layer, so that a model takes memory in proportion to its file.
     unused: BTreeMap<&'a str, &'a [usize]>,
-    keys: HashMap<Joint, Key>,
+    rulebook_ids: HashMap<RulebookSpec, RulebookId>,
+    /// The operations that have made levels, by the levels that they read and any value that decided.
+    makers: HashMap<(Vec<Level>, Option<usize>), Vec<(Op, Level)>>,
     structure: Structure,
 }
 
@@ -51,15 +63,22 @@ pub fn check<'a>(
     let Description { input, layers, outputs, voxelization, classes } = description;
     let (axes, channels) = (input.axes, input.channels);
     require!((1..=MAX_AXES).contains(&axes), "the input has {axes} axes; it needs 1 to {MAX_AXES}");
-    check_channels(channels)?;
+    check_channels("the input", channels)?;
+    check_float("the input", input.dtype)?;
     let most = Model::MAX_LAYERS;
     require!(layers.len() <= most, "there are {} layers; the limit is {most}", layers.len());
     voxelization.as_ref().map_or(Ok(()), |voxelization| voxelization.check(axes, channels))?;
     classes.iter().try_for_each(|name| check_name(name))?;
 
-    let shapes = vec![Shape { level: Level::Input, channels, dense: None, key: None, has_scale: false }];
+    let shapes =
+        vec![Shape { level: Level::Input, axes, channels, dense: None, route: None, has_scale: false }];
     let structure = Structure { shapes, ..Structure::default() };
-    let mut checker = Checker { axes, unused: tensors.collect(), keys: HashMap::new(), structure };
+    let mut checker = Checker {
+        unused: tensors.collect(),
+        rulebook_ids: HashMap::new(),
+        makers: HashMap::new(),
+        structure,
+    };
     for (number, layer) in layers.iter().enumerate() {
         check_name(&layer.name)?;
         let shape = checker.layer(layer).map_err(|why| invalid!("layer {number} ({}): {why}", layer.name))?;
@@ -94,11 +113,6 @@ pub fn check<'a>(
     Ok(structure)
 }
 
-pub fn check_channels(channels: usize) -> Result<()> {
-    require!((1..=MAX_CHANNELS).contains(&channels), "{channels} channels are not from 1 to {MAX_CHANNELS}");
-    Ok(())
-}
-
 /// Names are shown on terminals and passed to C.
 fn check_name(name: &str) -> Result<()> {
     require!(name.len() <= MAX_NAME_BYTES, "a name has {} bytes; the limit is {MAX_NAME_BYTES}", name.len());
@@ -106,61 +120,71 @@ fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-fn check_finite<'a>(numbers: impl IntoIterator<Item = &'a f32>) -> Result<()> {
-    require!(numbers.into_iter().all(|number| number.is_finite()), "it has a number too large for f32");
-    Ok(())
+impl Shape {
+    fn sites(&self) -> Result<Sites> {
+        Sites::meta(Grid::new(1, &vec![ANY_EXTENT; self.axes])?)
+    }
+
+    fn features(&self, rows: usize) -> Result<Tensor> {
+        Tensor::meta(DType::F32, &[rows, self.channels])
+    }
 }
 
-impl<'a> Checker<'a> {
+impl Checker<'_> {
     fn layer(&mut self, layer: &Layer) -> Result<Shape> {
-        let inputs = layer.inputs.iter().map(|&value| self.input(value)).collect::<Result<Vec<_>>>()?;
-        let needed = match layer.operation {
-            Operation::Concatenate => inputs.len().max(2),
-            Operation::Add { .. } => 2,
-            _ => 1,
-        };
-        require!(inputs.len() == needed, "it has {} inputs, and needs {needed}", inputs.len());
-        let mut shape = Shape { key: None, ..inputs[0] };
-        require!(inputs.iter().all(|input| input.level == shape.level), "its inputs have different sites");
-        match &layer.operation {
-            Operation::Convolution(convolution) => shape = self.convolution(convolution, shape)?,
-            Operation::Pool { window, .. } => shape = self.join(shape, window.parse()?, Sampling::Strided)?,
-            Operation::GlobalPool { .. } => shape.level = Level::Samples,
-            Operation::Dense { channels_first: true } => shape.dense = Some(Layout::ChannelsFirst),
-            Operation::Dense { channels_first: false } => shape.dense = Some(Layout::ChannelsLast),
-            Operation::Concatenate => {
-                shape.channels = inputs.iter().fold(0, |sum, input| sum.saturating_add(input.channels));
-            }
-            Operation::Add { factor } => {
-                let (first, second) = (shape.channels, inputs[1].channels);
-                require!(first == second, "it adds {second} channels to {first}");
-                check_finite([factor])?;
-            }
-            Operation::BatchNorm { mean, variance, weight, bias, epsilon } => {
-                require!(*epsilon >= 0.0, "its epsilon, {epsilon}, is negative");
-                for name in [mean, variance, weight, bias] {
-                    self.take_exactly(name, &[shape.channels])?;
-                }
-            }
-            Operation::Scale { weight: name } | Operation::Bias { bias: name } => {
-                self.take_exactly(name, &[shape.channels])?;
-            }
-            Operation::LeakyRelu { slope } => check_finite([slope])?,
-            Operation::Clamp { min, max } => {
-                check_finite(min.iter().chain(max))?;
-                require!(min.zip(*max).is_none_or(|(min, max)| min <= max), "its min is above its max");
-            }
-            Operation::Relu
-            | Operation::Gelu
-            | Operation::GeluTanh
-            | Operation::Silu
-            | Operation::Sigmoid
-            | Operation::Cast { .. } => {}
+        let lowered = layer.lower();
+        let inputs = self.inputs(layer, &lowered)?;
+        let (op, signature) = (lowered.op, lowered.op.signature());
+        let first = inputs[usize::from(signature.reads_samples)];
+        require!(
+            layer.operation.numbers().iter().flatten().all(|number| number.is_finite()),
+            "it has a number too large for f32"
+        );
+        require!(
+            layer.scale.is_none_or(|scale| scale.is_normal() && scale > 0.0),
+            "its scale must be positive and finite"
+        );
+        let is_int8 = matches!(layer.operation, Operation::Convolution(Convolution { int8: true, .. }));
+        require!(first.has_scale || !is_int8, "it is int8, but its input has no scale");
+
+        let route = lowered.geometry.as_ref().map(|geometry| self.route(geometry, first)).transpose()?;
+        let outputs = self.ask_definition(&lowered, &inputs, route)?;
+        let [result, coords] =
+            [outputs.first(), outputs.last()].map(|output| output.and_then(Option::as_ref));
+        let (result, coords) = result.zip(coords).ok_or_else(|| invalid!("it has no result"))?;
+        let mut shape =
+            Shape { channels: result.columns(), route, has_scale: layer.scale.is_some(), ..first };
+        if let Op::Densify(densify) = op {
+            (shape.dense, shape.channels) = (Some(densify.layout), first.channels);
         }
-        check_channels(shape.channels)?;
-        let is_sound = layer.scale.is_none_or(|scale| scale.is_normal() && scale > 0.0);
-        require!(is_sound, "its scale must be positive and finite");
-        Ok(Shape { has_scale: layer.scale.is_some(), ..shape })
+        check_channels("its result", shape.channels)?;
+        shape.level = match (signature.sites, route) {
+            (SiteRule::Same, None) => first.level,
+            (SiteRule::Same, Some(route)) => route.output(&self.structure.rulebooks),
+            (SiteRule::Samples, _) => Level::Samples,
+            (SiteRule::FromCoords | SiteRule::FromValues, _) => {
+                shape.axes = coords.columns() - 1;
+                self.level_made_by(op, layer, &inputs)
+            }
+        };
+        Ok(shape)
+    }
+
+    /// The shapes of a layer's inputs, if there are the right number of them on the right sites.
+    fn inputs(&self, layer: &Layer, lowered: &Lowered<'_>) -> Result<Vec<Shape>> {
+        let inputs = layer.inputs.iter().map(|&value| self.input(value)).collect::<Result<Vec<_>>>()?;
+        let signature = lowered.op.signature();
+        let has_parts = signature.geometry == ops::Geometry::SeveralSites;
+        let values = lowered.values.unwrap_or(inputs.len().max(if has_parts { 1 } else { 2 }));
+        let needed = values + lowered.chain.iter().filter(|step| step.value().is_some()).count();
+        require!(inputs.len() == needed, "it has {} inputs, and needs {needed}", inputs.len());
+        let (pooled, others) = inputs.split_at(signature.reads_samples.into());
+        require!(pooled.iter().all(|input| input.level == Level::Samples), "its first input is not pooled");
+        require!(
+            has_parts || others.iter().all(|input| input.level == others[0].level),
+            "its inputs have different sites"
+        );
+        Ok(inputs)
     }
 
     fn input(&self, Value(value): Value) -> Result<Shape> {
@@ -170,57 +194,121 @@ impl<'a> Checker<'a> {
         Ok(*shape)
     }
 
-    fn convolution(&mut self, convolution: &Convolution, input: Shape) -> Result<Shape> {
-        let Convolution { geometry, groups, weight, bias, int8 } = convolution;
-        require!(input.has_scale || !int8, "it is int8, but its input has no scale");
-        let shape = match geometry {
-            Geometry::Linear => self.join(input, Window::new(&vec![1; self.axes])?, Sampling::Submanifold)?,
-            Geometry::Submanifold { kernel, dilation } => {
-                self.join(input, Window::new(kernel)?.with_dilation(dilation)?, Sampling::Submanifold)?
+    /// Has the operation's definition check the layer on a scan of no rows, and describe its outputs.
+    fn ask_definition(
+        &mut self,
+        lowered: &Lowered<'_>,
+        inputs: &[Shape],
+        route: Option<Route>,
+    ) -> Result<ops::Tensors> {
+        let signature = lowered.op.signature();
+        let (values, others) = inputs.split_at(lowered.values.unwrap_or(inputs.len()));
+        let rows = |number| usize::from(number == 0 && signature.reads_samples);
+        let features =
+            values.iter().enumerate().map(|(number, input)| input.features(rows(number)).map(Some));
+        let parameters = lowered.parameters.iter().map(|name| name.map(|name| self.take(name)).transpose());
+        let tensors = features.chain(parameters).collect::<Result<Vec<_>>>()?;
+        if let (Op::Convolve(_), [_, Some(weight)]) = (lowered.op, &*tensors) {
+            require!(
+                weight.shape().len() == 3,
+                "its weight has shape {:?}; it must be [out, offsets, in]",
+                weight.shape()
+            );
+        }
+
+        let parts = if signature.geometry == ops::Geometry::SeveralSites {
+            values
+        } else {
+            &values[signature.reads_samples.into()..][..1]
+        };
+        let sites = parts.iter().map(Shape::sites).collect::<Result<Vec<_>>>()?;
+        let window = route.map(|route| self.structure.rulebooks[route.id.0].window);
+        let rulebook = window.map(|window| Rulebook::submanifold(&sites[0], &window)).transpose()?;
+
+        let operand = others.first().map(|input| input.features(0)).transpose()?;
+        let steps =
+            lowered.chain.iter().map(|step| step.map(|name| self.take(name))).collect::<Result<Vec<_>>>()?;
+        let chain = Vec::from_iter(
+            steps
+                .iter()
+                .map(|step| step.bind(|tensor| tensor, |_| operand.as_ref().expect("it was counted"))),
+        );
+        if let [PostOp::Cast(dtype)] = *chain {
+            check_float("its result", dtype)?;
+        }
+        if let Some((names, epsilon)) = lowered.statistics {
+            require!(epsilon >= 0.0, "its epsilon, {epsilon}, is negative");
+            for name in names {
+                check_exactly(
+                    &format!("the tensor {name:?}"),
+                    &self.take(name)?,
+                    DType::F32,
+                    &[inputs[0].channels],
+                )?;
             }
-            Geometry::Strided { window } => self.join(input, window.parse()?, Sampling::Strided)?,
-            Geometry::Transposed { window, growth } => {
-                require!(growth.len() == self.axes, "its growth needs {} values", self.axes);
-                let growth = std::array::from_fn(|axis| growth.get(axis).copied().unwrap_or(0));
-                self.join(input, window.parse()?, Sampling::Transposed { growth })?
+        }
+        let (tensors, sites) = (
+            Vec::from_iter(tensors.iter().map(Option::as_ref)),
+            Vec::from_iter(sites.iter().filter(|_| rulebook.is_none())),
+        );
+        lowered.op.check(&Inputs {
+            tensors: &tensors,
+            sites: &sites,
+            rulebook: rulebook.as_ref(),
+            chain: &chain,
+        })
+    }
+
+    /// The rulebook through which a layer reads `input`.
+    fn route(&mut self, geometry: &Geometry, input: Shape) -> Result<Route> {
+        let (window, reach) = match *geometry {
+            Geometry::Linear => (Window::point(input.axes)?, None),
+            Geometry::Submanifold { ref kernel, ref dilation } => {
+                (Window::new(kernel)?.with_dilation(dilation)?, None)
+            }
+            Geometry::Strided { window } => (window, Some(Reach::strided(window))),
+            Geometry::Transposed { window, ref growth } => {
+                require!(growth.len() == input.axes, "its growth needs {} values", input.axes);
+                (window, Some(Reach::transposed(window, growth.iter().map(|&cells| cells.into()))))
             }
             Geometry::Inverse => {
-                let Level::Resampled(key) = input.level else {
+                let Level::Resampled(id) = input.level else {
                     return Err(invalid!("it is inverse, but no strided or transposed layer made its sites"));
                 };
-                Shape { level: self.structure.joints[key.0].level, key: Some(key), ..input }
+                return Ok(Route { id, is_inverse: true });
             }
         };
-        let offsets = shape.key.map_or(1, |key| self.structure.joints[key.0].window.offsets());
-        let channels = self.unused.get(&**weight).and_then(|shape| shape.first()).copied().unwrap_or(*groups);
-        require!(
-            *groups > 0 && channels.is_multiple_of(*groups) && input.channels.is_multiple_of(*groups),
-            "its {} input and {channels} output channels do not divide into {groups} groups",
-            input.channels
-        );
-        self.take_exactly(weight, &[channels, offsets, input.channels / groups])?;
-        bias.iter().try_for_each(|bias| self.take_exactly(bias, &[channels]))?;
-        Ok(Shape { channels, ..shape })
-    }
-
-    /// The shape that a rulebook makes of `input`.
-    fn join(&mut self, input: Shape, window: Window, sampling: Sampling) -> Result<Shape> {
         let axes = window.axes().len();
-        require!(axes == self.axes, "its kernel has {axes} axes, and the input {}", self.axes);
-        let (joint, joints) = (Joint { level: input.level, window, sampling }, &mut self.structure.joints);
-        let key = *self.keys.entry(joint).or_insert_with(|| {
-            joints.push(joint);
-            Key(joints.len() - 1)
+        require!(axes == input.axes, "its kernel has {axes} axes, and the input {}", input.axes);
+        let (spec, rulebooks) =
+            (RulebookSpec { level: input.level, window, reach }, &mut self.structure.rulebooks);
+        let id = *self.rulebook_ids.entry(spec).or_insert_with(|| {
+            rulebooks.push(spec);
+            RulebookId(rulebooks.len() - 1)
         });
-        let level = if sampling == Sampling::Submanifold { input.level } else { Level::Resampled(key) };
-        Ok(Shape { level, key: Some(key), ..input })
+        Ok(Route { id, is_inverse: false })
     }
 
-    fn take_exactly(&mut self, name: &str, needed: &[usize]) -> Result<()> {
+    /// The level of a layer that makes sites. An equal operation on equal levels and the same deciding value shares it.
+    fn level_made_by(&mut self, op: Op, layer: &Layer, inputs: &[Shape]) -> Level {
+        let decider = layer.inputs.last().filter(|_| op.signature().sites == SiteRule::FromValues);
+        let makers = self
+            .makers
+            .entry((inputs.iter().map(|input| input.level).collect(), decider.map(|value| value.0)))
+            .or_default();
+        if let Some(&(_, level)) = makers.iter().find(|(known, _)| *known == op) {
+            return level;
+        }
+        let level = Level::Made(self.structure.shapes.len());
+        makers.push((op, level));
+        level
+    }
+
+    fn take(&mut self, name: &str) -> Result<Tensor> {
         let shape = self.unused.remove(name);
-        let shape =
-            shape.ok_or_else(|| invalid!("the tensor {name:?} is missing, or serves another layer"))?;
-        require!(shape == needed, "the tensor {name:?} has shape {shape:?}; it must be {needed:?}");
-        Ok(())
+        Tensor::meta(
+            DType::F32,
+            shape.ok_or_else(|| invalid!("the tensor {name:?} is missing, or serves another layer"))?,
+        )
     }
 }

@@ -5,9 +5,30 @@
 //! that use it.
 
 use serde::{Deserialize, Serialize};
-use sparsefold::{DType, Result};
+use sparsefold::{DType, Layout, Pooling, PostOp, Window};
+use sparsefold_core::{
+    Op,
+    ops::{
+        apply::Apply,
+        convolution::Convolve,
+        coords::{Coords, Move, Stack},
+        copy::{Concatenate, Slice},
+        dense::{Arrangement, Densify},
+        gather::Broadcast,
+        global_pool::GlobalPool,
+        group_norm::GroupNorm,
+        layer_norm::LayerNorm,
+        pool::Pool,
+        prune::Prune,
+        softmax::Softmax,
+        union::Union,
+    },
+};
 
-use crate::{Voxelization, graph::Value};
+use crate::{
+    Voxelization,
+    graph::{Step, Value},
+};
 
 /// The name of one of the model's tensors.
 pub type Parameter = String;
@@ -29,7 +50,7 @@ pub struct Description {
 pub struct Input {
     pub axes: usize,
     pub channels: usize,
-    pub dtype: Float,
+    pub dtype: DType,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,6 +85,8 @@ pub enum Operation {
     },
     Dense {
         channels_first: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        axes: Option<Arrangement>,
     },
     Concatenate,
     /// `first + factor * second`.
@@ -96,7 +119,50 @@ pub enum Operation {
         max: Option<f32>,
     },
     Cast {
-        dtype: Float,
+        dtype: DType,
+    },
+    LayerNorm {
+        weight: Option<Parameter>,
+        bias: Option<Parameter>,
+        epsilon: f32,
+    },
+    RmsNorm {
+        weight: Option<Parameter>,
+        epsilon: f32,
+    },
+    GroupNorm {
+        groups: usize,
+        weight: Option<Parameter>,
+        bias: Option<Parameter>,
+        epsilon: f32,
+    },
+    Softmax,
+    Multiply,
+    Prelu {
+        weight: Parameter,
+    },
+    Elu {
+        alpha: f32,
+    },
+    Tanh,
+    Slice {
+        start: usize,
+        channels: usize,
+    },
+    Broadcast,
+    Prune {
+        threshold: f32,
+    },
+    Union {
+        #[serde(default)]
+        within_first: bool,
+    },
+    Stack,
+    Move {
+        axes: Move,
+    },
+    Coords {
+        dtype: DType,
     },
 }
 
@@ -136,54 +202,125 @@ pub enum Geometry {
     Inverse,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Window {
-    pub kernel: Vec<u32>,
-    pub stride: Vec<u32>,
-    pub padding: Vec<u32>,
-    pub dilation: Vec<u32>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Pooling {
-    Max,
-    MaxFromZero,
-    Average,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Float {
-    F32,
-    F16,
-    BF16,
-}
-
-impl Window {
-    pub fn parse(&self) -> Result<sparsefold::Window> {
-        let window = sparsefold::Window::new(&self.kernel)?.with_stride(&self.stride)?;
-        window.with_padding(&self.padding)?.with_dilation(&self.dilation)
+impl Description {
+    /// The oldest version of the format that has all that it uses.
+    pub fn version(&self) -> u32 {
+        self.layers.iter().map(|layer| layer.lower().version).fold(1, u32::max)
     }
 }
 
-impl From<Pooling> for sparsefold::Pooling {
-    fn from(pooling: Pooling) -> Self {
-        match pooling {
-            Pooling::Max => Self::Max,
-            Pooling::MaxFromZero => Self::MaxFromZero,
-            Pooling::Average => Self::Average,
+/// A layer in the engine's terms. The checker and the fuser work from this, and know no layer by its name.
+pub struct Lowered<'a> {
+    pub op: Op,
+    /// How many of the layer's inputs the operation reads, unless it takes any number. The chain reads one more, or none.
+    pub values: Option<usize>,
+    /// The operation's further tensors.
+    pub parameters: Vec<Option<&'a str>>,
+    /// Which rows it joins, if it needs a rulebook.
+    pub geometry: Option<Geometry>,
+    pub chain: Vec<Step<&'a str>>,
+    /// A batch norm's mean, variance and epsilon, which are to be folded into the scale and the bias of the chain.
+    pub statistics: Option<([&'a str; 2], f64)>,
+    /// The version of the format that first had it.
+    pub version: u32,
+}
+
+impl<'a> Lowered<'a> {
+    fn new(version: u32, op: impl Into<Op>) -> Self {
+        let (parameters, geometry, chain, statistics) = Default::default();
+        Self { op: op.into(), values: Some(1), parameters, geometry, chain, statistics, version }
+    }
+
+    fn step(version: u32, step: Step<&'a str>) -> Self {
+        Self { chain: vec![step], ..Self::new(version, Apply) }
+    }
+
+    fn with(self, parameters: &[&'a Option<Parameter>]) -> Self {
+        Self { parameters: parameters.iter().map(|name| name.as_deref()).collect(), ..self }
+    }
+
+    fn reading(self, values: Option<usize>) -> Self {
+        Self { values, ..self }
+    }
+}
+
+impl Layer {
+    pub fn lower(&self) -> Lowered<'_> {
+        // The checker refuses a layer that lacks it.
+        let second = self.inputs.get(1).copied().unwrap_or(Value::INPUT);
+        let plain = |version, step| Lowered::step(version, Step::Plain(step));
+        match self.operation {
+            Operation::Convolution(Convolution { ref geometry, groups, ref weight, ref bias, .. }) => {
+                Lowered {
+                    parameters: vec![Some(weight)],
+                    geometry: Some(geometry.clone()),
+                    chain: Vec::from_iter(bias.as_deref().map(Step::Bias)),
+                    ..Lowered::new(1, Convolve { groups })
+                }
+            }
+            Operation::Pool { pooling, window } => {
+                Lowered { geometry: Some(Geometry::Strided { window }), ..Lowered::new(1, Pool { pooling }) }
+            }
+            Operation::GlobalPool { pooling } => Lowered::new(1, GlobalPool { pooling }),
+            Operation::Dense { channels_first, axes } => {
+                let layout = if channels_first { Layout::ChannelsFirst } else { Layout::ChannelsLast };
+                Lowered::new(if axes.is_some() { 2 } else { 1 }, Densify { layout, axes })
+            }
+            Operation::Concatenate => Lowered::new(1, Concatenate).reading(None),
+            Operation::Add { factor } => Lowered::step(1, Step::Residual(second, factor)),
+            Operation::BatchNorm { ref mean, ref variance, ref weight, ref bias, epsilon } => Lowered {
+                chain: vec![Step::Scale(weight), Step::Bias(bias)],
+                statistics: Some(([mean, variance], epsilon)),
+                ..Lowered::new(1, Apply)
+            },
+            Operation::Scale { ref weight } => Lowered::step(1, Step::Scale(weight)),
+            Operation::Bias { ref bias } => Lowered::step(1, Step::Bias(bias)),
+            Operation::Relu => plain(1, PostOp::Relu),
+            Operation::LeakyRelu { slope } => plain(1, PostOp::LeakyRelu(slope)),
+            Operation::Gelu => plain(1, PostOp::Gelu),
+            Operation::GeluTanh => plain(1, PostOp::GeluTanh),
+            Operation::Silu => plain(1, PostOp::Silu),
+            Operation::Sigmoid => plain(1, PostOp::Sigmoid),
+            Operation::Clamp { min, max } => {
+                plain(1, PostOp::Clamp(min.unwrap_or(f32::NEG_INFINITY), max.unwrap_or(f32::INFINITY)))
+            }
+            Operation::Cast { dtype } => plain(1, PostOp::Cast(dtype)),
+
+            Operation::LayerNorm { ref weight, ref bias, epsilon } => {
+                Lowered::new(2, LayerNorm { epsilon, centred: true }).with(&[weight, bias])
+            }
+            Operation::RmsNorm { ref weight, epsilon } => {
+                Lowered::new(2, LayerNorm { epsilon, centred: false }).with(&[weight])
+            }
+            Operation::GroupNorm { groups, ref weight, ref bias, epsilon } => {
+                Lowered::new(2, GroupNorm { groups, epsilon }).with(&[weight, bias])
+            }
+            Operation::Softmax => Lowered::new(2, Softmax),
+            Operation::Multiply => Lowered::step(2, Step::Product(second)),
+            Operation::Prelu { ref weight } => Lowered::step(2, Step::Prelu(weight)),
+            Operation::Elu { alpha } => plain(2, PostOp::Elu(alpha)),
+            Operation::Tanh => plain(2, PostOp::Tanh),
+            Operation::Slice { start, channels } => Lowered::new(2, Slice { start, channels }),
+            Operation::Broadcast => Lowered::new(2, Broadcast).reading(Some(2)),
+            Operation::Prune { threshold } => Lowered::new(2, Prune { threshold }).reading(Some(2)),
+            Operation::Union { within_first } => Lowered::new(2, Union { within_first }).reading(None),
+            Operation::Stack => Lowered::new(2, Stack).reading(None),
+            Operation::Move { axes } => Lowered::new(2, axes),
+            Operation::Coords { dtype } => Lowered::new(2, Coords { dtype }),
         }
     }
 }
 
-impl From<Float> for DType {
-    fn from(float: Float) -> Self {
-        match float {
-            Float::F32 => Self::F32,
-            Float::F16 => Self::F16,
-            Float::BF16 => Self::BF16,
+impl Operation {
+    /// Its numbers, which JSON can spell larger than `f32` holds.
+    pub fn numbers(&self) -> [Option<f32>; 2] {
+        match *self {
+            Self::Add { factor: number }
+            | Self::LeakyRelu { slope: number }
+            | Self::Elu { alpha: number }
+            | Self::Prune { threshold: number } => [Some(number), None],
+            Self::Clamp { min, max } => [min, max],
+            _ => [None; 2],
         }
     }
 }

@@ -99,6 +99,10 @@ pub fn read(mut source: impl Read, len: u64) -> Result<Model> {
         [GRAPH, CHECKSUM].map(|key| entry(key).ok_or_else(|| damaged(format!("no {key}"))));
     let (graph, expected) = (graph?, expected?);
     let description: Description = serde_json::from_str(graph).map_err(damaged)?;
+    let needed = description.version();
+    if u64::from(needed) > version {
+        return Err(damaged(format!("it has format version {version}, and uses version {needed}")));
+    }
 
     let names = metadata.offset_keys();
     let infos: Vec<_> = names.iter().filter_map(|name| Some((&**name, metadata.info(name)?))).collect();
@@ -132,7 +136,7 @@ pub fn write(model: &Model, sink: &mut dyn Write) -> io::Result<()> {
     });
     let graph = serde_json::to_string(&model.description)?;
     let entries = HashMap::from([
-        (VERSION.into(), Model::FORMAT_VERSION.to_string()),
+        (VERSION.into(), model.description.version().to_string()),
         (CHECKSUM.into(), checksum(&graph, tensors.iter().map(|(_, tensor)| *tensor))),
         (GRAPH.into(), graph),
     ]);

@@ -49,8 +49,8 @@ pub enum OutputKind {
 }
 
 impl Model {
-    /// The newest version of the file format, which is the one that [`save`](Self::save) writes.
-    pub const FORMAT_VERSION: u32 = 1;
+    /// The newest version of the file format. [`save`](Self::save) writes the oldest that can hold the model.
+    pub const FORMAT_VERSION: u32 = 2;
     /// The size of the largest file.
     pub const MAX_BYTES: u64 = 16 << 30;
     /// The most bytes of a file that may go to its graph and its list of tensors.
@@ -113,7 +113,7 @@ impl Model {
 
     /// The type in which it was exported.
     pub fn dtype(&self) -> DType {
-        self.description.input.dtype.into()
+        self.description.input.dtype
     }
 
     /// Its results, in the order in which a run returns them.

@@ -48,11 +48,11 @@ fn a_failed_save_leaves_nothing_behind() -> Result<()> {
 fn each_kind_of_wrong_file_gets_its_own_message() -> Result<()> {
     let file = saved(&resampling()?);
     let newer = edited(&file, |header| {
-        header["__metadata__"] = json!({"sparsefold.version": "2", "sparsefold.graph": "anything"});
+        header["__metadata__"] = json!({"sparsefold.version": "3", "sparsefold.graph": "anything"});
     });
     let foreign = edited(&file, |header| header["__metadata__"] = json!({"format": "pt"}));
     let cases: [(&[u8], _); 6] = [
-        (&newer, "format version 2"),
+        (&newer, "format version 3"),
         (&foreign, "no sparsefold graph"),
         (b"PK\x03\x04 a checkpoint", "not a safetensors file"),
         (&file[..file.len() - 1], "promises 40 bytes of tensors, and 39 follow"),
@@ -138,8 +138,12 @@ fn mutate(graph: &mut Json, random: &mut fastrand::Rng) {
 /// A checksum stops accidents, and anyone can compute one. `SPARSEFOLD_FUZZ_ROUNDS` makes this run longer.
 #[test]
 fn any_graph_is_refused_or_runs() -> Result<()> {
+    [VERSION_1, version2::FILE].into_iter().try_for_each(mutations_are_refused_or_run)
+}
+
+fn mutations_are_refused_or_run(whole: &[u8]) -> Result<()> {
     let rounds = std::env::var("SPARSEFOLD_FUZZ_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap());
-    let (header, metadata) = safetensors::SafeTensors::read_metadata(VERSION_1).unwrap();
+    let (header, metadata) = safetensors::SafeTensors::read_metadata(whole).unwrap();
     let original: Json =
         serde_json::from_str(&metadata.metadata().as_ref().unwrap()["sparsefold.graph"]).unwrap();
     let device = Device::named("cpu")?;
@@ -149,8 +153,8 @@ fn any_graph_is_refused_or_runs() -> Result<()> {
         let (mut graph, mut random) = (original.clone(), fastrand::Rng::with_seed(seed));
         (0..random.u8(1..3)).for_each(|_| mutate(&mut graph, &mut random));
         let checksum =
-            xxhash_rust::xxh3::xxh3_64(&[graph.to_string().as_bytes(), &VERSION_1[8 + header..]].concat());
-        let file = edited(VERSION_1, |header| {
+            xxhash_rust::xxh3::xxh3_64(&[graph.to_string().as_bytes(), &whole[8 + header..]].concat());
+        let file = edited(whole, |header| {
             header["__metadata__"]["sparsefold.graph"] = graph.to_string().into();
             header["__metadata__"]["sparsefold.checksum"] = format!("{checksum:016x}").into();
         });

@@ -32,13 +32,7 @@ fn solvers<const LANES: u32>(have_xmx: bool) -> Vec<&'static dyn Solver> {
 }
 
 /// A kernel that follows `sub_group.h`, whose channels are padded to a `multiple`.
-fn kernel(
-    source: &'static Source,
-    problem: &Problem,
-    tiling: Tiling,
-    multiple: u32,
-    lanes: u32,
-) -> TiledKernel {
+fn kernel(source: Source, problem: &Problem, tiling: Tiling, multiple: u32, lanes: u32) -> TiledKernel {
     /// The hardware threads of a sub-slice, of which older GPUs have more.
     const SUB_GROUPS: u32 = 64;
     let sub_groups = tiling.register_tiles();

@@ -1,20 +1,10 @@
 //! The forward pass and the input gradient in `f32` arithmetic, with operands broadcast from registers.
 
 use sparsefold_core::{DType, Pass, Problem, Tiling};
-use sparsefold_gpu::{Solver, Source, Target, TiledKernel, common};
-use sparsefold_kernels_cl::{IMPLICIT_GEMM_SUB_GROUP, SUB_GROUP_H};
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
+use sparsefold_kernels_cl::FILES;
 
-static SOURCE: Source = Source {
-    name: "implicit_gemm_sub_group",
-    parts: &[
-        common::ELEMENT_H,
-        common::LINKS_H,
-        common::CHAIN_H,
-        common::CONVOLUTION_H,
-        SUB_GROUP_H,
-        IMPLICIT_GEMM_SUB_GROUP,
-    ],
-};
+const SOURCE: Source = Source::new("implicit_gemm_sub_group", FILES);
 
 #[derive(Debug)]
 pub(super) struct ImplicitGemm<const LANES: u32>;
@@ -32,6 +22,6 @@ impl<const LANES: u32> Solver for ImplicitGemm<LANES> {
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        super::kernel(&SOURCE, problem, tiling, tiling.depth, LANES)
+        super::kernel(SOURCE, problem, tiling, tiling.depth, LANES)
     }
 }

@@ -1,23 +1,14 @@
 //! All three passes in `f16` and `bf16`, on the matrix units.
 
 use sparsefold_core::{DType, Pass, Problem, Tiling};
-use sparsefold_gpu::{
-    Solver, Source, Target, TiledKernel,
-    common::{CHAIN_H, CONVOLUTION_H, ELEMENT_H, LINKS_H, WEIGHT_GRADIENT_H, WORKERS_H},
-};
-use sparsefold_kernels_cl::{IMPLICIT_GEMM_XMX, PAIR_GEMM_XMX, SUB_GROUP_H, XMX_H};
+use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
+use sparsefold_kernels_cl::FILES;
 
 use super::block_extent;
 
-static IMPLICIT_GEMM: Source = Source {
-    name: "implicit_gemm_xmx",
-    parts: &[ELEMENT_H, LINKS_H, CHAIN_H, CONVOLUTION_H, SUB_GROUP_H, XMX_H, IMPLICIT_GEMM_XMX],
-};
+const IMPLICIT_GEMM: Source = Source::new("implicit_gemm_xmx", FILES);
 
-static PAIR_GEMM: Source = Source {
-    name: "pair_gemm_xmx",
-    parts: &[ELEMENT_H, WORKERS_H, WEIGHT_GRADIENT_H, SUB_GROUP_H, XMX_H, PAIR_GEMM_XMX],
-};
+const PAIR_GEMM: Source = Source::new("pair_gemm_xmx", FILES);
 
 /// The channels that a sub-group covers with left operands, which are 8 high: at most four of them.
 fn left_extent(channels: usize) -> u32 {
@@ -49,7 +40,7 @@ impl<const LANES: u32> Solver for ImplicitGemm<LANES> {
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        super::kernel(&IMPLICIT_GEMM, problem, tiling, tiling.depth, LANES)
+        super::kernel(IMPLICIT_GEMM, problem, tiling, tiling.depth, LANES)
     }
 }
 
@@ -77,6 +68,6 @@ impl<const LANES: u32> Solver for PairGemm<LANES> {
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        super::kernel(&PAIR_GEMM, problem, tiling, 8, LANES)
+        super::kernel(PAIR_GEMM, problem, tiling, 8, LANES)
     }
 }

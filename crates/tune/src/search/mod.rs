@@ -11,9 +11,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rayon::{ThreadPoolBuilder, prelude::*};
 use sparsefold_core::{Plan, Problem, Result, invalid, require};
 
-use crate::{Timings, expected::Expected, parallel};
+use crate::{Timings, expected::Expected};
 
 /// The shapes of tile whose other pipelines are tried.
 const SHAPES: usize = 3;
@@ -131,21 +132,25 @@ impl Race<'_> {
         let mut heat = |standings: &mut Vec<Standing>, mut plans: Vec<Plan>| {
             plans.retain(|&plan| entered.insert(plan));
             let compiled =
-                parallel::map(&plans, |&plan| (plan == incumbent || !spent(0.7)).then(|| compile(plan)));
+                compile_all(&plans, |&plan| (plan == incumbent || !spent(0.7)).then(|| compile(plan)))?;
             for (plan, compiled) in plans.into_iter().zip(compiled) {
                 if let Some(compiled) = compiled.filter(|_| plan == incumbent || !spent(0.8)) {
                     enter(standings, plan, compiled);
                 }
             }
+            Result::Ok(())
         };
         let ready = self.plans.iter().copied().filter(|&plan| (self.is_compiled)(plan));
-        heat(&mut standings, [incumbent].into_iter().chain(scouts(self.plans)).chain(ready).collect());
+        heat(&mut standings, [incumbent].into_iter().chain(scouts(self.plans)).chain(ready).collect())?;
         standings.sort_by_key(Standing::cost);
         let mut seen = HashSet::new();
         let shapes =
             standings.iter().map(|standing| shape(&standing.plan)).filter(|&shape| seen.insert(shape));
         let best = Vec::from_iter(shapes.take(SHAPES));
-        heat(&mut standings, self.plans.iter().copied().filter(|plan| best.contains(&shape(plan))).collect());
+        heat(
+            &mut standings,
+            self.plans.iter().copied().filter(|plan| best.contains(&shape(plan))).collect(),
+        )?;
 
         standings.sort_by_key(Standing::cost);
         let bases = standings.iter().map(|standing| standing.plan).filter(|&plan| plan == plan.base());
@@ -206,3 +211,15 @@ impl Race<'_> {
 
 #[cfg(test)]
 mod tests;
+
+/// Compiles for each job, on all processors. Jobs start in their order, so that a budget is spent on the likeliest.
+///
+/// The threads end with the call, since a pool that stayed would be lost to a process that forks.
+pub(crate) fn compile_all<J: Sync, T: Send>(jobs: &[J], compile: impl Fn(&J) -> T + Sync) -> Result<Vec<T>> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(jobs.len()).max(1);
+    // Compilers recurse deeply.
+    let pool = ThreadPoolBuilder::new().num_threads(threads).stack_size(16 << 20).build();
+    let pool = pool.map_err(|error| invalid!("could not start {threads} threads to compile on: {error}"))?;
+    let numbered = jobs.iter().enumerate().par_bridge().map(|(number, job)| (number, compile(job)));
+    Ok(pool.install(|| std::collections::BTreeMap::from_par_iter(numbered)).into_values().collect())
+}

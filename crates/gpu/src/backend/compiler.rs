@@ -1,0 +1,90 @@
+//! A vendor's run-time compiler, which also works with no card present.
+
+use sparsefold_core::Result;
+
+use crate::Solver;
+
+/// What solvers and kernels need to know about a device.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Target {
+    /// The instruction set, such as `sm_90`, `gfx942` or `bmg`.
+    pub architecture: String,
+    /// The multiprocessors or compute units.
+    pub compute_units: u32,
+    /// The most shared memory that one work-group can have.
+    pub shared_bytes: u32,
+    /// The vendor's solvers that this device and compiler support, best first.
+    #[doc(hidden)]
+    pub solvers: Vec<&'static dyn Solver>,
+}
+
+impl Target {
+    /// A device that runs the portable kernels, which need work-groups of 256 threads and 32 KiB of shared memory.
+    pub fn new(architecture: impl Into<String>, compute_units: u32, shared_bytes: u32) -> Self {
+        Self {
+            architecture: architecture.into(),
+            compute_units: compute_units.max(1),
+            shared_bytes,
+            solvers: Vec::new(),
+        }
+    }
+
+    /// Adds a vendor's solvers.
+    #[doc(hidden)]
+    pub fn with_solvers(self, solvers: Vec<&'static dyn Solver>) -> Self {
+        Self { solvers, ..self }
+    }
+}
+
+/// A compiled program.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Binary {
+    /// What [`Backend::load`](crate::Backend::load) takes.
+    pub code: Vec<u8>,
+    /// The compiler's output.
+    pub log: String,
+}
+
+impl Binary {
+    /// A compiler's result.
+    pub fn new(code: Vec<u8>, log: String) -> Self {
+        Self { code, log }
+    }
+}
+
+/// What one compiled kernel uses.
+#[derive(Clone, Debug)]
+pub struct Usage {
+    /// The entry point.
+    pub kernel: String,
+    /// The registers of a thread, as the vendor counts them.
+    pub registers: u32,
+    /// The bytes of a thread's registers that were spilled to memory.
+    pub spilled_bytes: u32,
+    /// Whether it has matrix instructions.
+    pub matrix_instructions: bool,
+}
+
+/// Compiles programs for one target.
+pub trait Compiler: Send + Sync {
+    /// The device that it compiles for.
+    fn target(&self) -> &Target;
+
+    /// Everything besides the text that a binary depends on: the target with its features, the compiler's
+    /// version and its options. It is part of the kernel cache's keys.
+    fn fingerprint(&self) -> &str;
+
+    /// The vendor's spelling of the dialect that `kernels-common/dialect/dialect.h` lists.
+    fn prelude(&self) -> &str;
+
+    /// Compiles `text`, which holds the prelude and needs no other file. `name` is an identifier, for logs and errors.
+    fn compile(&self, name: &str, text: &str) -> Result<Binary>;
+
+    /// What each kernel of one of its binaries uses. A compiler that cannot tell lists none.
+    #[doc(hidden)]
+    fn usage(&self, _binary: &Binary) -> Result<Vec<Usage>> {
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,179 @@
+//! What is derived from a map: its table, tiles and pair lists.
+
+use std::sync::Arc;
+
+use sparsefold_core::{Map, Plan, Problem, Result, Role, Rule, Tensor, Window};
+
+use crate::{
+    Backend, Program, Source,
+    geometry::index::{Index, brick_extent},
+    ops::reach::fanout,
+    queue::argument::{Rows, word},
+    queue::scan::BLOCK,
+    queue::{Queue, THREADS},
+};
+
+/// A map in the layout that `convolution.h` describes.
+pub(crate) struct Tiles {
+    pub(crate) sources: Tensor,
+    /// Each slot's target. If there is none, slots are rows.
+    pub(crate) order: Option<Tensor>,
+    pub(crate) masks: Tensor,
+    pub(crate) pitch: usize,
+}
+
+/// Tiles whose rows are grouped by the offsets that they use.
+struct Sorted(Arc<Tiles>);
+
+/// A map's (source, target) pairs, offset by offset and in the order of the targets.
+pub(crate) struct Pairs {
+    pub(crate) pairs: Tensor,
+    /// An offset's pairs start at `starts[offset * stride]`.
+    pub(crate) starts: Tensor,
+    pub(crate) stride: usize,
+}
+
+pub(crate) fn is_sortable(problem: &Problem) -> bool {
+    problem.offsets > 1
+}
+
+pub(crate) fn map_program(window: &Window, rule: Rule, centre: Option<usize>) -> Program {
+    let axes = window.axes();
+    let bricks = axes.iter().enumerate().map(|(number, axis)| {
+        let brick = brick_extent(axes.len(), number).into();
+        let step = if rule == Rule::Transposed { axis.stride } else { 1 };
+        // Any count past 9 turns prefetching off. The cap keeps the product of the four in range.
+        (axis.span().cast_unsigned().div_ceil(step.into()).div_ceil(brick) + 1).min(10)
+    });
+    Program::windowed(Source::shared("map"), window, rule)
+        .define_size("CENTRE", centre.unwrap_or(window.offsets()))
+        .define_axes(["BRICKS0", "BRICKS1", "BRICKS2", "BRICKS3"], bricks)
+}
+
+fn program_of(map: &Map) -> Program {
+    map_program(&map.window, map.rule, map.centre)
+}
+
+impl<B: Backend> Queue<'_, B> {
+    /// Writes `[offsets][targets]`.
+    pub(crate) fn table(&self, map: &Map, output: &Tensor) -> Result<()> {
+        self.write_tiles(map, None, map.targets.rows(), output, None, None)
+    }
+
+    /// The tiles whose slots are rows.
+    pub(crate) fn tiles_in_row_order(&self, map: &Map) -> Result<Arc<Tiles>> {
+        map.derived.get_or_build(|| self.aside(|| self.build_tiles(Role::Rulebook, map, None)))
+    }
+
+    /// The tiles that the policy or the plan asks for, or else those that suit the convolution best.
+    pub(crate) fn tiles_for(&self, map: &Map, problem: &Problem, plan: &Plan) -> Result<Arc<Tiles>> {
+        // No plan gains by building a second layout of rows that are sorted already.
+        // A search charges a sort as a direct call pays for it, which a recording does not.
+        let planned = plan.sort_rows.filter(|_| map.targets.extents().is_none());
+        let wanted =
+            || map.derived.get::<Sorted>().is_some() || planned.unwrap_or_else(|| sorting_pays(problem, map));
+        if !(is_sortable(problem) && self.context.policy().sort_rows.unwrap_or_else(wanted)) {
+            return self.tiles_in_row_order(map);
+        }
+        let build = || self.build_tiles(Role::Rulebook, map, Some(&self.sort_targets(map)?));
+        let sorted = map.derived.get_or_build(|| Ok(Sorted(Arc::new(self.aside(build)?))))?;
+        Ok(sorted.0.clone())
+    }
+
+    pub(crate) fn pairs(&self, map: &Map) -> Result<Arc<Pairs>> {
+        map.derived.get_or_build(|| {
+            let tiles = match map.derived.get::<Tiles>() {
+                Some(tiles) => tiles,
+                None => Arc::new(self.build_tiles(Role::Workspace, map, None)?),
+            };
+            let Tiles { sources: table, pitch, .. } = &*tiles;
+            let (program, stride) = (Program::new(Source::shared("pairs")), pitch.div_ceil(BLOCK));
+            let groups = map.window.offsets() * stride;
+            let pairs = self.words(Role::Rulebook, 2 * word(most_pairs(map))? as usize)?;
+            let starts = self.scan_counts(Role::Rulebook, groups, |counts| {
+                self.launch(&program, "count_pairs", groups, &[table, pitch, &stride, counts])
+            })?;
+            self.launch(&program, "list_pairs", groups, &[table, pitch, &stride, &starts, &pairs])?;
+            Ok(Pairs { pairs, starts, stride })
+        })
+    }
+
+    /// Pairs of a target and its sectors, with similar ones together.
+    fn sort_targets(&self, map: &Map) -> Result<Tensor> {
+        let (targets, live) = (self.aligned(map.targets.coords())?, Rows::of(&map.targets));
+        let rows = targets.rows();
+        let (keys, sectors) = (self.words(Role::Workspace, rows)?, self.words(Role::Workspace, rows)?);
+        let row_bits = rows.next_power_of_two().ilog2();
+        let run_bits = if row_bits <= 20 { row_bits } else { row_bits.saturating_sub(4).max(19) };
+        let write_keys = |index: &Index<'_>, records: bool| {
+            #[rustfmt::skip]
+            return self.launch(&program_of(map), "write_keys", rows.div_ceil(THREADS), &[
+                index, &*targets, &live, &records, &run_bits, &keys, &sectors,
+            ]);
+        };
+        let mut are_written = false;
+        let index = match map.centre {
+            Some(_) => self.index_recorded_by(&map.sources, |index, _| {
+                are_written = true;
+                write_keys(index, true)
+            })?,
+            None => self.index(&map.sources)?,
+        };
+        if !are_written {
+            write_keys(&index, false)?;
+        }
+        self.sample_sort(keys, &sectors, &live)
+    }
+
+    fn build_tiles(&self, role: Role, map: &Map, sorted: Option<&Tensor>) -> Result<Tiles> {
+        let (offsets, pitch) = (map.window.offsets(), map.targets.rows().next_multiple_of(THREADS));
+        let sources = self.words(role, offsets * pitch)?;
+        let masks = self.words(role, offsets.div_ceil(32) * (pitch / 32))?;
+        let order = sorted.map(|_| self.words(role, pitch)).transpose()?;
+        self.write_tiles(map, sorted, pitch, &sources, order.as_ref(), Some(&masks))?;
+        Ok(Tiles { sources, order, masks, pitch })
+    }
+
+    fn write_tiles(
+        &self,
+        map: &Map,
+        sorted: Option<&Tensor>,
+        pitch: usize,
+        sources: &Tensor,
+        order: Option<&Tensor>,
+        masks: Option<&Tensor>,
+    ) -> Result<()> {
+        let (index, targets) = (self.index(&map.sources)?, self.aligned(map.targets.coords())?);
+        self.launch(
+            &program_of(map),
+            if sorted.is_some() && map.window.offsets() <= 32 { "write_known_tiles" } else { "write_tiles" },
+            pitch.div_ceil(THREADS),
+            &[&index, &*targets, &Rows::of(&map.targets), &sorted, &pitch, sources, &order, &masks],
+        )
+    }
+}
+
+/// Whether skipping absent offsets saves more than five more launches cost.
+fn sorting_pays(problem: &Problem, map: &Map) -> bool {
+    const MIN_ROWS: usize = 2048;
+    // In a recording the sort runs beside earlier layers. Otherwise it must be repaid by one layer, or by the
+    // several that usually share a submanifold map.
+    let (rows, is_recorded) = (map.targets.usual_rows(), map.targets.extents().is_some());
+    let min_products = match (map.centre, is_recorded) {
+        (Some(_), _) if is_recorded || rows >= 1 << 16 => 1e9,
+        (Some(_), _) | (None, true) => 3e9,
+        (None, false) => 1.8e10,
+    };
+    let channels = problem.channels;
+    let per_row = channels.groups * channels.input.max(16) * channels.output.max(16) * problem.offsets;
+    // Without matrix units each product costs many times more.
+    let cost = if problem.dtype.size() == 2 || problem.tf32 { 1.0 } else { 8.0 };
+    rows >= MIN_ROWS && rows as f64 * per_row as f64 * cost >= min_products
+}
+
+/// A bound on the number of pairs that needs no read-back.
+pub(crate) fn most_pairs(map: &Map) -> usize {
+    let by_target = map.targets.rows() * fanout(&map.window, map.rule);
+    let by_source = map.sources.rows() * fanout(&map.window, map.rule.reversed());
+    if map.targets.is_ordered() { by_target.min(by_source) } else { by_target }
+}

@@ -1,0 +1,158 @@
+//! Users' own kernels.
+
+use std::{any::Any, collections::BTreeMap, fmt::Write, sync::Arc};
+
+use sparsefold_core::{Compile, DType, ExecutionContext, Operations, Result, invalid, require};
+
+use super::{
+    declaration::Declaration,
+    preprocessor::{Preprocessed, is_identifier},
+    source::Includer,
+    type_code,
+};
+use crate::{Argument, Backend, Gpu, Launch, queue::argument::word};
+
+/// The text of some kernels, and the values of its macros.
+///
+/// The text is in the dialect that CUDA, HIP and OpenCL share, or in the device's own language. It may
+/// `#include "element.h"`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KernelSource {
+    text: String,
+    defines: BTreeMap<String, i64>,
+}
+
+impl KernelSource {
+    /// The most bytes that a text may have.
+    pub const MAX_BYTES: usize = 1 << 22;
+
+    /// A text with no macros set.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), defines: BTreeMap::new() }
+    }
+
+    /// Sets a macro to an integer. `THREADS`, the size of a work-group, is 256 unless it is set.
+    pub fn define(mut self, name: impl Into<String>, value: i64) -> Self {
+        self.defines.insert(name.into(), value);
+        self
+    }
+
+    /// Sets a macro to one of the types of `element.h`, which needs `TYPE`.
+    pub fn define_type(self, name: impl Into<String>, dtype: DType) -> Self {
+        self.define(name, type_code(dtype).into())
+    }
+
+    /// The whole translation unit. A compiler's messages give the text's own line numbers, under the kernel's name.
+    fn unit(&self, prelude: &str, kernel: &str) -> Result<String> {
+        const LONGEST_NAME: usize = 128;
+        let (bytes, most) = (self.text.len(), Self::MAX_BYTES);
+        require!(bytes <= most, "the source of a kernel has {bytes} bytes; the limit is {most}");
+        require!(!self.text.contains('\0'), "the source of a kernel has a null character; save it as UTF-8");
+        for name in self.defines.keys().map(String::as_str).chain([kernel]) {
+            let is_name = is_identifier(name) && name.len() <= LONGEST_NAME;
+            require!(
+                is_name,
+                "{name:?} is not a name in C; use at most {LONGEST_NAME} letters, digits and underscores"
+            );
+        }
+        let mut unit = String::new();
+        for (name, value) in &self.defines {
+            // Parentheses keep `a-N` from becoming `a--1`.
+            _ = if *value < 0 {
+                writeln!(unit, "#define {name} ({value})")
+            } else {
+                writeln!(unit, "#define {name} {value}")
+            };
+        }
+        unit.push_str(prelude);
+        let mut includer = Includer::new(&[]);
+        let resume = &mut |line, unit: &mut String| _ = writeln!(unit, "#line {line} \"{kernel}\"");
+        includer.append("#include \"dialect.h\"", &mut unit, &mut |_, unit| resume(1, unit));
+        includer.append(self.text.trim_start_matches('\u{feff}'), &mut unit, resume);
+        Ok(unit)
+    }
+
+    /// Fails if the unit gives a macro another value than the caller did, which compilers only warn of.
+    fn check_defines(&self, unit: &str) -> Result<()> {
+        let unit = Preprocessed::new(unit)?;
+        match self
+            .defines
+            .iter()
+            .find(|&(name, &value)| unit.value_of(name).is_some_and(|last| last != value))
+        {
+            Some((name, _)) => Err(invalid!(
+                "the source or a header defines the macro {name} again; give yours another name"
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A user's kernel, loaded on one device.
+#[derive(Clone)]
+pub struct UserKernel {
+    kernel: Arc<dyn Any + Send + Sync>,
+    /// What its launches are checked against.
+    pub declaration: Arc<Declaration>,
+}
+
+/// A device that compiles kernels.
+pub trait Programmable: Operations {
+    /// Finds a kernel in memory or in the cache, or else compiles it.
+    fn load_user_kernel(
+        &self,
+        context: &ExecutionContext,
+        source: &KernelSource,
+        name: &str,
+    ) -> Result<UserKernel>;
+
+    /// Checks the arguments against the declaration, and queues so many work-groups, which may be none.
+    ///
+    /// # Safety
+    ///
+    /// The context, the kernel and the buffers must be this device's, and the kernel must stay within the buffers.
+    unsafe fn launch_user_kernel(
+        &self,
+        context: &ExecutionContext,
+        kernel: &UserKernel,
+        groups: usize,
+        arguments: &[Argument],
+    ) -> Result<()>;
+}
+
+impl<B: Backend> Programmable for Gpu<B> {
+    fn load_user_kernel(
+        &self,
+        context: &ExecutionContext,
+        source: &KernelSource,
+        name: &str,
+    ) -> Result<UserKernel> {
+        let unit = source.unit(self.backend.compiler().prelude(), name)?;
+        let (kernel, declaration) =
+            self.kernels.users(&self.backend, &unit, name, context.policy().compile != Compile::Nothing)?;
+        source.check_defines(&unit)?;
+        Ok(UserKernel { kernel, declaration: declaration.expect("users' kernels are always checked") })
+    }
+
+    unsafe fn launch_user_kernel(
+        &self,
+        context: &ExecutionContext,
+        kernel: &UserKernel,
+        groups: usize,
+        arguments: &[Argument],
+    ) -> Result<()> {
+        let UserKernel { kernel, declaration } = kernel;
+        declaration.check(arguments)?;
+        require!(context.tape().is_none(), "work that is being recorded cannot launch {}", declaration.name);
+        let kernel = kernel
+            .downcast_ref()
+            .ok_or_else(|| invalid!("{} was compiled for another backend", declaration.name))?;
+        let launch = Launch { groups: word(groups)?, threads: declaration.threads, shared_bytes: 0 };
+        if groups == 0 {
+            return Ok(());
+        }
+        // SAFETY: the arguments match the parameters, the module lives as long as the device, and the caller vouches
+        // for the rest.
+        unsafe { self.backend.launch(context.stream(), kernel, launch, arguments) }
+    }
+}

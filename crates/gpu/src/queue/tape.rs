@@ -1,0 +1,187 @@
+//! Taking launches down, and replaying them as a vendor's graph or one by one.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use sparsefold_core::{
+    Allocator, Buffer, DType, ExecutionContext, Placeholder, Replay, Request, Result, Role, Stream, Tape,
+    Tensor,
+};
+
+use crate::{
+    Argument, Backend, Graph, Launch, Node,
+    queue::schedule::{Access, Demand, Schedule},
+};
+
+/// No device has memory from here on. A placeholder's address counts on from it.
+const FIRST_PLACEHOLDER: u64 = 0xF0 << 56;
+const PLACEHOLDER_STRIDE: u64 = 256;
+
+fn placeholder_at(address: u64) -> Option<usize> {
+    address.checked_sub(FIRST_PLACEHOLDER).map(|distance| (distance / PLACEHOLDER_STRIDE) as usize)
+}
+
+pub(crate) struct LaunchTape<B: Backend> {
+    backend: Arc<B>,
+    placeholder: Placeholder,
+    notes: Mutex<Notes<B>>,
+}
+
+struct Notes<B: Backend> {
+    nodes: Vec<Node<B::Kernel>>,
+    accesses: Vec<Access>,
+    demands: Vec<Demand>,
+    /// The real memory that launches name, such as weights.
+    kept: Vec<Buffer>,
+    counter: Option<Buffer>,
+    branch: usize,
+    last_branch: usize,
+}
+
+impl<B: Backend> Default for Notes<B> {
+    fn default() -> Self {
+        Self {
+            nodes: vec![],
+            accesses: vec![],
+            demands: vec![],
+            kept: vec![],
+            counter: None,
+            branch: 0,
+            last_branch: 0,
+        }
+    }
+}
+
+impl<B: Backend> LaunchTape<B> {
+    pub(crate) fn new(backend: Arc<B>) -> Self {
+        Self { backend, placeholder: Placeholder::unique(), notes: Mutex::default() }
+    }
+
+    /// Takes down a launch, and the buffers among its arguments.
+    pub(crate) fn note(
+        &self,
+        kernel: Arc<B::Kernel>,
+        launch: Launch,
+        arguments: &[Argument],
+        buffers: Vec<Buffer>,
+    ) {
+        let mut notes = self.notes.lock();
+        let mut access = Access { branch: notes.branch, buffers: Vec::new() };
+        for buffer in buffers {
+            match placeholder_at(buffer.address()) {
+                Some(placeholder) if access.buffers.contains(&placeholder) => {}
+                Some(placeholder) => access.buffers.push(placeholder),
+                None => notes.kept.push(buffer),
+            }
+        }
+        notes.nodes.push(Node { kernel, launch, arguments: arguments.into(), after: Vec::new() });
+        notes.accesses.push(access);
+    }
+
+    /// The counter that the launches on features take turns with. The first one makes it.
+    pub(crate) fn counter(&self, make: impl FnOnce() -> Result<Buffer>) -> Result<Buffer> {
+        let known = self.notes.lock().counter.clone();
+        let counter = known.map_or_else(make, Ok)?;
+        Ok(self.notes.lock().counter.insert(counter).clone())
+    }
+
+    /// Puts the launches of `work` in a branch of their own.
+    pub(crate) fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
+        let outer = {
+            let notes = &mut *self.notes.lock();
+            notes.last_branch += 1;
+            std::mem::replace(&mut notes.branch, notes.last_branch)
+        };
+        let result = work();
+        self.notes.lock().branch = outer;
+        result
+    }
+}
+
+// SAFETY: no launch runs on a placeholder. `finish` first gives it memory of its size, which it shares only
+// with buffers whose use is over or has not begun.
+unsafe impl<B: Backend> Allocator for LaunchTape<B> {
+    fn allocate(&self, request: &Request<'_>) -> Result<Buffer> {
+        let demands = &mut self.notes.lock().demands;
+        let address = FIRST_PLACEHOLDER + demands.len() as u64 * PLACEHOLDER_STRIDE;
+        demands.push(Demand { bytes: request.bytes, ..Demand::default() });
+        Ok(Buffer::new(address, self.placeholder))
+    }
+}
+
+impl<B: Backend> Tape for LaunchTape<B> {
+    fn placeholder(&self) -> Placeholder {
+        self.placeholder
+    }
+
+    unsafe fn finish(
+        &self,
+        context: &ExecutionContext,
+        inputs: &[&Tensor],
+        outputs: &[&Tensor],
+    ) -> Result<(Box<dyn Replay>, Vec<Tensor>)> {
+        let Notes { mut nodes, accesses, mut demands, mut kept, .. } =
+            std::mem::take(&mut *self.notes.lock());
+        let placeholder = |tensor: &&Tensor| placeholder_at(tensor.buffer().address());
+        inputs.iter().filter_map(placeholder).for_each(|input| demands[input].is_input = true);
+        outputs.iter().filter_map(placeholder).for_each(|output| demands[output].is_output = true);
+        let schedule = Schedule::new(&accesses, demands);
+
+        let (sizes, places) = schedule.place(B::HAS_POINTERS);
+        let allocate =
+            |&bytes| Ok(context.allocate(Role::Workspace, DType::I32, &[bytes / 4])?.buffer().clone());
+        let blocks = sizes.iter().map(allocate).collect::<Result<Vec<_>>>()?;
+        let real = |placeholder: usize| blocks[places[placeholder].block].offset(places[placeholder].offset);
+        for (node, after) in nodes.iter_mut().zip(schedule.after) {
+            node.after = after;
+            for argument in &mut node.arguments {
+                if let Argument::Buffer(address) = argument
+                    && let Some(placeholder) = placeholder_at(*address)
+                {
+                    *address = real(placeholder).address();
+                }
+            }
+        }
+        let tensors = inputs.iter().chain(outputs).map(|tensor| {
+            let buffer = placeholder(tensor).map_or_else(|| tensor.buffer().clone(), real);
+            // SAFETY: the place is on the device and has the placeholder's size. The contract of `finish` leaves
+            // it to the caller to take turns with the replay.
+            unsafe { Tensor::from_buffer(buffer, tensor.device(), tensor.dtype(), tensor.shape()) }
+        });
+        let tensors = tensors.collect::<Result<_>>()?;
+
+        kept.extend(blocks);
+        // SAFETY: the nodes are launches that a queue checked, on memory that the recording keeps alive.
+        let graph = unsafe { self.backend.graph(&nodes)? };
+        let (backend, stream, bytes) = (self.backend.clone(), context.stream(), sizes.iter().sum());
+        Ok((Box::new(LaunchList { graph, nodes, backend, stream, bytes, _kept: kept }), tensors))
+    }
+}
+
+struct LaunchList<B: Backend> {
+    graph: Option<Box<dyn Graph>>,
+    nodes: Vec<Node<B::Kernel>>,
+    backend: Arc<B>,
+    stream: Stream,
+    bytes: usize,
+    _kept: Vec<Buffer>,
+}
+
+impl<B: Backend> Replay for LaunchList<B> {
+    unsafe fn run(&self) -> Result<()> {
+        // SAFETY: the stream is the device's, and the launches are as `finish` describes them.
+        unsafe {
+            if let Some(graph) = &self.graph {
+                return graph.launch(self.stream);
+            }
+            let launch = |node: &Node<B::Kernel>| {
+                self.backend.launch(self.stream, &node.kernel, node.launch, &node.arguments)
+            };
+            self.nodes.iter().try_for_each(launch)
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes
+    }
+}

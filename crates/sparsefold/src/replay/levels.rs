@@ -1,0 +1,72 @@
+//! Keeps track of the sites that a replayer's work makes.
+//!
+//! A *level* is one set of sites: level 0 is the input's, and each operation that makes sites makes the next.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use sparsefold_core::{
+    Extents, Grid, Op, Result, Sites, Tensor, invalid,
+    ops::{Definition, Inputs},
+    require,
+};
+
+use super::Bounds;
+
+/// What a device does about new sites within a [`Replayer`](super::Replayer).
+pub(crate) enum Levels {
+    /// In a direct run it counts the rows of each level, and refuses more than any limit.
+    Counted { rows: Mutex<Vec<usize>>, limit: Option<usize> },
+    /// On a tape it gives each level its bound and a record.
+    Taped { bounds: Arc<Bounds>, records: Arc<Tensor>, origins: Mutex<Vec<Origin>> },
+}
+
+/// The operation that makes a level, and the levels that it reads.
+pub(crate) struct Origin {
+    op: Op,
+    sources: Vec<usize>,
+}
+
+impl Origin {
+    /// The level's grid, given those of the earlier levels.
+    pub(super) fn grid(&self, earlier: &[Grid]) -> Result<Grid> {
+        self.op.grid(&Vec::from_iter(self.sources.iter().map(|&source| earlier[source])))
+    }
+}
+
+/// The level of sites that are on a tape.
+pub(super) fn level_of(sites: &Sites) -> Result<usize> {
+    sites.extents().map(|extents| extents.record).ok_or_else(|| invalid!("these sites are not on a tape"))
+}
+
+/// The bound and the record of a level that can have at most `room` rows.
+pub(super) fn extents(bounds: &Bounds, records: &Arc<Tensor>, level: usize, room: u64) -> Result<Extents> {
+    let bound = bounds.levels.get(level).ok_or_else(|| invalid!("the work changed between two runs"))?;
+    let most_rows = room.min(bound.most_rows as u64) as usize;
+    Ok(Extents { records: records.clone(), record: level, most_rows, usual_rows: bound.usual_rows })
+}
+
+impl Levels {
+    /// On a tape, the extents of the level that an operation is about to make.
+    pub(crate) fn next(&self, op: &Op, inputs: &Inputs<'_>, grid: &Grid) -> Result<Option<Extents>> {
+        let Self::Taped { bounds, records, origins } = self else { return Ok(None) };
+        let sources = inputs.sites.iter().map(|sites| level_of(sites)).collect::<Result<_>>()?;
+        let mut origins = origins.lock();
+        origins.push(Origin { op: *op, sources });
+        extents(bounds, records, origins.len(), if op.orders_sites(inputs) { grid.cells() } else { u64::MAX })
+            .map(Some)
+    }
+
+    /// In a direct run, takes down the rows of a level that has been made.
+    pub(crate) fn note(&self, new_rows: usize) -> Result<()> {
+        let Self::Counted { rows, limit } = self else { return Ok(()) };
+        let (limit, mut rows) = (limit.unwrap_or(usize::MAX), rows.lock());
+        let place = if rows.is_empty() { "the input" } else { "a layer's output" };
+        require!(
+            new_rows <= limit,
+            "{place} has {new_rows} rows, and the bound is fixed at {limit}; raise it, or thin the scan"
+        );
+        rows.push(new_rows);
+        Ok(())
+    }
+}

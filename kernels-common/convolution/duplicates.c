@@ -1,0 +1,49 @@
+// What an input gradient needs when sites repeat. With no duplicates, each kernel returns at once.
+//
+// All the output rows at one site read the same inputs, so their gradients are summed into the lowest, which
+// is the one that the backward map finds. That is right for every input row that is alone at its site. The
+// others are computed again afterwards: only the lowest of them was ever read, but for the centre offset.
+
+#include "../dialect/element.h"
+#include "../sites/links.h"
+
+KERNEL(THREADS) merge_duplicates(GLOBAL const Element* upstream, GLOBAL const int* links, uint columns, u64 count,
+                                 GLOBAL Element* merged) {
+    if (!has_duplicates(links)) return;
+    FOR_EACH(i, count) {
+        const int row = (int)(i / columns);
+        float sum = widen(upstream[i]);
+        if (is_lowest(links, row))
+            for (int other = links[NEXT(row)]; other >= 0; other = links[NEXT(other)])
+                sum += widen(upstream[(u64)other * columns + i % columns]);
+        merged[i] = narrow(sum);
+    }
+}
+
+// `sources`, `order` and `masks` are the backward map's tiles, `links` those of its targets, and `weight` the layer's.
+// `centre` is `offsets` unless the layer is submanifold.
+KERNEL(THREADS) redo_duplicates(GLOBAL const Element* upstream, GLOBAL const Element* merged, GLOBAL const int* links,
+                                GLOBAL const Element* weight, uint groups, uint outputs, uint offsets, uint inputs,
+                                uint centre, uint mirrored, GLOBAL const int* sources, GLOBAL const int* order,
+                                GLOBAL const uint* masks, uint rows, uint pitch, GLOBAL Element* gradient) {
+    if (!has_duplicates(links)) return;
+    const uint columns = groups * inputs;
+    FOR_EACH(i, (u64)rows * columns) {
+        const uint slot = (uint)(i / columns), column = (uint)(i % columns);
+        const int row = order ? order[slot] : (int)slot;
+        const bool lowest = is_lowest(links, row);
+        if (lowest && (centre == offsets || links[NEXT(row)] < 0)) continue;
+        const u64 first_output = column / inputs * outputs;
+        float sum = 0.0f;
+        for (uint offset = 0; offset < offsets; offset++) {
+            const bool used = masks[(u64)(offset / 32) * (pitch / 32) + slot / 32] >> offset % 32 & 1;
+            const int source = used ? sources[(u64)offset * pitch + slot] : -1;
+            if (source < 0 || !(lowest || offset == centre)) continue;
+            GLOBAL const Element* from = (offset == centre ? upstream : merged) + (u64)source * groups * outputs;
+            const uint tap = mirrored ? offsets - 1 - offset : offset;
+            for (u64 output = first_output; output < first_output + outputs; output++)
+                sum = fma(widen(from[output]), widen(weight[(output * offsets + tap) * inputs + column % inputs]), sum);
+        }
+        gradient[(u64)row * columns + column] = narrow(sum);
+    }
+}

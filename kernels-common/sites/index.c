@@ -1,0 +1,49 @@
+// Builds the index that index.h describes, in three launches over the rows.
+
+#include "index.h"
+
+// Marks the entry in `slot_of` of the row that claimed the slot.
+#define CLAIMED 0x80000000u
+
+// Finds or claims a slot for each row's brick, and sets the row's bit there.
+KERNEL(THREADS) claim_slots(INDEX_PARAMETERS(), EXTENTS_PARAMETERS(const), GLOBAL uint* slot_of) {
+    INDEX(index);
+    const uint rows = LIVE_ROWS;
+    FOR_EACH(row, rows) {
+        const Site site = load_site(coords, (uint)row), brick = brick_of(site);
+        const uint key = key_of(&index, brick), hash = hash_of(&index, brick, key), bit = bit_of(site);
+        uint slot, name;
+        for (uint probe = 0;; probe++) {
+            slot = slot_at(&index, hash, probe);
+            name = atomic_cmpxchg(&words[SLOT(capacity, slot)], 0u, key ? key : STRAY + (uint)row);
+            if (name == 0 || names_brick(&index, name, brick, key)) break;
+        }
+        slot_of[row] = name == 0 ? CLAIMED + slot : slot;
+        atomic_or(&words[SLOT(capacity, slot) + 2 + bit / 32], 1u << bit % 32);
+        if (name == 0 && key == 0) atomic_or(&words[HAS_STRAYS], 1u);
+    }
+}
+
+// The row that claimed each slot takes a run of ranks for its brick. There is one thread for each row.
+KERNEL(THREADS) give_ranks(GLOBAL uint* words, uint capacity, EXTENTS_PARAMETERS(const),
+                           GLOBAL const uint* RESTRICT slot_of) {
+    SHARED uint taken, start;
+    const uint row = GROUP * THREADS + THREAD, entry = row < LIVE_ROWS ? slot_of[row] : 0;
+    GLOBAL uint* slot = words + SLOT(capacity, entry % CLAIMED);
+    if (THREAD == 0) taken = 0;
+    BARRIER();
+    const uint first = entry >= CLAIMED ? atomic_add(&taken, (uint)(popcount(slot[2]) + popcount(slot[3]))) : 0;
+    BARRIER();
+    if (THREAD == 0) start = atomic_add(&words[SITES], taken);
+    BARRIER();
+    if (entry >= CLAIMED) slot[1] = start + first;
+}
+
+KERNEL(THREADS) record_rows(INDEX_PARAMETERS(), EXTENTS_PARAMETERS(const), GLOBAL const uint* RESTRICT slot_of) {
+    INDEX(index);
+    const uint rows = LIVE_ROWS;
+    FOR_EACH(row, rows) {
+        const Brick brick = brick_in(load_slot(&index, slot_of[row] % CLAIMED));
+        record_row(words, brick, bit_of(load_site(coords, (uint)row)), (uint)row);
+    }
+}
