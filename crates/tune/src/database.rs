@@ -10,14 +10,16 @@ use std::{
     time::Duration,
 };
 
-use rusqlite::{Connection, OpenFlags, Params, Row, TransactionBehavior, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row, TransactionBehavior, params};
 use sparsefold_core::{DeviceInfo, Gemm, Problem, Result, invalid};
 
 use crate::{AlgorithmRecord, Entry, Record};
 
 const APPLICATION: i32 = i32::from_be_bytes(*b"spfd");
 const VERSION: i32 = 3;
+/// How long to wait for another process's lock: when the database is the job, and when it only speeds a job up.
 const PATIENCE: Duration = Duration::from_secs(20);
+const HASTE: Duration = Duration::from_secs(1);
 
 const SCHEMA: &str = "CREATE TABLE records (
     backend TEXT NOT NULL, architecture TEXT NOT NULL, compute_units INTEGER NOT NULL,
@@ -70,17 +72,25 @@ type Attempt<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// A file of records that any number of processes may use at once. Only saving creates it.
 #[derive(Debug)]
-pub struct Database(PathBuf);
+pub struct Database {
+    path: PathBuf,
+    patience: Duration,
+}
 
 impl Database {
     /// The database of a cache folder.
     pub fn in_folder(cache_dir: &Path) -> Self {
-        Self(cache_dir.join("tuning.sqlite"))
+        Self { path: cache_dir.join("tuning.sqlite"), patience: PATIENCE }
+    }
+
+    /// The same file, for a caller that would rather do without it than wait.
+    pub(crate) fn in_haste(&self) -> Self {
+        Self { path: self.path.clone(), patience: HASTE }
     }
 
     /// The file.
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// Every record of an algorithm, the oldest first.
@@ -97,7 +107,8 @@ impl Database {
     ) -> Result<Vec<AlgorithmRecord>> {
         let DeviceInfo { selector, architecture, compute_units, .. } = device;
         self.select(
-            "WHERE (backend, architecture, compute_units, library, product) = (?, ?, ?, ?, ?)",
+            "WHERE (lower(backend), lower(architecture), compute_units, lower(library), lower(product))
+                = (?, lower(?), ?, lower(?), lower(?))",
             params![selector.backend.name(), architecture, compute_units, library, gemm.to_string()],
         )
     }
@@ -112,7 +123,8 @@ impl Database {
         let DeviceInfo { selector, architecture, compute_units, compiler, .. } = device;
         let compiler = compiler.as_deref().unwrap_or_default();
         self.select(
-            "WHERE (backend, architecture, compute_units, compiler, problem) = (?, ?, ?, ?, ?)",
+            "WHERE (lower(backend), lower(architecture), compute_units, lower(compiler), problem)
+                = (?, lower(?), ?, lower(?), ?)",
             params![selector.backend.name(), architecture, compute_units, compiler, problem.to_string()],
         )
     }
@@ -129,7 +141,7 @@ impl Database {
 
     /// Deletes every record, and returns their number.
     pub fn clear(&self) -> Result<usize> {
-        if !self.0.exists() {
+        if !self.path.exists() {
             return Ok(0);
         }
         self.change(|connection| {
@@ -139,7 +151,7 @@ impl Database {
     }
 
     fn select<T: Stored>(&self, condition: &str, parameters: impl Params) -> Result<Vec<T>> {
-        if !self.0.exists() {
+        if !self.path.exists() {
             return Ok(Vec::new());
         }
         // Even a reader asks to write, so that it can roll back what a killed writer left.
@@ -157,10 +169,10 @@ impl Database {
 
     fn change<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         // If this fails, so does the opening, which reports it.
-        _ = self.0.parent().map(fs::create_dir_all);
+        _ = self.path.parent().map(fs::create_dir_all);
         self.connect("write", OpenFlags::SQLITE_OPEN_CREATE, |connection| {
             // The system would let the superuser write regardless.
-            if fs::metadata(&self.0)?.permissions().readonly() {
+            if fs::metadata(&self.path)?.permissions().readonly() {
                 return Err("it is read-only".into());
             }
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -186,13 +198,19 @@ impl Database {
     ) -> Result<T> {
         let attempt = || {
             let mut connection =
-                Connection::open_with_flags(&self.0, flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-            connection.busy_timeout(PATIENCE)?;
+                Connection::open_with_flags(&self.path, flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+            connection.busy_timeout(self.patience)?;
             work(&mut connection)
         };
         attempt().map_err(|error| {
-            let path = self.0.display();
-            invalid!("could not {verb} {path}: {error}; move it away, or change SPARSEFOLD_CACHE_DIR")
+            let path = self.path.display();
+            let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+            let remedy = if code == Some(ErrorCode::DatabaseBusy) {
+                "end the process that holds it"
+            } else {
+                "move it away"
+            };
+            invalid!("could not {verb} {path}: {error}; {remedy}, or change SPARSEFOLD_CACHE_DIR")
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use sparsefold_core::{DeviceInfo, Gemm, Problem, Result, invalid, require};
+use sparsefold_core::{BackendKind, DeviceInfo, Gemm, Problem, Result, invalid, require};
 
 use crate::Algorithm;
 
@@ -132,30 +132,34 @@ pub enum Entry {
 }
 
 impl Entry {
-    /// Reads and checks a JSON object that comes from outside.
+    /// Reads and checks a JSON object that comes from outside. Its backend, problem and plan may have any case.
     pub fn from_json(text: &str) -> Result<Self> {
         let entry =
             serde_json::from_str::<serde_json::Value>(text).and_then(|value| match value.get("library") {
                 Some(_) => serde_json::from_value(value).map(Self::Algorithm),
                 None => serde_json::from_value(value).map(Self::Plan),
             });
-        let entry = entry.map_err(|error| invalid!("{error}"))?;
-        let (Self::Plan(Record { backend, architecture, workspace, microseconds: time, .. })
-        | Self::Algorithm(AlgorithmRecord {
-            backend, architecture, workspace, microseconds: time, ..
-        })) = &entry;
-        let mut names = vec![("backend", backend), ("architecture", architecture)];
-        match &entry {
-            Self::Plan(Record { problem, plan, .. }) => {
-                problem.parse::<Problem>()?;
-                require!(
-                    plan.contains('/') && !plan.contains(char::is_whitespace),
-                    "the plan is {plan:?}; it must be SOLVER/TILING"
-                );
+        let mut entry = entry.map_err(|error| invalid!("{error}"))?;
+        let (Self::Plan(Record { backend, .. }) | Self::Algorithm(AlgorithmRecord { backend, .. })) =
+            &mut entry;
+        backend.make_ascii_lowercase();
+        require!(
+            backend == CUSTOM || BackendKind::ALL.iter().any(|kind| kind.name() == backend),
+            "the backend is {backend:?}; it must be cpu, cuda, hip, opencl or {CUSTOM}"
+        );
+        if let Self::Plan(Record { backend, problem, plan, .. }) = &mut entry {
+            *problem = problem.to_lowercase().parse::<Problem>()?.to_string();
+            if backend != CUSTOM {
+                plan.make_ascii_lowercase();
             }
-            Self::Algorithm(record) => {
-                names.extend([("library", &record.library), ("product", &record.product)])
-            }
+            check_plan(plan, backend)?;
+        }
+
+        let (Self::Plan(Record { architecture, workspace, microseconds: time, .. })
+        | Self::Algorithm(AlgorithmRecord { architecture, workspace, microseconds: time, .. })) = &entry;
+        let mut names = vec![("architecture", architecture)];
+        if let Self::Algorithm(record) = &entry {
+            names.extend([("library", &record.library), ("product", &record.product)]);
         }
         for (field, value) in names {
             require!(
@@ -170,6 +174,44 @@ impl Entry {
         require!(time.is_finite() && *time >= 0.0, "the time is {time}; it must not be negative");
         Ok(entry)
     }
+}
+
+/// The name of a user's own backend, whose solvers are not known here.
+const CUSTOM: &str = BackendKind::Custom.name();
+
+/// Fails for a name that no plan has. The record may be for any device, so only the name's form can be checked.
+fn check_plan(plan: &str, backend: &str) -> Result<()> {
+    /// A solver's name is one of these, and then any instruction family.
+    const ALGORITHMS: [&str; 8] = [
+        "implicit_gemm",
+        "pair_gemm",
+        "persistent",
+        "two_of_four",
+        "full_float",
+        "depthwise",
+        "direct",
+        "gemm_blas",
+    ];
+    const VARIANTS: [&str; 4] = ["", "-kN", "-sorted", "-unsorted"];
+    let (solver, tiling) = plan.split_once('/').unwrap_or((plan, ""));
+    let is_solver = |algorithm: &&str| {
+        solver.strip_prefix(algorithm).is_some_and(|family| family.is_empty() || family.starts_with('_'))
+    };
+    require!(
+        backend == CUSTOM || ALGORITHMS.iter().any(is_solver),
+        "the plan {plan:?} names no solver; one starts with {}",
+        ALGORITHMS.join(", ")
+    );
+    let mut form =
+        Vec::from_iter(tiling.chars().map(|letter| if letter.is_ascii_digit() { 'N' } else { letter }));
+    form.dedup_by(|next, last| [*next, *last] == ['N'; 2]);
+    let form = String::from_iter(form);
+    let variant = form.strip_prefix("NxNxN-rNxN-sN").or(form.strip_prefix("library"));
+    require!(
+        variant.is_some_and(|variant| VARIANTS.contains(&variant)),
+        "the plan is {plan:?}; it must be SOLVER/TILING, such as pair_gemm_mma/128x64x64-r32x64-s3"
+    );
+    Ok(())
 }
 
 #[cfg(test)]

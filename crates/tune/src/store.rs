@@ -11,13 +11,15 @@ pub(crate) struct Store {
     least_search: Search,
     /// Set by a failure to read, after which the database is left alone.
     unreadable: AtomicBool,
+    /// Set by a failure to save in haste, after which only a search that was asked for tries again.
+    unwritable: AtomicBool,
 }
 
 impl Store {
     pub(crate) fn new() -> Result<Self> {
         let config = Config::get()?;
         let database = config.cache_dir.as_deref().map(Database::in_folder);
-        Ok(Self { database, least_search: config.search, unreadable: AtomicBool::new(false) })
+        Ok(Self { database, least_search: config.search, unreadable: false.into(), unwritable: false.into() })
     }
 
     /// Whether a call should search before it settles for a choice from this origin.
@@ -34,7 +36,7 @@ impl Store {
 
     pub(crate) fn read<T>(&self, policy: &Policy, find: impl FnOnce(&Database) -> Result<Vec<T>>) -> Vec<T> {
         let Some(database) = self.database(policy) else { return Vec::new() };
-        find(database).unwrap_or_else(|error| {
+        find(&database.in_haste()).unwrap_or_else(|error| {
             self.unreadable.store(true, Ordering::Relaxed);
             warn_once(&error);
             Vec::new()
@@ -42,9 +44,17 @@ impl Store {
     }
 
     pub(crate) fn save(&self, policy: &Policy, entries: &[Entry]) {
-        if let Some(database) = self.database(policy).filter(|_| policy.save) {
-            database.save(entries).unwrap_or_else(|error| warn_once(&error));
-        }
+        let Some(database) = self.database(policy).filter(|_| policy.save) else { return };
+        let saved = match policy.search {
+            // The caller has asked for this very search, so its result is worth a wait.
+            Search::Always => database.save(entries),
+            _ if self.unwritable.load(Ordering::Relaxed) => return,
+            _ => database.in_haste().save(entries),
+        };
+        saved.unwrap_or_else(|error| {
+            self.unwritable.store(true, Ordering::Relaxed);
+            warn_once(&error);
+        });
     }
 
     fn database(&self, policy: &Policy) -> Option<&Database> {
