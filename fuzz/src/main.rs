@@ -21,7 +21,7 @@ mod table;
 use std::{env, fs, sync::LazyLock};
 
 use sparsefold_core::{Config, Problem, Splits, invalid};
-use sparsefold_io::{Reader, Scalar};
+use sparsefold_io::{Axes, Export, OpenOptions, OutputFormat, Point, Reader, Scalar, Summary, Unit};
 use sparsefold_net::{
     Constraints, Convolution, DType, Device, Grid, HostTensor, Model, Network, Plan, Result, Selector, Sites,
     Solvers, Tiling,
@@ -35,7 +35,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match TARGET.as_str() {
         "raw" => points("bin", bytes),
         "text" => points("txt", bytes),
-        format @ ("ply" | "pcd" | "las" | "npy" | "obj") => points(format, bytes),
+        format @ ("ply" | "pcd" | "las" | "ptx" | "npy" | "obj") => points(format, bytes),
+        "e57" => points("e57", &with_checksums(bytes)),
+        "crs" => reference_system(bytes),
+        "rewrite" => rewrite(bytes),
         "model" => drop(Model::from_bytes(bytes)),
         "graph" => drop(graph(&text())),
         "constraints" => drop(text().parse::<Constraints>()),
@@ -51,6 +54,66 @@ fn points(ending: &str, bytes: &[u8]) {
     if let Ok(cloud) = Reader::default().parse(format!("input.{ending}"), bytes) {
         assert!(cloud.positions().as_flattened().iter().all(|value| value.is_finite()));
         assert_eq!(cloud.values().len(), cloud.len() * cloud.fields().len());
+    }
+}
+
+/// Each page of an E57 file ends in a checksum, which would stop nearly every mutation.
+fn with_checksums(bytes: &[u8]) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    for page in bytes.chunks_exact_mut(1024) {
+        let (body, checksum) = page.split_at_mut(1020);
+        checksum.copy_from_slice(&crc32c::crc32c(body).to_be_bytes());
+    }
+    bytes
+}
+
+/// Puts the bytes in each of a LAS file's records that may state its reference system.
+fn reference_system(bytes: &[u8]) {
+    const WKT: u16 = 2112;
+    const GEOTIFF: [u16; 3] = [34735, 34736, 34737];
+    for numbers in [&[WKT][..], &GEOTIFF] {
+        let mut file = include_bytes!("../seeds/las/1.las").to_vec();
+        file.truncate(u16::from_le_bytes([file[94], file[95]]).into());
+        for number in numbers {
+            let sizes = [*number, bytes.len() as u16].map(u16::to_le_bytes);
+            file.extend([&b"\0\0LASF_Projection\0"[..], sizes.as_flattened(), &[0; 32], bytes].concat());
+        }
+        let places = [file.len(), numbers.len()].map(|number| (number as u32).to_le_bytes());
+        file[96..104].copy_from_slice(places.as_flattened());
+        file.extend([0; 4096]);
+        let file = OpenOptions::default().parse("input.las", &file).expect("no text spoils a file");
+        let _ = (file.header().metres(), file.header().crs.as_ref().map(ToString::to_string));
+    }
+}
+
+/// Whatever is written of a file that can be read must itself be read, with the same points.
+fn rewrite(bytes: &[u8]) {
+    let Ok(file) = OpenOptions::default().parse("input.txt", bytes) else { return };
+    let Ok(cloud) = file.read() else { return };
+    let mut summary = Summary::default();
+    let add = |point: &Point<'_>| {
+        summary.add(point.is_finite().then_some(point.position));
+        std::io::Result::Ok(())
+    };
+    file.for_each(add).unwrap();
+    let export = Export {
+        file: &file,
+        summary: &summary,
+        added: &[("label".into(), Scalar::I32)],
+        color: &|_| [0; 3],
+        legend: &[],
+        classification: &[],
+        keeps_all: true,
+    };
+    let folder = Config::get().unwrap().cache_dir.as_ref().unwrap();
+    fs::create_dir_all(folder).unwrap();
+    for ending in ["las", "laz", "pcd", "ply", "npy", "csv"] {
+        let path = folder.join("output").with_extension(ending);
+        if export.write(OutputFormat::of(&path).unwrap(), &path, |_, point, _| Ok(point.is_finite())).is_ok()
+        {
+            let found = Reader::default().read(&path).unwrap();
+            assert_eq!(found.len() + found.withheld(), cloud.len() + cloud.withheld(), "{ending}");
+        }
     }
 }
 
@@ -98,6 +161,7 @@ fn cpu() -> Result<Device> {
 fn settings(text: &str) {
     let _ = (text.parse::<Selector>(), text.parse::<DType>(), text.parse::<Scalar>());
     let _ = (text.parse::<Solvers>(), text.parse::<Splits>(), text.parse::<shapes::Shape>());
+    let _ = (text.parse::<Axes>(), text.parse::<Unit>());
     let _ = (Entry::from_json(text), Plan::new("a", Tiling::NONE).with_name(text));
     if let Ok(problem) = text.parse::<Problem>() {
         assert_eq!(problem.to_string().parse::<Problem>().unwrap(), problem);

@@ -58,3 +58,23 @@ def test_a_doubt_names_the_argument_that_settles_it(tmp_path):
 
     with pytest.raises(FileNotFoundError, match="absent"):
         read_points(tmp_path / "absent.ply")
+
+
+def test_attributes_keep_their_type_and_every_digit(tmp_path):
+    array = np.zeros(2, [("x", "f4"), ("y", "f4"), ("z", "f4"), ("time", ">f8"), ("stamp", "u8")])
+    array["time"], array["stamp"] = [300000001.125, 300000005.25], [2**63 + 1, 2**63 + 2]
+    np.save(tmp_path / "a.npy", array)
+    cloud = read_points(tmp_path / "a.npy")
+    assert cloud.field("time").tolist() == [300000000, 300000000]
+    assert cloud.attributes["time"].tolist() == [300000001.125, 300000005.25]
+    assert cloud.attributes["stamp"].tolist() == [2**63 + 1, 2**63 + 2]
+
+
+def test_chosen_columns_and_stated_units_give_rows_in_metres(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("Nr;Rechtswert (mm);Hochwert (mm);Höhe (mm)\n7;1500;2000;250\n", "utf-8")
+    with pytest.raises(ValueError, match="xyz="):
+        read_points(path)
+    cloud = read_points(path, xyz=("rechtswert", "Hochwert", 4))
+    assert (cloud.positions.tolist(), cloud.to_rows().tolist()) == ([[1500, 2000, 250]], [[1.5, 2, 0.25, 7]])
+    assert read_points(path, xyz=(2, 3, 4), units="cm").to_rows().tolist() == [[15, 20, 2.5, 7]]

@@ -1,6 +1,9 @@
 //! Why a file could not be read.
 
-use std::{io, path::PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 /// A file that could not be read.
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +35,23 @@ pub enum Cause {
     /// It is text whose decimal mark is in doubt. [`Reader::decimal`](crate::Reader::decimal) settles it.
     #[error("{0}")]
     Decimal(String),
+    /// It is in doubt which of its columns are x, y and z. [`OpenOptions::axes`](crate::OpenOptions::axes) settles it.
+    #[error("{0}")]
+    Axes(String),
+}
+
+impl Cause {
+    pub(crate) fn of(self, path: &Path) -> Error {
+        Error { path: path.into(), cause: self }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind =
+            if let Cause::Io(cause) = &error.cause { cause.kind() } else { io::ErrorKind::InvalidData };
+        Self::new(kind, error)
+    }
 }
 
 /// Builds a [`Cause::Format`] from a format string.

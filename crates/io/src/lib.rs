@@ -16,20 +16,40 @@
 
 #![forbid(unsafe_code)]
 
-mod builder;
+mod attribute;
 mod cloud;
+mod contents;
+mod crs;
 mod error;
+mod file;
 mod formats;
+mod header;
 mod limits;
 mod names;
 mod reader;
 mod record;
 mod scalar;
 mod source;
+mod stream;
+mod summary;
+mod units;
+mod value;
 mod write;
 
+pub use attribute::Attribute;
 pub use cloud::{Coords, PointCloud};
+pub use crs::Crs;
 pub use error::{Cause, Error};
+pub use file::{OpenOptions, PointFile};
+pub use header::{Field, Header};
+pub use names::Axes;
 pub use reader::{Reader, read_coords, read_points};
 pub use scalar::Scalar;
+pub use stream::Point;
+#[doc(hidden)]
+pub use summary::Summary;
+pub use units::Unit;
+pub use value::Value;
+#[doc(hidden)]
+pub use write::Export;
 pub use write::{Color, OutputFormat, write_atomically};

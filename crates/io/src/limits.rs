@@ -2,6 +2,7 @@
 
 use crate::{Cause, error::reject};
 
+/// The points that are held in memory at once. A stream may have any number.
 pub const MAX_POINTS: u64 = 500_000_000;
 /// The values of one point, x, y and z included.
 pub const MAX_COLUMNS: usize = 4096;
@@ -10,7 +11,7 @@ pub const MAX_HEADER: usize = 1 << 20;
 
 pub fn check_points(points: u64) -> Result<(), Cause> {
     if points > MAX_POINTS {
-        reject!("it has {points} points, and the limit is {MAX_POINTS}; split it into tiles");
+        reject!("it has {points} points, and the limit is {MAX_POINTS} in memory; split it into tiles");
     }
     Ok(())
 }

@@ -1,12 +1,12 @@
 //! Points that are stored as binary records of one size.
 
 use crate::{
-    Cause, PointCloud, Scalar,
-    builder::Builder,
+    Axes, Cause, Field, Header, Scalar, Value,
     error::damaged,
     limits::{MAX_HEADER, check_columns},
     scalar::Order,
     source::Source,
+    stream::Stream,
 };
 
 #[derive(Clone, Copy)]
@@ -17,17 +17,20 @@ pub struct Column {
 }
 
 impl Column {
-    pub fn decode(self, record: &[u8]) -> f64 {
-        self.scalar.decode(&record[self.offset..], self.order)
+    #[inline]
+    pub fn value(self, record: &[u8]) -> Value {
+        self.scalar.value(&record[self.offset..], self.order)
     }
 }
 
 /// Where each value of a point lies.
 #[derive(Default)]
 pub struct Record {
-    pub names: Vec<String>,
+    pub fields: Vec<Field>,
     pub columns: Vec<Column>,
     pub len: usize,
+    /// The names of what it holds beside numbers.
+    pub unread: Vec<String>,
 }
 
 impl Record {
@@ -39,9 +42,9 @@ impl Record {
         order: Order,
     ) -> Result<(), Cause> {
         names.into_iter().try_for_each(|name| {
-            self.names.push(name);
+            self.fields.push(Field::new(name, scalar));
             self.columns.push(Column { offset: self.len, scalar, order });
-            check_columns(self.names.len())?;
+            check_columns(self.fields.len())?;
             self.pad(scalar.len())
         })
     }
@@ -54,14 +57,18 @@ impl Record {
         Ok(())
     }
 
-    /// Reads this many records.
-    pub fn read(&self, source: &mut Source<'_>, points: u64) -> Result<PointCloud, Cause> {
-        let mut builder = Builder::new(&self.names)?;
-        source.require(points, self.len)?;
-        builder.reserve(points)?;
-        source.for_each_record(points, self.len, |record| {
-            builder.push(|column| self.columns[column].decode(record))
-        })?;
-        Ok(builder.finish())
+    /// This many records, as a stream.
+    pub fn stream<'a>(
+        self,
+        mut source: Source<'a>,
+        points: u64,
+        axes: Option<&Axes>,
+    ) -> Result<Stream<'a>, Cause> {
+        let Self { fields, columns, len, unread } = self;
+        let header = Header { unread, ..Header::find(fields, axes)? };
+        source.require(points, len)?;
+        Ok(Stream::new(header.with_points(points), move |sink| {
+            source.for_each_record(points, len, |record| sink.push(|column| columns[column].value(record)))
+        }))
     }
 }

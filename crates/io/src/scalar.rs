@@ -4,6 +4,8 @@ use std::{fmt, str::FromStr};
 
 use half::f16;
 
+use crate::Value;
+
 /// The type of a value in a binary file. It parses from, and prints as, Rust's name for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -70,8 +72,23 @@ impl Scalar {
         matches!(self, Self::F16 | Self::F32 | Self::F64)
     }
 
-    /// The value at the start of `bytes`.
+    /// NumPy's and PCD's letter for its kind: `i`, `u` or `f`.
+    pub(crate) fn letter(self) -> char {
+        match self {
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 => 'i',
+            Self::U8 | Self::U16 | Self::U32 | Self::U64 => 'u',
+            Self::F16 | Self::F32 | Self::F64 => 'f',
+        }
+    }
+
+    /// The nearest `f64` to the value at the start of `bytes`.
     pub(crate) fn decode(self, bytes: &[u8], order: Order) -> f64 {
+        self.value(bytes, order).to_f64()
+    }
+
+    /// The value at the start of `bytes`.
+    #[inline]
+    pub(crate) fn value(self, bytes: &[u8], order: Order) -> Value {
         macro_rules! read {
             ($type:ty) => {{
                 let bytes = *bytes.first_chunk().expect("the caller has checked the length");
@@ -83,23 +100,48 @@ impl Scalar {
             }};
         }
         match self {
-            Self::I8 => read!(i8).into(),
-            Self::U8 => read!(u8).into(),
-            Self::I16 => read!(i16).into(),
-            Self::U16 => read!(u16).into(),
-            Self::I32 => read!(i32).into(),
-            Self::U32 => read!(u32).into(),
-            Self::I64 => read!(i64) as f64,
-            Self::U64 => read!(u64) as f64,
-            Self::F16 => read!(f16).into(),
-            Self::F32 => read!(f32).into(),
-            Self::F64 => read!(f64),
+            Self::I8 => Value::Signed(read!(i8).into()),
+            Self::U8 => Value::Unsigned(read!(u8).into()),
+            Self::I16 => Value::Signed(read!(i16).into()),
+            Self::U16 => Value::Unsigned(read!(u16).into()),
+            Self::I32 => Value::Signed(read!(i32).into()),
+            Self::U32 => Value::Unsigned(read!(u32).into()),
+            Self::I64 => Value::Signed(read!(i64)),
+            Self::U64 => Value::Unsigned(read!(u64)),
+            Self::F16 => Value::Float(read!(f16).into()),
+            Self::F32 => Value::Float(read!(f32).into()),
+            Self::F64 => Value::Float(read!(f64)),
         }
     }
 
+    /// A value's little-endian bytes and then padding, if this type holds it exactly.
+    #[inline]
+    pub(crate) fn encode(self, value: Value) -> Option<[u8; 8]> {
+        let nearest = value.to_f64();
+        let (bits, held) = match self {
+            Self::F16 => (f16::from_f64(nearest).to_bits().into(), f16::from_f64(nearest).into()),
+            Self::F32 => ((nearest as f32).to_bits().into(), (nearest as f32).into()),
+            Self::F64 => (nearest.to_bits(), nearest),
+            _ => {
+                let integer = value.to_integer()?;
+                let bytes = (integer as u64).to_le_bytes();
+                return (self.value(&bytes, Order::Little).to_integer() == Some(integer)).then_some(bytes);
+            }
+        };
+        let is_exact = match value {
+            Value::Float(_) => held == nearest || nearest.is_nan(),
+            _ => Value::Float(held).to_integer() == value.to_integer(),
+        };
+        is_exact.then(|| u64::to_le_bytes(bits))
+    }
+
     /// What a value that was written as text would be in the binary form of the same file.
-    pub(crate) fn round(self, value: f64) -> f64 {
-        if self == Self::F32 { (value as f32).into() } else { value }
+    pub(crate) fn round(self, value: Value) -> Value {
+        match self {
+            Self::F32 => Value::Float((value.to_f64() as f32).into()),
+            Self::F64 => Value::Float(value.to_f64()),
+            _ => self.encode(value).map_or(value, |bytes| self.value(&bytes, Order::Little)),
+        }
     }
 }
 

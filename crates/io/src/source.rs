@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Display,
-    io::{self, BufRead, BufReader, Cursor, ErrorKind, Read},
+    io::{BufRead, BufReader, Cursor, ErrorKind, Read},
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -60,10 +60,6 @@ impl<'a> Source<'a> {
 
     pub fn head(&self) -> &[u8] {
         &self.head
-    }
-
-    pub fn position(&self) -> u64 {
-        self.position
     }
 
     pub fn remaining(&self) -> u64 {
@@ -160,11 +156,31 @@ impl<'a> Source<'a> {
         self.fill(&mut bytes).map(|()| bytes)
     }
 
-    pub fn skip(&mut self, len: u64) -> Result<(), Cause> {
-        if len > self.remaining() || io::copy(&mut self.reader.by_ref().take(len), &mut io::sink())? < len {
-            return Err(self.truncated());
+    pub fn skip(&mut self, mut len: u64) -> Result<(), Cause> {
+        while len > 0 {
+            let step = len.min(self.reader.fill_buf()?.len() as u64);
+            if step == 0 || len > self.remaining() {
+                return Err(self.truncated());
+            }
+            self.consume(step as usize);
+            len -= step;
         }
-        self.position += len;
+        Ok(())
+    }
+
+    /// Fails if more than padding follows the `points` that a header promises, because it would be lost.
+    ///
+    /// PCL pads a file with zeros by up to a page of memory, and other writers add a line end.
+    pub fn expect_padding(&mut self, points: u64) -> Result<(), Cause> {
+        const LARGEST_PAGE: u64 = 1 << 16;
+        let (surplus, mut rest) = (self.remaining(), Vec::new());
+        self.reader.by_ref().take(LARGEST_PAGE).read_to_end(&mut rest)?;
+        if surplus > LARGEST_PAGE || !rest.iter().all(|byte| b"\0\n\r \x1a".contains(byte)) {
+            reject!(
+                "it has a surplus of {surplus} bytes after the {points} points that its header promises; correct \
+                 the header's count or types"
+            );
+        }
         Ok(())
     }
 

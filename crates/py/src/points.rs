@@ -3,11 +3,26 @@
 use std::{io, path::PathBuf};
 
 use pyo3::{exceptions::PyValueError, prelude::*, types::PyByteArray};
-use sparsefold_io::{Cause, Error, Reader};
+use sparsefold_io::{Attribute, Axes, Cause, Error, OpenOptions, Unit};
 
 type Bytes<'py> = Bound<'py, PyByteArray>;
 
-/// The positions as `f64`, the fields' names, their values as `f32`, and the number of dropped points.
+/// A cloud as bytes, from which `sparsefold.read_points` makes arrays.
+#[derive(IntoPyObject)]
+pub(crate) struct Cloud<'py> {
+    positions: Bytes<'py>,
+    fields: Vec<String>,
+    values: Bytes<'py>,
+    /// Each one's name, type and little-endian values.
+    attributes: Vec<(String, String, Bytes<'py>)>,
+    /// The metres in one unit of each axis, unless the positions are angles.
+    metres: Option<[f64; 3]>,
+    /// Its well-known text, or else its code or its name.
+    crs: Option<String>,
+    dropped: usize,
+    withheld: usize,
+}
+
 #[pyfunction]
 pub(crate) fn read_points<'py>(
     py: Python<'py>,
@@ -15,15 +30,35 @@ pub(crate) fn read_points<'py>(
     columns: Option<Bound<'py, PyAny>>,
     value_type: Option<&str>,
     decimal: Option<char>,
-) -> PyResult<(Bytes<'py>, Vec<String>, Bytes<'py>, usize)> {
-    let mut reader = Reader::default();
+    xyz: Option<[String; 3]>,
+    units: Option<[String; 3]>,
+) -> PyResult<Cloud<'py>> {
+    let mut options = OpenOptions::default();
     let columns = columns.map(|columns| crate::error::size("number of columns", &columns)).transpose()?;
-    reader.columns = columns.map(|columns| columns as usize);
-    reader.scalar = value_type.map(str::parse).transpose().map_err(PyValueError::new_err)?;
-    reader.decimal = decimal;
-    let cloud = py.detach(|| reader.read(path)).map_err(exception)?;
-    let (positions, values) = (copy(py, cloud.positions())?, copy(py, cloud.values())?);
-    Ok((positions, cloud.fields().into(), values, cloud.dropped()))
+    options.reader.columns = columns.map(|columns| columns as usize);
+    options.reader.scalar = value_type.map(str::parse).transpose().map_err(PyValueError::new_err)?;
+    options.reader.decimal = decimal;
+    options.axes = xyz.map(Axes::new);
+    if let Some(names) = units {
+        let [x, y, z] = names.map(|name| name.parse::<Unit>().map_err(PyValueError::new_err));
+        options.units = Some([x?, y?, z?]);
+    }
+    let read = || options.open(path).and_then(|file| Ok((file.read()?, file)));
+    let (cloud, file) = py.detach(read).map_err(exception)?;
+    let attribute = |attribute: &Attribute| {
+        Ok((attribute.name().into(), attribute.scalar().to_string(), copy(py, attribute.bytes())?))
+    };
+    let crs = file.header().crs.clone();
+    Ok(Cloud {
+        positions: copy(py, cloud.positions())?,
+        fields: cloud.fields().into(),
+        values: copy(py, cloud.values())?,
+        attributes: cloud.attributes().iter().map(attribute).collect::<PyResult<_>>()?,
+        metres: file.header().metres().ok(),
+        crs: crs.map(|crs| crs.wkt.or(crs.epsg.map(|code| format!("EPSG:{code}"))).unwrap_or(crs.name)),
+        dropped: cloud.dropped(),
+        withheld: cloud.withheld(),
+    })
 }
 
 fn copy<'py>(py: Python<'py>, values: &[impl bytemuck::NoUninit]) -> PyResult<Bytes<'py>> {
@@ -38,6 +73,7 @@ fn exception(error: Error) -> PyErr {
         Cause::Io(cause) => return io::Error::new(cause.kind(), error.to_string()).into(),
         Cause::Layout(_) => "; state its layout with columns= and value_type=",
         Cause::Decimal(_) => "; state it with decimal='.' or decimal=','",
+        Cause::Axes(_) => "; name or number the columns of x, y and z, as in xyz=(2, 3, 4)",
         _ => "",
     };
     PyValueError::new_err(format!("{error}{remedy}"))

@@ -2,12 +2,13 @@
 
 use super::words::{Words, expect_end};
 use crate::{
-    Cause, PointCloud, Scalar,
-    builder::Builder,
+    Axes, Cause, Field, Header, Scalar, Value,
     error::{damaged, quoted, reject},
+    header::Kind,
     record::Record,
     scalar::Order,
     source::Source,
+    stream::Stream,
 };
 
 struct Property {
@@ -26,7 +27,7 @@ struct Element {
 /// The byte order of the rows, or none if they are text.
 type Encoding = Option<Order>;
 
-pub fn read(mut source: Source<'_>) -> Result<PointCloud, Cause> {
+pub fn open<'a>(mut source: Source<'a>, axes: Option<&Axes>) -> Result<Stream<'a>, Cause> {
     let (encoding, elements) = header(&mut source)?;
     let Some(place) = elements.iter().position(|element| element.name.eq_ignore_ascii_case("vertex")) else {
         reject!("it has no element named vertex, and so no points");
@@ -43,29 +44,32 @@ pub fn read(mut source: Source<'_>) -> Result<PointCloud, Cause> {
         })?;
     }
 
-    let vertices = &elements[place];
-    let name = |property: &Property| property.length.map_or_else(|| property.name.clone(), |_| String::new());
-    let mut builder = Builder::new(&vertices.properties.iter().map(name).collect::<Vec<_>>())?;
-    builder.reserve(vertices.rows)?;
-    for element in elements[..place].iter().filter(|element| !element.properties.is_empty()) {
-        element.for_each_row(&mut source, encoding, |_| Ok(()))?;
-    }
-    if let Some(order) =
-        encoding.filter(|_| vertices.properties.iter().all(|property| property.length.is_none()))
-    {
-        let mut record = Record::default();
-        for Property { name, scalar, .. } in &vertices.properties {
-            record.extend([name.clone()], *scalar, order)?;
+    let field = |Property { name, scalar, length }: &Property| {
+        Field::new(name, *scalar).of_kind(if length.is_some() { Kind::Unread } else { Kind::Number })
+    };
+    let points = elements[place].rows;
+    let mut header = Header::find(elements[place].properties.iter().map(field).collect(), axes)?;
+    let others = elements.iter().enumerate().filter(|&(at, element)| at != place && element.rows > 0);
+    header.unread.extend(others.map(|(_, element)| crate::names::tidy(&element.name)));
+
+    Ok(Stream::new(header.with_points(points), move |sink| {
+        for (at, element) in elements.iter().enumerate().filter(|(_, element)| !element.properties.is_empty())
+        {
+            match (at == place, element.record(encoding)?) {
+                (true, Some(Record { columns, len, .. })) => {
+                    source.for_each_record(points, len, |bytes| {
+                        sink.push(|column| columns[column].value(bytes))
+                    })?
+                }
+                (true, None) => element
+                    .for_each_row(&mut source, encoding, |values| sink.push(|column| values[column]))?,
+                // A mesh's faces in text need not be well formed. Binary ones are walked to find the file's end.
+                (false, _) if at > place && encoding.is_none() && element.rows > 0 => return Ok(()),
+                (false, _) => element.for_each_row(&mut source, encoding, |_| Ok(()))?,
+            }
         }
-        let push = |bytes: &[u8]| builder.push(|column| record.columns[column].decode(bytes));
-        source.for_each_record(vertices.rows, record.len, push)?;
-    } else {
-        vertices.for_each_row(&mut source, encoding, |values| builder.push(|column| values[column]))?;
-    }
-    if encoding.is_none() && elements[place + 1..].iter().all(|element| element.rows == 0) {
-        expect_end(&mut source, vertices.rows)?;
-    }
-    Ok(builder.finish())
+        if encoding.is_none() { expect_end(&mut source, points) } else { source.expect_padding(points) }
+    }))
 }
 
 fn header(source: &mut Source<'_>) -> Result<(Encoding, Vec<Element>), Cause> {
@@ -77,6 +81,7 @@ fn header(source: &mut Source<'_>) -> Result<(Encoding, Vec<Element>), Cause> {
         let line = source.header_line()?;
         let scalar = |name: &str| scalar(name).ok_or_else(|| line.fault("has a type that PLY does not"));
         let text = line.text.to_ascii_lowercase();
+        let spelled = |skipped| Vec::from_iter(line.text.split_ascii_whitespace().skip(skipped)).join(" ");
         let (length, value, name) = match text.split_ascii_whitespace().collect::<Vec<_>>()[..] {
             ["end_header"] => break,
             ["comment" | "obj_info", ..] => continue,
@@ -94,10 +99,8 @@ fn header(source: &mut Source<'_>) -> Result<(Encoding, Vec<Element>), Cause> {
                 elements.push(Element { name: name.into(), rows, properties: Vec::new() });
                 continue;
             }
-            ["property", "list", length, value, ref name @ ..] => {
-                (Some(scalar(length)?), value, name.join(" "))
-            }
-            ["property", value, ref name @ ..] if !name.is_empty() => (None, value, name.join(" ")),
+            ["property", "list", length, value, ..] => (Some(scalar(length)?), value, spelled(4)),
+            ["property", value, _, ..] => (None, value, spelled(2)),
             _ => return Err(line.fault("is nothing that a PLY header holds")),
         };
         let element = elements.last_mut().ok_or_else(|| line.fault("comes before any element"))?;
@@ -128,27 +131,38 @@ impl Element {
         self.properties.iter().map(len).sum::<usize>() as u64
     }
 
+    /// The layout of its rows, if they are binary and of one size.
+    fn record(&self, encoding: Encoding) -> Result<Option<Record>, Cause> {
+        let has_lists = self.properties.iter().any(|property| property.length.is_some());
+        let Some(order) = encoding.filter(|_| !has_lists) else { return Ok(None) };
+        let mut record = Record::default();
+        for Property { name, scalar, .. } in &self.properties {
+            record.extend([name.clone()], *scalar, order)?;
+        }
+        Ok(Some(record))
+    }
+
     /// Shows each row to `visit`, with a list's length in its place.
     fn for_each_row(
         &self,
         source: &mut Source<'_>,
         encoding: Encoding,
-        mut visit: impl FnMut(&[f64]) -> Result<(), Cause>,
+        mut visit: impl FnMut(&[Value]) -> Result<(), Cause>,
     ) -> Result<(), Cause> {
-        let mut values = vec![0.0; self.properties.len()];
+        let mut values = vec![Value::MISSING; self.properties.len()];
         for row in 0..self.rows {
             let row_values = self.properties.iter().zip(&mut values);
             if let Some(order) = encoding {
                 for (property, value) in row_values {
                     let (first, mut bytes) = (property.length.unwrap_or(property.scalar), [0; 8]);
                     source.fill(&mut bytes[..first.len()])?;
-                    *value = first.decode(&bytes, order);
+                    *value = first.value(&bytes, order);
                     source.skip(property.items(*value)? * property.scalar.len() as u64)?;
                 }
             } else {
                 let mut words = Words::of_row(source, row, self.rows)?;
                 for (property, value) in row_values {
-                    *value = property.scalar.round(words.number()?);
+                    *value = property.scalar.round(words.value()?);
                     (0..property.items(*value)?).try_for_each(|_| words.word().map(drop))?;
                 }
                 words.finish()?;
@@ -161,7 +175,8 @@ impl Element {
 
 impl Property {
     /// The number of items that follow this property's first value.
-    fn items(&self, first: f64) -> Result<u64, Cause> {
+    fn items(&self, first: Value) -> Result<u64, Cause> {
+        let first = first.to_f64();
         match self.length {
             None => Ok(0),
             Some(_) if f64::from(first as u32) == first => Ok(first as u64),

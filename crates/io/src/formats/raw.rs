@@ -5,13 +5,8 @@
 use std::fmt;
 
 use crate::{
-    Cause, PointCloud, Reader, Scalar,
-    error::reject,
-    limits::{MAX_COLUMNS, check_points},
-    names,
-    record::Record,
-    scalar::Order,
-    source::Source,
+    Cause, OpenOptions, Reader, Scalar, error::reject, limits::MAX_COLUMNS, names, record::Record,
+    scalar::Order, source::Source, stream::Stream,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,9 +21,18 @@ impl fmt::Display for Layout {
     }
 }
 
+/// How badly a number of columns fits some values, and the least of that for any other number.
+struct Misfit {
+    own: f64,
+    other: f64,
+    /// The ratio between the two that is more than chance.
+    margin: f64,
+}
+
 const USUAL_COLUMNS: std::ops::RangeInclusive<usize> = 3..=9;
 
-pub fn read(mut source: Source<'_>, is_nuscenes: bool, stated: &Reader) -> Result<PointCloud, Cause> {
+pub fn open<'a>(source: Source<'a>, is_nuscenes: bool, options: &OpenOptions) -> Result<Stream<'a>, Cause> {
+    let (stated, axes) = (&options.reader, options.axes.as_ref());
     let usual = &["x", "y", "z", "intensity", "ring"][..4 + usize::from(is_nuscenes)];
     let layout = Layout {
         columns: stated.columns.unwrap_or(usual.len()),
@@ -44,7 +48,6 @@ pub fn read(mut source: Source<'_>, is_nuscenes: bool, stated: &Reader) -> Resul
         reject!("it holds text, and a .bin file is binary; name it .txt");
     }
     let points = len / layout.len();
-    check_points(points)?;
     if let Some(doubt) = layout.doubt(head, len, stated) {
         let others = [Scalar::F32, Scalar::F64, Scalar::F16]
             .into_iter()
@@ -54,13 +57,13 @@ pub fn read(mut source: Source<'_>, is_nuscenes: bool, stated: &Reader) -> Resul
         return Err(Cause::Layout(format!("as {layout}, {doubt}{hint}")));
     }
 
-    let names = match layout.columns == usual.len() {
+    let names = match layout.columns == usual.len() && axes.is_none() {
         true => usual.iter().map(|&name| name.into()).collect(),
-        false => names::by_position(layout.columns),
+        false => names::by_position(layout.columns, axes),
     };
     let mut record = Record::default();
     record.extend(names, layout.scalar, Order::Little)?;
-    record.read(&mut source, points)
+    record.stream(source, points, axes)
 }
 
 impl Layout {
@@ -89,8 +92,8 @@ impl Layout {
             "many of its coordinates are absurdly large or small, as with another value type"
         } else if stated.columns.is_some() {
             return None;
-        } else if self.periods(&sample).is_some_and(|(own, other)| other < own / 4.0) {
-            "its values repeat their pattern with another period, as with another number of columns"
+        } else if self.misfits(&sample).iter().any(|misfit| misfit.other * misfit.margin < misfit.own) {
+            "its columns look as if each point had another number of columns"
         } else if is_common(|point| point.get(3).is_some_and(|&intensity| intensity < 0.0)) {
             "many of its intensities are negative, as with another number of columns"
         } else {
@@ -102,20 +105,49 @@ impl Layout {
     /// Whether nothing speaks against this layout, and its columns fit far better than any others.
     fn is_evident(self, head: &[u8], len: u64) -> bool {
         self.doubt(head, len, &Reader { columns: Some(self.columns), ..Reader::default() }).is_none()
-            && self.periods(&self.sample(head)).is_some_and(|(own, other)| own < other / 2.0)
+            && self.misfits(&self.sample(head)).iter().any(|misfit| misfit.own * misfit.margin < misfit.other)
     }
 
-    /// How much values differ from those one point later, and the least of that for any other number of columns.
-    fn periods(self, sample: &[f64]) -> Option<(f64, f64)> {
+    /// How badly its columns fit the values, by two measures.
+    ///
+    /// One tells columns apart in a scan whose points are in order, and the other in one whose points are shuffled.
+    fn misfits(self, sample: &[f64]) -> Vec<Misfit> {
         const LEAST_SAMPLE: usize = 256;
-        let roughness = |period: usize| {
-            let steps = sample.iter().zip(&sample[period..]).map(|(a, b)| (a - b).abs());
-            steps.filter(|step| step.is_finite()).sum::<f64>()
+        if sample.len() < LEAST_SAMPLE {
+            return Vec::new();
+        }
+        let compare = |misfit: &dyn Fn(usize) -> f64, margin: f64| {
+            let others = USUAL_COLUMNS.filter(|period| period % self.columns != 0).map(misfit);
+            Misfit { own: misfit(self.columns), other: others.fold(f64::INFINITY, f64::min), margin }
         };
-        let own = (sample.len() >= LEAST_SAMPLE).then(|| roughness(self.columns))?;
-        let others = USUAL_COLUMNS.filter(|period| period % self.columns != 0).map(roughness);
-        Some((own, others.fold(f64::INFINITY, f64::min)))
+        let ranks = ranks(sample);
+        vec![
+            compare(&|period| roughness(sample, period), 4.0),
+            compare(&|period| spread(&ranks, period), 1.25),
+        ]
     }
+}
+
+/// How much values differ from those one point later.
+fn roughness(values: &[f64], columns: usize) -> f64 {
+    values.iter().zip(&values[columns..]).map(|(a, b)| (a - b).abs()).filter(|step| step.is_finite()).sum()
+}
+
+/// How much values differ from the mean of their column.
+fn spread(values: &[f64], columns: usize) -> f64 {
+    let squares = |column: usize| {
+        let own = values[column..].iter().step_by(columns);
+        let mean = own.clone().sum::<f64>() / own.len() as f64;
+        own.map(|value| (value - mean).powi(2)).sum::<f64>()
+    };
+    (0..columns).map(squares).sum()
+}
+
+/// The number of smaller values for each, which makes columns of any scale comparable.
+fn ranks(values: &[f64]) -> Vec<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_unstable_by(f64::total_cmp);
+    values.iter().map(|value| sorted.partition_point(|other| other.total_cmp(value).is_lt()) as f64).collect()
 }
 
 /// Whether a coordinate could be a measurement in any usual unit, or the rounding error of one that is zero.

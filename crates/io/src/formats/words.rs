@@ -4,7 +4,7 @@ use std::str::SplitAsciiWhitespace;
 
 use super::text::Notation;
 use crate::{
-    Cause,
+    Cause, Value,
     error::{damaged, quoted},
     source::{Line, Source},
 };
@@ -27,9 +27,9 @@ impl<'a> Words<'a> {
         self.words.next().ok_or_else(|| self.line.fault("has fewer values than the header promises"))
     }
 
-    pub fn number(&mut self) -> Result<f64, Cause> {
+    pub fn value(&mut self) -> Result<Value, Cause> {
         let word = self.word()?;
-        number(self.line, word)
+        Ok(Value::of_text(word, number(self.line, word)?))
     }
 
     pub fn finish(mut self) -> Result<(), Cause> {

@@ -6,10 +6,17 @@ use std::{
     path::Path,
 };
 
+use super::export::Output;
+
 /// Writes a file beside `path`, and gives it that name once it is complete. A failure leaves things as they were.
 ///
 /// A link is followed, and a device or a pipe is written in place.
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    write_seekable(path, |file| write(file))
+}
+
+/// The same for a writer that goes back to fill in its header, which a pipe does not allow.
+pub fn write_seekable(path: &Path, write: impl FnOnce(&mut dyn Output) -> io::Result<()>) -> io::Result<()> {
     let fill = |file: &File| {
         let mut writer = BufWriter::with_capacity(1 << 16, file);
         write(&mut writer)?;

@@ -1,18 +1,35 @@
-//! A cloud as a plain NumPy array.
+//! A NumPy array: a plain one, or a structured one that keeps every field.
 
 use std::io::{self, Write};
 
-use crate::{PointCloud, formats::npy::SIGNATURE};
+use super::{
+    columns::{Column, word},
+    export::Rows,
+};
+use crate::{Scalar, formats::npy::SIGNATURE, names::Distinct};
 
-pub fn write(file: &mut dyn Write, cloud: &PointCloud) -> io::Result<()> {
-    // With the 10 bytes before it, this starts the data at a multiple of 64.
-    const HEADER_LEN: u16 = 118;
-    let (rows, columns) = (cloud.len(), 3 + cloud.fields().len());
-    let header = format!("{{'descr': '<f8', 'fortran_order': False, 'shape': ({rows}, {columns}), }}");
-    file.write_all(&[SIGNATURE, &[1, 0], &HEADER_LEN.to_le_bytes()].concat())?;
-    writeln!(file, "{header:0$}", usize::from(HEADER_LEN) - 1)?;
-    cloud.points().try_for_each(|(position, values)| {
-        let mut row = position.into_iter().chain(values.iter().map(|&value| value.into()));
-        row.try_for_each(|value| file.write_all(&value.to_le_bytes()))
-    })
+pub fn write(file: &mut dyn Write, rows: &mut Rows<'_>) -> io::Result<()> {
+    let all = rows.export.keeps_all;
+    let (columns, dtype, shape) = if all {
+        let mut columns = rows.all_numbers();
+        rows.name(&mut columns, Distinct::default(), word);
+        let field = |Column { name, scalar, .. }: &Column| {
+            format!("('{name}', '<{}{}')", scalar.letter(), scalar.len())
+        };
+        let dtype = format!("[{}]", Vec::from_iter(columns.iter().map(field)).join(", "));
+        (columns, dtype, format!("{},", rows.len(all)))
+    } else {
+        let columns = [rows.axes(Some(Scalar::F64)), rows.added(Some(Scalar::F64))].concat();
+        let shape = format!("{}, {}", rows.len(all), columns.len());
+        (columns, "'<f8'".into(), shape)
+    };
+    let header = format!("{{'descr': {dtype}, 'fortran_order': False, 'shape': ({shape}), }}");
+
+    // Version 2 has four bytes for the header's length. The data starts at a multiple of 64.
+    let (version, len_bytes) = if header.len() < 65_000 { (1, 2) } else { (2, 4) };
+    let start = SIGNATURE.len() + 2 + len_bytes;
+    let len = (start + header.len() + 1).next_multiple_of(64) - start;
+    file.write_all(&[SIGNATURE, &[version, 0], &len.to_le_bytes()[..len_bytes]].concat())?;
+    writeln!(file, "{header}{}", " ".repeat(len - header.len() - 1))?;
+    rows.write_records(file, all, &columns)
 }

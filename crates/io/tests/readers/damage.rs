@@ -4,7 +4,7 @@ use std::fs::File;
 
 use crate::{
     las::{Packing, las},
-    meshes, npy, parse, pcd, text,
+    meshes, npy, parse, pcd, scanners, text,
 };
 
 fn binary_files() -> Vec<(&'static str, Vec<u8>)> {
@@ -13,6 +13,7 @@ fn binary_files() -> Vec<(&'static str, Vec<u8>)> {
     files.extend(pcd::files().into_iter().skip(1).map(|file| ("a.pcd", file)));
     files.extend(npy::files().map(|file| ("a.npy", file)));
     files.extend([("a.laz", las(3, Packing::FixedChunks)), ("a.laz", las(8, Packing::VariableChunks))]);
+    files.push(("a.e57", scanners::e57()));
     files
 }
 
@@ -31,6 +32,38 @@ fn a_binary_file_cut_anywhere_is_refused() {
 }
 
 #[test]
+fn a_binary_file_that_holds_more_than_it_says_is_refused_but_may_be_padded() {
+    let ply = |rows: usize, data: &[u8]| {
+        let properties = "property float x\nproperty float y\nproperty float z";
+        let header = format!(
+            "ply\nformat binary_little_endian 1.0\nelement vertex {rows}\n{properties}\nend_header\n"
+        );
+        [header.as_bytes(), data].concat()
+    };
+    let pcd = |rows: usize, data: &[u8]| {
+        [format!("FIELDS x y z\nPOINTS {rows}\nDATA binary\n").as_bytes(), data].concat()
+    };
+    let values = [1.5, 2.5, 3.5, 4.5, 5.5, 6.5];
+    let (singles, doubles) = (crate::floats(&values), values.map(f64::to_le_bytes).concat());
+    for (name, file) in [("a.ply", &ply as &dyn Fn(usize, &[u8]) -> _), ("a.pcd", &pcd)] {
+        crate::assert_refused(name, file(2, &doubles), "surplus of 24 bytes");
+        crate::assert_refused(name, file(1, &singles), "surplus of 12 bytes");
+        for padding in [&b"\r\n"[..], &[0; 4000]] {
+            assert_eq!(parse(name, file(2, &[&singles, padding].concat())).unwrap().len(), 2);
+        }
+    }
+    for (format, count_at) in [(1, 107), (6, 247)] {
+        for packing in [Packing::None, Packing::FixedChunks, Packing::VariableChunks] {
+            for count in [0, 12, 20, 21] {
+                let mut file = las(format, packing);
+                file[count_at] = count;
+                crate::assert_refused("a.las", file, "surplus");
+            }
+        }
+    }
+}
+
+#[test]
 fn any_damage_gives_finite_points_or_one_printable_line() {
     const SPLICES: [&[u8]; 8] =
         [b"\n", b" ", b",", b"\"", b"-", b"99999999999999999999", b"\xff\xff\xff\xff", b"\x1b["];
@@ -39,6 +72,8 @@ fn any_damage_gives_finite_points_or_one_printable_line() {
         ("a.ply", meshes::awkward_ply("ascii")),
         ("a.pcd", pcd::files()[0].clone()),
         ("a.obj", meshes::OBJ.into()),
+        ("a.ptx", scanners::PTX.into()),
+        ("a.las", crate::las::survey()),
     ]);
     files.extend(text::SPELLINGS.iter().map(|&text| ("a.txt", text.into())));
     files.push(("a.bin", crate::floats(&[1.0; 300])));

@@ -3,6 +3,7 @@
 use std::io::Cursor;
 
 use laz::{LasZipCompressor, LazVlrBuilder};
+use sparsefold_io::Value;
 
 use crate::{assert_refused, parse};
 
@@ -21,7 +22,7 @@ pub fn las(format: u8, packing: Packing) -> Vec<u8> {
     let point = |n: i32| {
         let mut point = [n, -n, 2 * n].map(i32::to_le_bytes).concat();
         point.extend((1000 * n as u16).to_le_bytes());
-        point.extend(if format < 6 { [0x1a, 0x86, 0] } else { [0x32, 0, 6] });
+        point.extend(if format < 6 { [0x1a, 0x66, 0] } else { [0x32, 0, 6] });
         point.resize((POINT_LENS[usize::from(format)] + EXTRA_BYTES).into(), 1);
         point
     };
@@ -75,6 +76,52 @@ fn file_of(format: u8, packing: Packing, points: &[Vec<u8>]) -> Vec<u8> {
     compressor.into_inner().into_inner()
 }
 
+/// A variable-length record, or an extended one.
+pub fn record(owner: &str, number: u16, body: &[u8], is_extended: bool) -> Vec<u8> {
+    let len = &body.len().to_le_bytes()[..if is_extended { 8 } else { 2 }];
+    [format!("\0\0{owner:\0<16}").as_bytes(), &number.to_le_bytes(), len, &[0; 32], body].concat()
+}
+
+/// An uncompressed file of version 1.4, with these records before and after its points.
+pub fn with_records(mut file: Vec<u8>, before: &[Vec<u8>], after: &[Vec<u8>]) -> Vec<u8> {
+    file.splice(375..375, before.concat());
+    let counts = [375 + before.concat().len(), before.len()].map(|count| (count as u32).to_le_bytes());
+    file[96..104].copy_from_slice(counts.as_flattened());
+    let tail = [&file.len().to_le_bytes()[..], &(after.len() as u32).to_le_bytes()].concat();
+    file[235..247].copy_from_slice(&tail);
+    [file, after.concat()].concat()
+}
+
+/// Three points of format 7 in feet, of which the second is withheld. Their extra bytes are a scaled `Height` and
+/// one that nothing describes.
+pub fn survey() -> Vec<u8> {
+    let point = |(n, time): (u8, f64)| {
+        let flags = if n == 1 { 0x04 } else { 0x41 };
+        let start = [&[n, 0, 0, 0].repeat(3)[..], &[9, 0, 0x11, flags, 2, 0, 0xfe, 0xff, 7, 0]].concat();
+        [&start[..], &time.to_le_bytes(), &[1, 2, 3, 4, 5, 6], &[n, 1, 77]].concat()
+    };
+    let points = Vec::from_iter((0..).zip([300_000_001.125, 300_000_003.0, 300_000_005.25]).map(point));
+    let mut height = [0; 192];
+    height[2..10].copy_from_slice(b"\x03\x08Height");
+    height[112..120].copy_from_slice(&0.5f64.to_le_bytes());
+    let wkt = br#"PROJCS["Oregon",UNIT["foot",0.3048],AUTHORITY["EPSG","2994"]]"#;
+    let before = [record("a vendor", 7, b"before", false), record("LASF_Spec", 4, &height, false)];
+    let after = [record("copc", 1000, b"index", true), record("LASF_Projection", 2112, wkt, true)];
+    with_records(file_of(7, Packing::None, &points), &before, &after)
+}
+
+#[test]
+fn times_flags_and_extra_bytes_are_exact_and_withheld_points_are_left_out() {
+    let cloud = parse("a.las", survey()).unwrap();
+    assert_eq!((cloud.len(), cloud.withheld(), cloud.dropped(), cloud.fields().len()), (2, 1, 0, 7));
+    let values = |name| Vec::from_iter(cloud.attribute(name).unwrap().values().map(Value::to_f64));
+    assert_eq!(values("gps_time"), [300_000_001.125, 300_000_005.25]);
+    assert_eq!(values("height"), [128.0, 129.0]);
+    let flags =
+        ["synthetic", "key_point", "scan_direction_flag", "scan_angle", "point_source_id", "extrabytes"];
+    assert_eq!(flags.map(|name| values(name)[0]), [1.0, 0.0, 1.0, -2.0, 7.0, 77.0]);
+}
+
 #[test]
 fn every_point_format_is_read_plain_and_compressed() {
     let position = |n: f64| [500_000.0 + n / 4.0, 5_600_000.0 - n / 2.0, 200.0 + n / 4.0];
@@ -104,7 +151,7 @@ fn no_size_in_the_file_is_taken_on_trust() {
         (patched(las(0, Packing::None), 96, 100), "within its header"),
         (patched(las(0, Packing::FixedChunks), 107, 400_000_000), "hold at most 30"),
         (patched(layered.clone(), 247, 26), "truncated"),
-        (patched(layered.clone(), 251, 1), "the limit is"),
+        (patched(layered.clone(), 251, 1), "hold at most 30"),
         (patched(layered.clone(), chunk_count, u32::MAX), "truncated"),
         (patched(layered.clone(), chunk_count + 4, u32::MAX), "out of range"),
         (patched(layered.clone(), first_layer + 4 * (9 + 3), u32::MAX), "out of range"),
@@ -128,7 +175,7 @@ fn timed_points(count: usize) -> Vec<Vec<u8>> {
 }
 
 #[test]
-fn every_coding_of_a_time_is_stepped_over_exactly() {
+fn every_coding_of_a_time_is_decoded_exactly() {
     let points = timed_points(5000);
     let [plain, packed] =
         [Packing::None, Packing::VariableChunks].map(|packing| parse("a.las", file_of(1, packing, &points)));

@@ -1,5 +1,6 @@
 //! The readers and writers, on files as their usual writers make them and as they get damaged.
 
+mod crs;
 mod damage;
 mod las;
 mod meshes;
@@ -7,6 +8,7 @@ mod npy;
 mod pcd;
 mod published;
 mod raw;
+mod scanners;
 mod text;
 mod writers;
 

@@ -47,5 +47,17 @@ fn a_file_that_is_no_raw_scan_is_named_with_the_cause() {
         (b"\x1f\x8b\x08 and so on".to_vec(), "gzip"),
     ];
     cases.into_iter().for_each(|(file, cause)| assert_refused("scan.bin", file, cause));
-    assert_refused("scan.e57", floats(&point), "no known format");
+    assert_refused("scan.fls", floats(&point), "no known format");
+}
+
+#[test]
+fn a_shuffled_room_with_colours_is_not_taken_for_four_columns() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for brightest in [255.0, 1.0] {
+        let point = |_| [8.0, 8.0, 3.0, brightest, brightest, brightest].map(|most| most * random.f64());
+        let room = floats(Vec::from_iter((0..4000).map(point)).as_flattened());
+        assert_refused("room.bin", room, "looks like 6 columns of f32");
+    }
+    let street = Vec::from_iter((0..6000).map(|_| [70.0, 40.0, 3.0, 1.0].map(|most| most * random.f64())));
+    assert_eq!(parse("street.bin", floats(street.as_flattened())).unwrap().len(), 6000);
 }

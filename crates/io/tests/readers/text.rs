@@ -1,6 +1,6 @@
 //! Tables of text.
 
-use sparsefold_io::Reader;
+use sparsefold_io::{Cause, OpenOptions, Reader, Value};
 
 use crate::{assert_holds_points, assert_refused, parse};
 
@@ -72,6 +72,97 @@ fn rows_past_the_sampled_head_are_read() {
     let text: String = (0..60_000).map(|n| format!("{n}.5 1000000.25 3\r\n")).collect();
     let cloud = parse("a.xyz", text).unwrap();
     assert_eq!((cloud.len(), cloud.positions()[59_999]), (60_000, [59_999.5, 1_000_000.25, 3.0]));
+}
+
+#[test]
+fn a_first_column_that_may_be_a_number_or_a_time_is_refused() {
+    let table = |firsts: [&str; 4]| {
+        let rests = [
+            ".25,456001.125,114.5,kerb",
+            ".75,456003.5,114.25,kerb",
+            ".5,456002.5,115.5,tree",
+            ".25,456007.5,113.5,",
+        ];
+        String::from_iter(firsts.iter().zip(rests).map(|(first, rest)| format!("{first},5428000{rest}\n")))
+    };
+    let columns = [
+        ["101", "102", "105", "9001"],
+        ["9001", "102", "105", "101"],
+        ["0.125", "0.25", "0.25", "0.5"],
+        ["1700000000.5"; 4],
+    ];
+    for text in columns.map(table) {
+        let error = Reader::default().parse("a.csv", text.as_bytes()).unwrap_err();
+        assert!(matches!(error.cause, Cause::Axes(_)) && error.to_string().contains("ambiguous"), "{error}");
+        assert_eq!(with_axes("a.csv", &text, "3,2,4").unwrap(), [456_001.125, 5_428_000.25, 114.5]);
+    }
+    // A grid, a scan with reflectances, and one with colours.
+    for text in [
+        "1 1 0.5 2.5\n2 1 0.7 3.5",
+        "1.5 2.5 3.5 0.25\n4.5 5.5 6.5 0.5",
+        "1.5 2.5 3.5 9 9 9\n2.5 2.5 1.5 7 7 7",
+    ] {
+        assert_eq!(parse("a.xyz", text).unwrap().len(), 2);
+    }
+}
+
+/// The first position of a file whose axes are chosen.
+fn with_axes(name: &str, text: &str, axes: &str) -> Result<[f64; 3], sparsefold_io::Error> {
+    let mut options = OpenOptions::default();
+    options.axes = Some(axes.parse().unwrap());
+    Ok(options.parse(name, text.as_bytes())?.read()?.positions()[0])
+}
+
+#[test]
+fn the_axes_of_any_table_can_be_named_or_numbered() {
+    let paraview = "\"i\",\"Points_m_XYZ:0\",\"Points_m_XYZ:1\",\"Points_m_XYZ:2\"\n7,1,2,3\n";
+    let german =
+        "Aufma\u{df}\nNr;Hochwert;Rechtswert;H\u{f6}he\nP7;2,0;1,0;3,0\nNr;Hochwert;Rechtswert;H\u{f6}he\n";
+    let pcd = "FIELDS c b a\nPOINTS 1\nDATA ascii\n3 2 1";
+    let cases = [
+        ("a.csv", paraview, "Points_m_XYZ:0,Points_m_XYZ:1,Points_m_XYZ:2"),
+        ("a.csv", paraview, "2,3,4"),
+        ("a.csv", german, "rechtswert, HOCHWERT, H\u{d6}HE"),
+        ("a.csv", german, "3,2,4"),
+        ("a.csv", "x,y,z,x2\n9,2,3,1", "x2,y,z"),
+        ("a.pcd", pcd, "a,b,1"),
+    ];
+    for (name, text, axes) in cases {
+        assert_eq!(with_axes(name, text, axes).unwrap(), [1.0, 2.0, 3.0], "{axes}");
+    }
+    for (axes, cause) in
+        [("2,3,9", "no column \"9\""), ("2,2,3", "share"), ("east,3,4", "no column \"east\"")]
+    {
+        assert!(with_axes("a.csv", paraview, axes).unwrap_err().to_string().contains(cause), "{axes}");
+    }
+}
+
+#[test]
+fn a_stated_unit_is_used() {
+    let headers = [
+        "X (mm),Y (mm),Z (mm)",
+        "x [mm] y [mm] z [mm]",
+        "X\u{ff08}mm\u{ff09},Y\u{ff08}mm\u{ff09},Z\u{ff08}mm\u{ff09}",
+        "x_mm,y_mm,z_mm",
+        "X/mm,Y/mm,Z/mm",
+        "x,y,z\nmm,mm,mm",
+    ];
+    for header in headers {
+        let cloud = parse("a.csv", format!("{header}\n1500,2000,250\n")).unwrap();
+        assert_eq!(cloud.positions(), [[1500.0, 2000.0, 250.0]]);
+        assert_eq!(cloud.to_rows([500.0, 0.0, 0.0]).unwrap(), [1.0, 2.0, 0.25], "{header}");
+    }
+    let mixed = parse("a.csv", "x (m),y (local),z (feet)\n1,2,10").unwrap();
+    assert_eq!(mixed.to_rows([0.0; 3]).unwrap(), [1.0, 2.0, 3.048]);
+    let angles = parse("a.csv", "x (deg),y (deg),z (m)\n1,2,10").unwrap();
+    assert!(angles.to_rows([0.0; 3]).unwrap_err().to_string().contains("degrees"));
+}
+
+#[test]
+fn times_keep_every_digit() {
+    let cloud = parse("a.csv", "x,y,z,s,ns\n1,2,3,300000001.125,1700000000123456789").unwrap();
+    let exact = Vec::from_iter(cloud.attributes().iter().flat_map(|attribute| attribute.values()));
+    assert_eq!(exact, [Value::Float(300_000_001.125), Value::Signed(1_700_000_000_123_456_789)]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
-//! Steps over the GPS times of point formats 1 to 5, in version 2 of their coding.
+//! Decodes the GPS times of point formats 1 to 5, in version 2 of their coding.
 //!
-//! No cloud keeps the times, but they share one coded stream with the other fields. The `laz` crate's own decoder
-//! recurses at each switch between sequences, so a run of damaged bytes overflows the stack.
+//! The `laz` crate's own decoder recurses at each switch between sequences, so a run of damaged bytes overflows the
+//! stack.
 
 use std::io::{self, Read};
 
@@ -15,6 +15,8 @@ use laz::{
 /// What the coding of a sequence's next time depends on.
 #[derive(Clone, Copy, Default)]
 struct Sequence {
+    /// The bits of its last time.
+    time: i64,
     /// The usual difference between its times.
     step: i32,
     /// The differences that were far from that. The fourth takes its place.
@@ -55,10 +57,11 @@ impl Times {
                 return Ok(false);
             }
             symbol if symbol == new_sequence => {
-                self.integers.decompress(decoder, 0, 8)?;
-                decoder.read_int()?;
+                let high = self.integers.decompress(decoder, (sequence.time >> 32) as i32, 8)?;
+                let time = i64::from(high) << 32 | i64::from(decoder.read_int()?);
                 self.newest = (self.newest + 1) % 4;
-                (self.current, self.sequences[self.newest]) = (self.newest, Sequence::default());
+                self.current = self.newest;
+                self.sequences[self.newest] = Sequence { time, ..Sequence::default() };
                 return Ok(true);
             }
             // The time is unchanged.
@@ -73,13 +76,14 @@ impl Times {
             symbol => (500 - symbol, 5),
         };
         let difference = self.integers.decompress(decoder, multiple.wrapping_mul(sequence.step), context)?;
+        sequence.time = sequence.time.wrapping_add(difference.into());
         match multiple {
             1 => sequence.outliers = 0,
             0 | 500 | -10 => sequence.outliers += 1,
             _ => {}
         }
         if !is_steady || sequence.outliers > 3 {
-            *sequence = Sequence { step: difference, outliers: 0 };
+            (sequence.step, sequence.outliers) = (difference, 0);
         }
         Ok(true)
     }
@@ -91,12 +95,15 @@ impl<R: Read> FieldDecompressor<R> for Times {
     }
 
     fn decompress_first(&mut self, source: &mut R, time: &mut [u8]) -> io::Result<()> {
-        source.read_exact(time)
+        source.read_exact(time)?;
+        self.sequences[0].time = time.first_chunk().map_or(0, |&time| i64::from_le_bytes(time));
+        Ok(())
     }
 
-    fn decompress_with(&mut self, decoder: &mut ArithmeticDecoder<R>, _: &mut [u8]) -> io::Result<()> {
+    fn decompress_with(&mut self, decoder: &mut ArithmeticDecoder<R>, time: &mut [u8]) -> io::Result<()> {
         for _ in 0..self.sequences.len() {
             if self.advance(decoder)? {
+                time.copy_from_slice(&self.sequences[self.current].time.to_le_bytes());
                 return Ok(());
             }
         }

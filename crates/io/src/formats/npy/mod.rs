@@ -5,14 +5,14 @@ mod literal;
 use literal::Literal;
 
 use crate::{
-    Cause, Coords, PointCloud, Scalar,
-    builder::Builder,
+    Axes, Cause, Coords, Header, Scalar, Value,
     error::{damaged, quoted, reject},
     limits::{MAX_HEADER, check_columns, check_points, reserve},
     names,
     record::{Column, Record},
     scalar::Order,
     source::Source,
+    stream::Stream,
 };
 
 pub const SIGNATURE: &[u8] = b"\x93NUMPY";
@@ -79,10 +79,10 @@ impl Array {
         source: &mut Source<'_>,
         rows: usize,
         columns: usize,
-    ) -> Result<impl Fn(usize, usize) -> f64 + use<>, Cause> {
+    ) -> Result<impl Fn(usize, usize) -> Value + use<>, Cause> {
         let (number, data) = (self.number()?, source.bytes(source.remaining())?);
         let [down, across] = if self.is_column_major { [1, rows] } else { [columns, 1] };
-        Ok(move |row, column| number.decode(&data[(row * down + column * across) * number.scalar.len()..]))
+        Ok(move |row, column| number.value(&data[(row * down + column * across) * number.scalar.len()..]))
     }
 }
 
@@ -123,15 +123,18 @@ fn describe(record: &mut Record, name: &str, dtype: &Literal<'_>, count: usize) 
         letters.as_str().split('[').next().and_then(|size| size.parse().ok()).ok_or_else(unknown)?;
     match Scalar::new(letter, size).filter(|_| letter.is_lowercase()) {
         Some(scalar) => record.extend(names::numbered(name, count), scalar, order),
-        None => record.pad(size.saturating_mul(if letter == 'U' { 4 } else { 1 }).saturating_mul(count)),
+        None => {
+            record.unread.extend((!name.is_empty()).then(|| names::tidy(name)));
+            record.pad(size.saturating_mul(if letter == 'U' { 4 } else { 1 }).saturating_mul(count))
+        }
     }
 }
 
-pub fn read(mut source: Source<'_>) -> Result<PointCloud, Cause> {
+pub fn open<'a>(mut source: Source<'a>, axes: Option<&Axes>) -> Result<Stream<'a>, Cause> {
     let array = Array::read(&mut source)?;
     let shape = &array.shape;
     if array.is_structured {
-        return array.item.read(&mut source, product(shape));
+        return array.item.stream(source, product(shape), axes);
     }
     let number = array.number()?;
     let (points, columns) = match shape[..] {
@@ -142,17 +145,16 @@ pub fn read(mut source: Source<'_>) -> Result<PointCloud, Cause> {
         _ => reject!("its shape is {shape:?}; points need [points, 3 or more]: x, y, z, and then any others"),
     };
     check_columns(columns)?;
-    let names = names::by_position(columns);
+    let mut record = Record::default();
+    record.extend(names::by_position(columns, axes), number.scalar, number.order)?;
     if !array.is_column_major {
-        let mut record = Record::default();
-        record.extend(names, number.scalar, number.order)?;
-        return record.read(&mut source, points);
+        return record.stream(source, points, axes);
     }
-    let mut builder = Builder::new(&names)?;
-    builder.reserve(points)?;
-    let value = array.table(&mut source, points as usize, columns)?;
-    (0..points as usize).try_for_each(|point| builder.push(|column| value(point, column)))?;
-    Ok(builder.finish())
+    check_points(points)?;
+    Ok(Stream::new(Header::find(record.fields, axes)?.with_points(points), move |sink| {
+        let value = array.table(&mut source, points as usize, columns)?;
+        (0..points as usize).try_for_each(|point| sink.push(|column| value(point, column)))
+    }))
 }
 
 pub fn read_coords(mut source: Source<'_>) -> Result<Option<Coords>, Cause> {
@@ -170,7 +172,9 @@ pub fn read_coords(mut source: Source<'_>) -> Result<Option<Coords>, Cause> {
     let (rows, columns) = (rows as usize, columns as usize);
     let (table, mut values) = (array.table(&mut source, rows, columns)?, Vec::new());
     reserve(&mut values, rows * columns)?;
-    for (row, value) in (0..rows * columns).map(|at| (at / columns, table(at / columns, at % columns))) {
+    for (row, value) in
+        (0..rows * columns).map(|at| (at / columns, table(at / columns, at % columns).to_f64()))
+    {
         if f64::from(value as i32) != value {
             reject!("row {row} holds {value}; coords must fit int32");
         }

@@ -1,8 +1,8 @@
 //! Splits a line into cells.
 
-use std::iter;
+use std::{fmt, iter};
 
-use super::notation::SPREADSHEET_ERRORS;
+use super::notation::{Notation, SPREADSHEET_ERRORS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Separator {
@@ -32,6 +32,27 @@ impl Separator {
             Some(if quoted > 0 && quoted == cell.len() { cell[1..quoted - 1].trim() } else { cell })
         })
     }
+}
+
+impl fmt::Display for Separator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Mark(mark) = self { mark.fmt(f) } else { f.write_str(" ") }
+    }
+}
+
+/// Cells without the empty ones at their end.
+pub fn filled<'a, 'b>(cells: &'a [&'b str]) -> &'a [&'b str] {
+    &cells[..cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)]
+}
+
+/// The cells of one column that hold anything.
+pub fn column<'a>(table: &[Vec<&'a str>], number: usize) -> impl Iterator<Item = &'a str> {
+    table.iter().filter_map(move |row| row.get(number).copied()).filter(|cell| !Notation::is_missing(cell))
+}
+
+pub fn is_numeric(table: &[Vec<&str>], number: usize) -> bool {
+    let numbers = column(table, number).filter(|cell| Notation::is_number(cell)).count();
+    numbers > 0 && 2 * numbers >= column(table, number).count()
 }
 
 /// The length of the quoted text at the start, if there is any. Within it, a quote is written twice.
