@@ -28,6 +28,7 @@ mod fuse;
 mod graph;
 mod host;
 mod int8;
+mod locality;
 mod model;
 mod network;
 mod random;
@@ -40,6 +41,8 @@ pub use architectures::Architecture;
 #[doc(hidden)]
 pub use host::HostTensor;
 pub use int8::{Int8Layer, Int8Report};
+#[doc(hidden)]
+pub use locality::{Locality, NotLocal};
 pub use model::{Model, OutputInfo, OutputKind};
 #[doc(hidden)]
 pub use network::Convolved;

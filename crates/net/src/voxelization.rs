@@ -37,6 +37,8 @@ struct Settings {
     /// The cells by which the model's grid exceeds the voxeliser's.
     margin: Vec<u32>,
     features: Vec<Feature>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    sensor_frame: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,7 +59,7 @@ impl TryFrom<Settings> for Voxelization {
     type Error = Error;
 
     fn try_from(settings: Settings) -> Result<Self> {
-        let Settings { size, low, high, max_voxels, max_points, margin, features } = &settings;
+        let Settings { size, low, high, max_voxels, max_points, margin, features, .. } = &settings;
         require!(*max_points <= MAX_POINTS, "a voxel keeps {max_points} points; the limit is {MAX_POINTS}");
         let voxelizer = Voxelizer::new(size, low, high)?.with_max_voxels(*max_voxels);
         let voxelizer = voxelizer.with_max_points(*max_points)?;
@@ -97,6 +99,17 @@ impl Voxelization {
             .try_into()
     }
 
+    /// Whether the model needs its sensor at the origin, and so must not be run beyond its own range in tiles.
+    pub fn needs_sensor_frame(&self) -> bool {
+        self.settings.sensor_frame
+    }
+
+    /// Whether the model reads this column's own value, and not just its place within a voxel.
+    #[doc(hidden)]
+    pub fn reads_column(&self, column: u16) -> bool {
+        self.settings.features.contains(&Feature::Mean(column))
+    }
+
     /// The model's grid, which may be a little larger than the voxeliser's.
     pub fn grid(&self) -> &Grid {
         &self.grid
@@ -124,7 +137,7 @@ impl Voxelization {
     }
 
     fn derive(&self, device: &Device, voxels: &Voxels) -> Result<Tensor> {
-        let Settings { size, low, max_points, features, .. } = &self.settings;
+        let Settings { size, low, features, .. } = &self.settings;
         let (means, counts) =
             (device.download::<f32>(&voxels.means)?, device.download::<i32>(&voxels.counts)?);
         let (coords, axes) = (device.download::<i32>(voxels.sites.coords())?, size.len());
@@ -132,16 +145,25 @@ impl Voxelization {
         for ((means, coords), count) in
             means.chunks(voxels.means.columns()).zip(coords.chunks(1 + axes)).zip(&counts)
         {
-            values.extend(features.iter().map(|&feature| match feature {
-                Feature::Mean(column) => means[usize::from(column)],
-                Feature::Offset(axis) => {
-                    let axis = usize::from(axis);
-                    (means[axis] - low[axis]) / size[axis] - coords[axes - axis] as f32 - 0.5
-                }
-                Feature::Count => *count as f32 / *max_points as f32,
-            }));
+            let offset = |axis: usize| (means[axis] - low[axis]) / size[axis] - coords[axes - axis] as f32;
+            values.extend(self.features(means, offset, *count as usize));
         }
         device.upload(&values, &[counts.len(), features.len()])
+    }
+
+    /// The features of a voxel that keeps `count` points. `offset` gives their mean's place in it, from 0 to 1.
+    #[doc(hidden)]
+    pub fn features(
+        &self,
+        means: &[f32],
+        offset: impl Fn(usize) -> f32,
+        count: usize,
+    ) -> impl Iterator<Item = f32> {
+        self.settings.features.iter().map(move |&feature| match feature {
+            Feature::Mean(column) => means[usize::from(column)],
+            Feature::Offset(axis) => offset(axis.into()) - 0.5,
+            Feature::Count => count as f32 / self.settings.max_points as f32,
+        })
     }
 
     /// Fails unless it makes the input of a model with these axes and channels.

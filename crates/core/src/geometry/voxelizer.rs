@@ -71,6 +71,17 @@ impl Voxelizer {
         &self.low[..self.grid.axes()]
     }
 
+    /// Whether a point's cell lies in the grid. Such a point has a voxel, unless the cap on voxels comes first.
+    pub fn contains(&self, point: &[f32]) -> bool {
+        let cells = self.grid.shape().iter().rev();
+        let is_inside = |(axis, &cells): (usize, &u32)| {
+            let position =
+                point.get(axis).map_or(f32::NAN, |value| (value - self.low[axis]) / self.size[axis]);
+            position >= 0.0 && (position as u32) < cells
+        };
+        cells.enumerate().all(is_inside)
+    }
+
     /// The most voxels that are kept.
     pub fn max_voxels(&self) -> usize {
         self.max_voxels

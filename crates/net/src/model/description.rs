@@ -205,7 +205,9 @@ pub enum Geometry {
 impl Description {
     /// The oldest version of the format that has all that it uses.
     pub fn version(&self) -> u32 {
-        self.layers.iter().map(|layer| layer.lower().version).fold(1, u32::max)
+        let first =
+            if self.voxelization.as_ref().is_some_and(Voxelization::needs_sensor_frame) { 2 } else { 1 };
+        self.layers.iter().map(|layer| layer.lower().version).fold(first, u32::max)
     }
 }
 
