@@ -55,6 +55,7 @@ int main(int argc, char** argv) {
     check(sparsefold_results_download(results, sparsefold_results_point_voxels(results), SPARSEFOLD_I32, voxels, count));
 
     size_t* totals = allocate(info->classes, sizeof(size_t));
+    size_t labelled = 0;
     for (size_t point = 0; point < count; point++) {
         if (voxels[point] < 0) continue;
         require((size_t)voxels[point] < features->shape[0], "the model does not keep its input's voxels");
@@ -62,8 +63,12 @@ int main(int argc, char** argv) {
         size_t best = 0;
         for (size_t label = 1; label < info->classes; label++)
             if (row[label] > row[best]) best = label;
-        totals[best]++;
+        totals[best]++, labelled++;
     }
+    const size_t capped = sparsefold_results_capped_points(results);
+    if (labelled < count)
+        fprintf(stderr, "warning: %zu points are outside the range or not finite, and %zu are past the cap on voxels\n",
+                count - labelled - capped, capped);
     printf("%zu points in %zu voxels on %s\n", count, features->shape[0], info->device);
     for (size_t label = 0; label < info->classes; label++) printf("%s: %zu\n", info->class_names[label], totals[label]);
 

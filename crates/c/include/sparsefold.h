@@ -188,6 +188,13 @@ const struct sparsefold_output *sparsefold_results_output(const struct sparsefol
 // The results have not been freed.
 const struct sparsefold_tensor *sparsefold_results_point_voxels(const struct sparsefold_results *results);
 
+// The points that lie within the model's range, and have no voxel only because of its cap on voxels.
+//
+// # Safety
+//
+// The results have not been freed.
+size_t sparsefold_results_capped_points(const struct sparsefold_results *results);
+
 // Waits for the run's stream, and copies one of the results' tensors to host memory as `dtype`.
 //
 // That is the tensor's own type, or for floats any float type. `capacity` counts elements of it.
@@ -231,6 +238,10 @@ sparsefold_status sparsefold_network_run(const struct sparsefold_network *networ
                                          struct sparsefold_results **results);
 
 // The same for one scan of `[count][columns]` points, which the model's own voxeliser turns into its input.
+//
+// A model that labels each point by its surroundings gets a voxel for every point within its range. Any other keeps
+// its cap on voxels: `sparsefold_results_capped_points` counts the points that this leaves out, and the first such
+// scan gives a warning.
 //
 // # Safety
 //

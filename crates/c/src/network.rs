@@ -3,6 +3,7 @@
 use std::{
     ffi::{CString, c_char, c_void},
     ptr,
+    sync::Once,
 };
 
 use sparsefold_net::{Device, Model, Result, Voxelization};
@@ -16,6 +17,9 @@ use crate::{
 /// A model on a device. Any number of threads may run it at once.
 pub struct Network {
     pub(crate) network: sparsefold_net::Network,
+    /// The model's own, but with no cap on voxels if the model labels each point by its surroundings.
+    pub(crate) voxelization: Option<Voxelization>,
+    pub(crate) cap_warning: Once,
     info: NetworkInfo,
     /// What `info` points to.
     _texts: (Vec<CString>, Vec<*const c_char>),
@@ -70,7 +74,14 @@ impl Network {
             classes: model.classes().len(),
             class_names: pointers[1 + outputs.len()..].as_ptr(),
         };
+        // `sparsefold run` covers all of such a model's voxels in tiles, which gives the same labels.
+        let lifted = |own: &Voxelization| match model.locality() {
+            Ok(_) => own.with_voxelizer(own.voxelizer().with_max_voxels(usize::MAX)),
+            Err(_) => Ok(own.clone()),
+        };
         Ok(Box::new(Self {
+            voxelization: model.voxelization().map(lifted).transpose()?,
+            cap_warning: Once::new(),
             network: if row_bound == 0 { network } else { network.with_row_bound(row_bound) },
             info,
             _texts: (names, pointers),

@@ -57,6 +57,7 @@ pub struct Results {
     tensors: Vec<Tensor>,
     views: Vec<TensorView>,
     outputs: Vec<Output>,
+    pub(crate) capped_points: usize,
     /// What `outputs` points to.
     _grids: Vec<Vec<u32>>,
 }
@@ -93,7 +94,7 @@ impl Results {
             Ok(Output { kind: kind_code(info)?, features: &views[0], coords: &views[1], grid: grid.as_ptr() })
         });
         let outputs = outputs.collect::<Result<_>>()?;
-        Ok(Box::new(Self { device, tensors, views, outputs, _grids: grids }))
+        Ok(Box::new(Self { device, tensors, views, outputs, capped_points: 0, _grids: grids }))
     }
 
     /// # Safety
@@ -143,6 +144,17 @@ pub unsafe extern "C" fn sparsefold_results_point_voxels(results: *const Results
     // SAFETY: the caller promises it.
     let view = unsafe { results.as_ref() }.and_then(|results| results.views.get(2 * results.outputs.len()));
     view.map_or(ptr::null(), ptr::from_ref)
+}
+
+/// The points that lie within the model's range, and have no voxel only because of its cap on voxels.
+///
+/// # Safety
+///
+/// The results have not been freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparsefold_results_capped_points(results: *const Results) -> usize {
+    // SAFETY: the caller promises it.
+    unsafe { results.as_ref() }.map_or(0, |results| results.capped_points)
 }
 
 /// Waits for the run's stream, and copies one of the results' tensors to host memory as `dtype`.

@@ -2,8 +2,11 @@
 
 use std::ffi::c_void;
 
-use sparsefold_core::{Format, invalid, require};
-use sparsefold_net::{BackendKind, Buffer, Device, Element, Grid, Result, Sites, Stream, Tensor, bf16, f16};
+use sparsefold_core::{Format, invalid, require, warn};
+use sparsefold_net::{
+    BackendKind, Buffer, Device, Element, Grid, Result, Sites, Stream, Tensor, Voxelized, Voxelizer, bf16,
+    f16,
+};
 
 use crate::{
     Dtype, Network, Results, Status,
@@ -115,6 +118,10 @@ pub unsafe extern "C" fn sparsefold_network_run(
 
 /// The same for one scan of `[count][columns]` points, which the model's own voxeliser turns into its input.
 ///
+/// A model that labels each point by its surroundings gets a voxel for every point within its range. Any other keeps
+/// its cap on voxels: `sparsefold_results_capped_points` counts the points that this leaves out, and the first such
+/// scan gives a warning.
+///
 /// # Safety
 ///
 /// As for `sparsefold_network_run`.
@@ -131,15 +138,42 @@ pub unsafe extern "C" fn sparsefold_network_run_points(
     // SAFETY: the caller promises it.
     unsafe {
         create("results", results, || {
-            let network = &object("network", network)?.network;
+            let Network { network, voxelization, cap_warning, .. } = object("network", network)?;
             let call = Call::new(network.device(), stream, memory)?;
-            let voxelization = network.voxelization();
-            let voxelization =
-                voxelization.ok_or_else(|| invalid!("the model has no voxeliser; export it with one"))?;
-            let voxels =
-                voxelization.voxelize(&call.device, &call.matrix("points", points, [count, columns])?)?;
+            let voxelization = voxelization
+                .as_ref()
+                .ok_or_else(|| invalid!("the model has no voxeliser; export it with one"))?;
+            let points = call.matrix("points", points, [count, columns])?;
+            let voxels = voxelization.voxelize(&call.device, &points)?;
+            let capped = capped_points(&call.device, voxelization.voxelizer(), &points, &voxels)?;
+            if capped > 0 {
+                let cap = voxels.sites.rows();
+                cap_warning.call_once(|| {
+                    warn!("{capped} points within the range have no voxel, because the model keeps at most {cap} voxels")
+                });
+            }
             let outputs = network.run_in(call.device.context(), &voxels.sites, &voxels.features)?;
-            Results::new(call.device, network.outputs(), outputs, Some(voxels.ids), &[])
+            let mut made = Results::new(call.device, network.outputs(), outputs, Some(voxels.ids), &[])?;
+            made.capped_points = capped;
+            Ok(made)
         })
     }
+}
+
+/// The points within the range that have no voxel. Only a scan that reaches the cap has to be looked at.
+fn capped_points(
+    device: &Device,
+    voxelizer: &Voxelizer,
+    points: &Tensor,
+    voxels: &Voxelized,
+) -> Result<usize> {
+    if voxels.sites.rows() < voxelizer.max_voxels() {
+        return Ok(0);
+    }
+    let (values, ids) = (device.download::<f32>(points)?, device.download::<i32>(&voxels.ids)?);
+    Ok(values
+        .chunks(points.columns())
+        .zip(ids)
+        .filter(|&(point, id)| id < 0 && voxelizer.contains(point))
+        .count())
 }

@@ -33,10 +33,14 @@ const GRAPH: &str = r#"{
 
 /// A folder with that model, as `model.safetensors`.
 fn folder() -> TempDir {
+    folder_with(GRAPH)
+}
+
+fn folder_with(graph: &str) -> TempDir {
     let weight =
         HostTensor::new(DType::F32, &[2, 1, 1], [2f32, -1.0].map(f32::to_le_bytes).concat()).unwrap();
     let (model, folder) =
-        (Model::from_parts(GRAPH, [("w".into(), weight)].into()), tempfile::tempdir().unwrap());
+        (Model::from_parts(graph, [("w".into(), weight)].into()), tempfile::tempdir().unwrap());
     model.unwrap().save(folder.path().join("model.safetensors")).unwrap();
     folder
 }
@@ -57,6 +61,8 @@ fn build(folder: &Path, compiler: &str, standard: &str, file: &str) -> PathBuf {
 
 fn run(program: &Path, arguments: &str) -> Result<String, String> {
     let mut command = Command::new(program);
+    // Cargo's own path may lead to the library of an earlier build.
+    command.env_remove("LD_LIBRARY_PATH");
     let Output { status, stdout, stderr } =
         command.current_dir(program.with_file_name("")).args(arguments.split(' ')).output().unwrap();
     let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
@@ -175,6 +181,43 @@ fn results_outlive_the_input_and_the_network() {
         assert_eq!(sparsefold_results_download(results, dense, SPARSEFOLD_F32, host, 12), SPARSEFOLD_OK);
         assert_eq!(values, [0., 2., 0., 0., -1., 0., 0., 0., 10., 0., 0., -5.]);
         sparsefold_results_free(results);
+    }
+}
+
+#[test]
+fn the_cap_on_voxels_is_lifted_for_a_local_model_and_told_for_any_other() {
+    let capped = GRAPH.replace(r#""max_voxels": 64"#, r#""max_voxels": 2"#);
+    let local = capped.replace(r#"{"dense": {"channels_first": true}}"#, r#""relu""#);
+    // Four voxels within the range, and a point outside it.
+    let points = [0.5f32, 1.5, 2.5, 3.5, 9.0].map(|x| [x, 0.5, 0.5, 1.0]);
+    for (graph, expected) in [(capped, (2, 2)), (local, (4, 0))] {
+        let bytes = fs::read(folder_with(&graph).path().join("model.safetensors")).unwrap();
+        let (mut network, mut results) = (null_mut(), null_mut());
+        // SAFETY: the arrays have the sizes that are given.
+        unsafe {
+            sparsefold_network_from_bytes(
+                bytes.as_ptr().cast(),
+                bytes.len(),
+                c"cpu".as_ptr(),
+                0,
+                0,
+                &mut network,
+            );
+            let status = sparsefold_network_run_points(
+                network,
+                null_mut(),
+                0,
+                5,
+                4,
+                points.as_ptr().cast(),
+                &mut results,
+            );
+            assert_eq!(status, SPARSEFOLD_OK);
+            let rows = *(*(*sparsefold_results_output(results, 0)).features).shape;
+            assert_eq!((rows, sparsefold_results_capped_points(results)), expected);
+            sparsefold_results_free(results);
+            sparsefold_network_free(network);
+        }
     }
 }
 
