@@ -1,4 +1,6 @@
-"""Measures how the command line's time and memory grow from 1 million to 10 million points.
+"""Measures how the command line's time and memory grow from 10 million to 100 million points.
+
+It needs 12 GB of room in TMPDIR.
 
 Usage: python benches/scale.py target/release/sparsefold [OPTIONS FOR `run`...]
 """
@@ -6,7 +8,6 @@ Usage: python benches/scale.py target/release/sparsefold [OPTIONS FOR `run`...]
 from __future__ import annotations
 
 import io
-import math
 import os
 import struct
 import subprocess
@@ -20,17 +21,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 MODEL = Path(__file__).parents[1] / "examples" / "street" / "street.safetensors"
-SIZES = (1_000_000, 10_000_000)
-# A tile is as dense as a drone's survey.
-TILE_POINTS, TILE_SIDE = 100_000, 30.0
+SIZES = (10_000_000, 100_000_000)
+# A tile is as dense as a drone's survey, and so many make one flight line.
+TILE_POINTS, TILE_SIDE, LINE_TILES = 100_000, 30.0, 25
 
 
 def tiles(points: int) -> Iterator[NDArray[np.float32]]:
-    """A strip of rolling ground: x, y, z and intensity. It comes in tiles, so this process stays small."""
+    """Rolling ground: x, y, z and intensity. It comes in tiles, so this process stays small."""
     random = np.random.default_rng(0)
     for tile in range(points // TILE_POINTS):
         x, y = random.uniform(0, TILE_SIDE, (2, TILE_POINTS))
-        x += tile * TILE_SIDE
+        x += tile % LINE_TILES * TILE_SIDE
+        y += tile // LINE_TILES * TILE_SIDE
         yield np.column_stack([x, y, np.sin(x / 9) * np.cos(y / 7), random.random(TILE_POINTS)]).astype("<f4")
 
 
@@ -67,17 +69,17 @@ def measure(*command: str | Path) -> str:
 def main(binary: str, *options: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for points in SIZES:
-            for writer in (csv, las, ply):
+            for writer in (csv, ply, las):
                 scan = Path(folder, f"scan.{writer.__name__}")
                 with scan.open("wb") as file:
                     file.writelines(writer(points))
-                print(
-                    f"{points:>10} points, inspect {scan.name}: {measure(binary, 'inspect', scan)}",
-                    flush=True,
-                )
-            box = f"--range=0,0,-4.8,{math.ceil(points / TILE_POINTS) * TILE_SIDE + 4},32,8"
-            run = binary, "run", scan, "--model", MODEL, box, "--out", Path(folder, "labels.ply"), *options
-            print(f"{points:>10} points, run: {measure(*run)}", flush=True)
+                commands = {"inspect": [scan]}
+                if writer is las:
+                    commands["run"] = [scan, "--model", MODEL, "--out", Path(folder, "labels.las"), *options]
+                for name, arguments in commands.items():
+                    figures = measure(binary, name, *arguments)
+                    print(f"{points:>11,} points, {name} {scan.name}: {figures}", flush=True)
+                scan.unlink()
 
 
 if __name__ == "__main__":

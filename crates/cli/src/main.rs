@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod asprs;
 mod bench;
 mod comparison;
 mod compile;
@@ -13,6 +14,7 @@ mod inspect;
 mod operands;
 mod options;
 mod output;
+mod progress;
 mod reading;
 mod replay;
 mod run;

@@ -2,15 +2,16 @@
 
 use std::num::NonZeroUsize;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use sparsefold::{DType, Device, DeviceKind, Selector};
 
 #[derive(Args)]
 pub struct DeviceOptions {
-    /// cpu, cuda:N, hip:N or opencl:N [default: SPARSEFOLD_DEVICE, or else the best]
-    #[arg(long)]
-    device: Option<Selector>,
+    /// cpu, cuda:N, hip:N or opencl:N. `run` takes several, and shares a scan's tiles among them [default:
+    /// SPARSEFOLD_DEVICE, or else the best]
+    #[arg(long, value_delimiter = ',')]
+    device: Vec<Selector>,
     /// Threads on the CPU [default: SPARSEFOLD_THREADS, or else one for each processor]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -18,7 +19,20 @@ pub struct DeviceOptions {
 
 impl DeviceOptions {
     pub fn open(&self) -> Result<Device> {
-        Ok(self.configure(&self.device.map_or_else(Device::best, Device::open)?))
+        ensure!(
+            self.device.len() < 2,
+            "--device names {} devices, and only `run` takes several",
+            self.device.len()
+        );
+        Ok(self.open_all()?.remove(0))
+    }
+
+    /// There is at least one.
+    pub fn open_all(&self) -> Result<Vec<Device>> {
+        let open = |at: usize| {
+            Ok(self.configure(&self.device.get(at).copied().map_or_else(Device::best, Device::open)?))
+        };
+        (0..self.device.len().max(1)).map(open).collect()
     }
 
     pub fn open_cpu(&self) -> Result<Device> {

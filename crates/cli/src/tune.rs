@@ -12,10 +12,12 @@ use clap::{ArgAction, Args, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use sparsefold::{Choice, Convolution, DType, Device, Pass, Rulebook, Search, Tensor};
+use sparsefold_net::Network;
 
 use crate::{
     operands::features,
     output::{self, milliseconds, table},
+    progress::Progress,
     scan::{Input, load_sites},
     shapes::{self, Shape},
     workload::{Job, Workload},
@@ -104,9 +106,9 @@ type Tour<'a> = Box<dyn Fn(Visitor<'_>) -> Result<()> + 'a>;
 const NO_VOXELS: &str = "there are no voxels to tune on; check the file, --voxel-size and --range";
 
 fn network_tour<'a>(job: &Job<'_>, path: Option<&Path>, device: &Device, dtype: DType) -> Result<Tour<'a>> {
-    let scan = job.scan(path)?;
-    let network = job.network(device, &scan, dtype)?;
-    let Input { sites, features, .. } = scan.voxelize(device, dtype)?;
+    let scan = job.scan(path, &Progress::new())?;
+    let network = Network::new(device, &*job.model(&scan)?, dtype)?;
+    let Input { sites, features, .. } = scan.voxelize(&scan.rows(&Progress::new())?, device, dtype)?;
     ensure!(sites.rows() > 0, NO_VOXELS);
     Ok(Box::new(move |visit| {
         network.visit(&sites, &features, |step| {

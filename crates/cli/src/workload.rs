@@ -1,20 +1,24 @@
 //! The options that say which network runs on which scans, and where.
 
-use std::path::{Path, PathBuf};
+use std::{
+    borrow::Cow,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use clap::Args;
 use sparsefold::{DType, Device};
-use sparsefold_net::{Architecture, Model, Network};
+use sparsefold_net::{Architecture, Model};
 
 use crate::{
     options::{DeviceOptions, TypeOption},
+    progress::Progress,
     scan::{Expectation, Scan, VoxelOptions},
 };
 
 #[derive(Args)]
 pub struct Workload {
-    /// A PLY, PCD, LAS, LAZ, .npy, OBJ or raw .bin file, or a table of text [default: a simulated sweep]
+    /// A PLY, PCD, LAS, LAZ, E57, PTX, .npy, OBJ or raw .bin file, or a table of text [default: a simulated sweep]
     #[arg(value_name = "SCAN")]
     pub scans: Vec<PathBuf>,
     /// A model that sparsefold.pytorch.export wrote
@@ -60,15 +64,16 @@ impl Job<'_> {
     }
 
     /// Reads the file, or else simulates a sweep.
-    pub fn scan(&self, path: Option<&Path>) -> Result<Scan> {
+    pub fn scan(&self, path: Option<&Path>, progress: &Progress) -> Result<Scan> {
         let expectation = self.model.as_ref().map_or(self.workload.network.into(), Expectation::Model);
-        Scan::load(path, &self.workload.voxels, expectation)
+        Scan::load(path, &self.workload.voxels, expectation, progress)
     }
 
-    pub fn network(&self, device: &Device, scan: &Scan, dtype: DType) -> Result<Network> {
+    /// The model that was read, or else the built-in network for a scan's channels.
+    pub fn model(&self, scan: &Scan) -> Result<Cow<'_, Model>> {
         Ok(match &self.model {
-            Some(model) => Network::new(device, model, dtype)?,
-            None => Network::seeded(device, self.workload.network, scan.channels(), dtype)?,
+            Some(model) => Cow::Borrowed(model),
+            None => Cow::Owned(Model::seeded(self.workload.network, scan.channels())?),
         })
     }
 }

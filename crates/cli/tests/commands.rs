@@ -2,6 +2,10 @@
 
 #[path = "commands/files.rs"]
 mod files;
+#[path = "commands/surveys.rs"]
+mod surveys;
+#[path = "commands/tiles.rs"]
+mod tiles;
 #[path = "commands/tuning.rs"]
 mod tuning;
 
@@ -67,7 +71,9 @@ impl Folder {
 #[track_caller]
 fn assert_fails(command: &mut Command, cause: &str) {
     let output = command.output().unwrap();
-    let message = String::from_utf8_lossy(&output.stderr);
+    let printed = String::from_utf8_lossy(&output.stderr);
+    let message =
+        String::from_iter(printed.split_inclusive('\n').skip_while(|line| line.contains(": warning: ")));
     assert!(matches!(output.status.code(), Some(1 | 2)), "{command:?}: {}: {message}", output.status);
     assert!(message.starts_with("error: ") && message.matches("error: ").count() == 1, "{message}");
     assert!(message.contains(cause), "{command:?}: {message}");
@@ -134,7 +140,10 @@ fn the_voxel_options_change_the_grid() {
     assert_eq!(folder.json("run scan.bin")["grid"].to_string(), "[41,1600,1408]");
     let coarse = folder.json("run scan.bin --voxel-size 1,1,0.1 --range -20,-20,-3,20,20,1 --repeat 2");
     assert_eq!((coarse["grid"].to_string(), number(&coarse["voxels"])), ("[41,40,40]".into(), 40.0));
-    assert!(folder.text("run scan.bin --range 50,50,0,60,60,4").contains("No point lies within the range"));
+    assert_fails(
+        &mut folder.command("run scan.bin --range 50,50,0,60,60,4"),
+        "no point lies within the range",
+    );
 }
 
 #[test]
@@ -241,6 +250,7 @@ fn each_mistake_gets_one_message() {
         ("bench line.npy --solver fast --peak-tflops 1 --bandwidth 1", "pair_gemm_portable"),
         ("bench scan.bin --range 50,50,0,60,60,4", "no voxels"),
         ("conform nonesuch", "--list"),
+        ("bench line.npy --device cpu,cpu", "only `run` takes several"),
     ];
     for (arguments, cause) in mistakes {
         assert_fails(&mut folder.command(arguments), cause);
@@ -268,7 +278,7 @@ fn exhausted_memory_is_an_error() {
 fn a_closed_pipe_ends_cleanly() {
     let (reader, writer) = io::pipe().unwrap();
     drop(reader);
-    let output = Folder::new().command("run scan.bin").stdout(writer).output().unwrap();
+    let output = Folder::new().command("run line.npy --network unet").stdout(writer).output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }
 

@@ -1,28 +1,35 @@
 //! `sparsefold run`.
 
+mod delivery;
+mod engine;
+mod labels;
+mod palette;
 mod report;
-mod result;
+mod spool;
 mod targets;
+mod tiled;
+mod warnings;
+mod whole;
 
 use std::{
     num::NonZeroUsize,
     path::{Path, PathBuf},
-    time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use report::{Class, Failure, Layer, Report, Summary, Verification};
-use sparsefold::{DType, Device, Sites};
-use sparsefold_net::{Network, Output, OutputKind};
+use delivery::Delivery;
+use engine::{Engine, Measures};
+use labels::Labels;
+use report::{Failure, Report, Share, Summary, Verification};
+use sparsefold::{Device, Grid};
+use sparsefold_io::PointCloud;
 use targets::{Target, targets};
 
 use crate::{
-    comparison::{download, norm, tolerance, worst_error},
-    output::{self, median, milliseconds},
-    saving::save,
-    scan::{Input, Scan, copy_coords},
+    output::{self, milliseconds},
+    progress::Progress,
+    scan::Scan,
     workload::{Job, Workload},
 };
 
@@ -32,9 +39,18 @@ use crate::{
 pub struct Arguments {
     #[command(flatten)]
     workload: Workload,
-    /// Write the result as .ply, .npy or a bird's-eye .png. {} stands for the scan's name. May be repeated
+    /// Write the result as .las, .laz, .pcd, .csv, .ply, .npy or a bird's-eye .png. {} stands for the scan's name. May be repeated
     #[arg(long, short, value_name = "FILE")]
     out: Vec<PathBuf>,
+    /// Keep every point and field in .ply and .npy files too
+    #[arg(long, requires = "out")]
+    keep_all: bool,
+    /// Also write labels into a LAS file's classification, by a table such as ground=2,structure=building
+    #[arg(long, value_name = "CLASS=CODE,...", value_delimiter = ',', requires = "out")]
+    classification: Vec<String>,
+    /// The most voxels in a tile, without its margin [default: up to a million, by the network's width]
+    #[arg(long, value_name = "N", help_heading = "Voxels")]
+    tile_voxels: Option<NonZeroUsize>,
     /// Time this many passes after one to warm up, and report their median
     #[arg(long, value_name = "N", default_value = "1")]
     repeat: NonZeroUsize,
@@ -56,37 +72,39 @@ Examples:
   sparsefold run scans/*.pcd --model street.safetensors --out {}-labels.npy
   sparsefold run 000000.bin --network centerpoint --device cuda:0 --verify
   sparsefold run 000000.bin --device cpu --threads 1 --repeat 9 --json
-  sparsefold run survey.laz --network unet --voxel-size 0.5";
+  sparsefold run survey.laz --model aerial.safetensors --out labelled.laz --classification ground=2
+  sparsefold run survey.laz --network unet --voxel-size 0.5 --device cuda:0,cuda:1";
 
 pub fn main(arguments: &Arguments) -> Result<()> {
     let workload = &arguments.workload;
     let mut scans: Vec<_> = workload.scans.iter().map(|path| Some(path.as_path())).collect();
     scans.resize(scans.len().max(1), None);
     let targets = targets(&arguments.out, &scans)?;
-    let (job, device) = (workload.load()?, workload.device.open()?);
-    let mut runner = Runner { arguments, dtype: job.dtype(&device), job, device, network: None };
+    let (job, devices) = (workload.load()?, workload.device.open_all()?);
+    let mut runner = Runner { arguments, job, devices, engine: None };
 
     if let [path] = scans[..] {
-        let report = runner.run(&runner.job.scan(path)?, path, &targets[0])?;
+        let report = runner.run(path, &targets[0], &Progress::new())?;
         output::print(&report, arguments.json)?;
-        return check(&report);
+        check(&report)?;
+        report.warnings.iter().for_each(|warning| sparsefold_core::warn!("{warning}"));
+        return Ok(());
     }
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} scans, {eta} left {wide_msg}")?;
-    let progress =
-        ProgressBar::new(scans.len() as u64).with_style(style).with_finish(ProgressFinish::AndClear);
     let mut summary = Summary::default();
-    for (&path, targets) in scans.iter().zip(&targets) {
-        let name = path.map(shown);
-        progress.set_message(name.clone().unwrap_or_default());
+    for (number, (&path, targets)) in scans.iter().zip(&targets).enumerate() {
+        let name = path.map(shown).unwrap_or_default();
+        let progress = Progress::new().titled(format!("scan {} of {}, {name}", number + 1, scans.len()));
         // One bad file does not cost the others their results.
-        let outcome = runner.job.scan(path).and_then(|scan| runner.run(&scan, path, targets));
+        let outcome = runner.run(path, targets, &progress);
+        drop(progress);
         match outcome.and_then(|report| check(&report).map(|()| report)) {
-            Ok(report) => summary.scans.push(report),
-            Err(error) => summary.failures.push(Failure { scan: name, error: format!("{error:#}") }),
+            Ok(report) => {
+                report.warnings.iter().for_each(|warning| sparsefold_core::warn!("{name}: {warning}"));
+                summary.scans.push(report);
+            }
+            Err(error) => summary.failures.push(Failure { scan: Some(name), error: format!("{error:#}") }),
         }
-        progress.inc(1);
     }
-    drop(progress);
     output::print(&summary, arguments.json)?;
     let line =
         |Failure { scan, error }: &Failure| format!("\n  {}: {error}", scan.as_deref().unwrap_or_default());
@@ -112,173 +130,89 @@ fn check(report: &Report) -> Result<()> {
 struct Runner<'a> {
     arguments: &'a Arguments,
     job: Job<'a>,
-    device: Device,
-    dtype: DType,
-    /// The last scan's network, and the channels of that scan.
-    network: Option<(Network, usize)>,
+    devices: Vec<Device>,
+    /// That of the last scan.
+    engine: Option<Engine<'a>>,
 }
 
-/// One pass from points to outputs.
-struct Pass {
-    input: Input,
-    outputs: Vec<Output>,
-    voxelizing: Duration,
-    running: Duration,
+/// What running a network over a scan gives, in one pass or in tiles.
+struct Outcome {
+    grid: Grid,
+    voxels: u64,
+    /// The tiles that each device ran.
+    tiles: Vec<usize>,
+    measures: Measures,
+    /// The kept points that lie outside the range, and those within it that the cap on voxels left out.
+    outside: u64,
+    capped: u64,
+    /// The points that lie beyond the model's own range, on an axis whose coordinate it reads.
+    unfamiliar: u64,
+    /// The middles of the output's cells, if its rows are those and not the scan's voxels.
+    cells: Option<PointCloud>,
 }
 
 impl Runner<'_> {
-    fn run(&mut self, scan: &Scan, path: Option<&Path>, targets: &[Target]) -> Result<Report> {
-        let network = match self.network.take() {
-            Some((network, channels)) if channels == scan.channels() => network,
-            _ => {
-                let network = self.job.network(&self.device, scan, self.dtype)?;
-                // The first pass compiles kernels and fills the memory pool.
-                self.pass(&network, scan)?;
-                network
-            }
+    fn run(&mut self, path: Option<&Path>, targets: &[Target], progress: &Progress) -> Result<Report> {
+        let arguments = self.arguments;
+        let scan = self.job.scan(path, progress)?;
+        let engine = match self.engine.take().filter(|engine| engine.channels == scan.channels()) {
+            Some(engine) => engine,
+            None => Engine::new(
+                arguments,
+                &*self.job.model(&scan)?,
+                &scan,
+                &self.devices,
+                self.job.dtype(&self.devices[0]),
+            )?,
         };
-        let report = self.report(&network, scan, path, targets);
-        self.network = Some((network, scan.channels()));
-        report
-    }
+        let engine = &*self.engine.insert(engine);
+        let network = &engine.networks[0];
+        let delivery = Delivery::new(arguments, network, &scan, targets)?;
 
-    fn pass(&self, network: &Network, scan: &Scan) -> Result<Pass> {
-        let start = Instant::now();
-        let input = scan.voxelize(&self.device, self.dtype)?;
-        self.device.synchronize()?;
-        let voxelizing = start.elapsed();
-        let outputs =
-            network.run(&input.sites, &input.features).map_err(|error| self.explain(error, &input))?;
-        self.device.synchronize()?;
-        Ok(Pass { input, outputs, voxelizing, running: start.elapsed() - voxelizing })
-    }
-
-    /// Says which options made a grid that the network refuses.
-    fn explain(&self, error: sparsefold::Error, input: &Input) -> anyhow::Error {
-        let (network, shape) = (self.arguments.workload.name(), input.sites.grid().shape());
-        match error {
-            sparsefold::Error::Invalid(ref message) if message.contains("grid") => anyhow::Error::new(error)
-                .context(format!(
-                    "{network} cannot run on the grid {shape:?} that --voxel-size and --range give"
-                )),
-            _ => error.into(),
+        let mut labels = Labels::new(network, !targets.is_empty());
+        let outcome = match tiled::Plan::new(&scan, engine, arguments.tile_voxels)? {
+            Some(plan) => plan.run(&scan, engine, &mut labels, progress)?,
+            None => whole::run(&scan, engine, &mut labels, progress)?,
+        };
+        let mut warnings = warnings::of(&scan, engine, &outcome, &arguments.workload.voxels)?;
+        let Outcome { grid, voxels, tiles, measures, outside, capped, cells, .. } = outcome;
+        let is_sound = measures.verification.is_none_or(|verification| verification.passed);
+        if is_sound {
+            warnings.extend(delivery.write(cells, &labels, progress)?);
         }
-    }
 
-    fn report(
-        &self,
-        network: &Network,
-        scan: &Scan,
-        path: Option<&Path>,
-        targets: &[Target],
-    ) -> Result<Report> {
-        let Self { arguments, device, dtype, .. } = self;
-        let mut times = Vec::new();
-        for _ in 1..arguments.repeat.get() {
-            times.push(self.pass(network, scan).map(|pass| (pass.voxelizing, pass.running))?);
-        }
-        let Pass { input, outputs, voxelizing, running } = self.pass(network, scan)?;
-        let (voxelizing, running) = times.into_iter().chain([(voxelizing, running)]).unzip();
-        let (output, values) = (&outputs[0], download(device, &outputs[0].features)?);
-        let norm = norm(&values);
-        ensure!(
-            norm.is_finite(),
-            "the network's output overflows {dtype}; use a wider --dtype, or keep its input small with --origin and --fields"
-        );
-
-        let mut layers = Vec::new();
-        if arguments.workload.scans.len() < 2 || arguments.explain {
-            let sites = Sites::new(copy_coords(device, &input.sites)?, *input.sites.grid())?;
-            layers.extend(network.profile(&sites, &input.features)?.into_iter().map(Layer::from));
-        }
-        let verification = arguments.verify.then(|| self.verify(scan, &outputs)).transpose()?;
-        let targets = if verification.is_none_or(|verification| verification.passed) { targets } else { &[] };
-        let classes = deliver(network, scan, &input, output, &values, targets)?;
-
+        let (device, Scan { summary, withheld, .. }) = (&self.devices[0], &scan);
+        let share = |(device, &tiles): (&Device, _)| Share { device: device.selector().to_string(), tiles };
         Ok(Report {
             scan: path.map(shown),
             device: device.selector().to_string(),
             device_name: device.info().name.clone(),
+            devices: self.devices.iter().zip(&tiles).map(share).collect(),
             network: arguments.workload.name(),
-            dtype: dtype.name(),
-            points: scan.cloud.len(),
-            dropped_points: scan.cloud.dropped(),
-            outside_points: device.download::<i32>(&input.ids)?.iter().filter(|&&id| id < 0).count(),
-            origin: scan.origin,
-            fields: scan.cloud.fields().into(),
-            grid: input.sites.grid().shape().into(),
-            voxels: input.sites.rows(),
-            rows: output.sites.rows(),
+            dtype: network.dtype().name(),
+            points: summary.kept,
+            dropped_points: summary.points - summary.kept - withheld,
+            withheld_points: *withheld,
+            outside_points: outside,
+            capped_points: capped,
+            origin: scan.frame.origin,
+            fields: scan.fields.iter().map(|&field| scan.file.header().fields[field].name.clone()).collect(),
+            grid: grid.shape().into(),
+            tiles: tiles.iter().sum(),
+            untiled: engine.locality.as_ref().err().map(ToString::to_string),
+            voxels,
+            rows: measures.rows,
             channels: network.outputs()[0].channels,
-            norm,
-            milliseconds: milliseconds(median(running)),
-            voxelize_milliseconds: milliseconds(median(voxelizing)),
+            norm: measures.squares.sqrt(),
+            milliseconds: milliseconds(measures.running),
+            voxelize_milliseconds: milliseconds(measures.voxelizing),
             repeat: arguments.repeat.get(),
-            layers,
+            layers: measures.layers,
             explain: arguments.explain,
-            verification,
-            classes,
-            files: targets.iter().map(|target| shown(&target.path)).collect(),
+            verification: measures.verification,
+            classes: labels.classes(network.classes()),
+            files: targets.iter().filter(|_| is_sound).map(|target| shown(&target.path)).collect(),
+            warnings,
         })
     }
-
-    /// Compares every output with that of the CPU in `f32`, voxelising included.
-    fn verify(&self, scan: &Scan, outputs: &[Output]) -> Result<Verification> {
-        let cpu = self.arguments.workload.device.open_cpu()?;
-        let (network, input) = (self.job.network(&cpu, scan, DType::F32)?, scan.voxelize(&cpu, DType::F32)?);
-        let expected = network.run(&input.sites, &input.features).context("could not verify")?;
-        let mut error = 0f64;
-        for (output, expected) in outputs.iter().zip(expected) {
-            let (rows, expected_rows) = (output.sites.rows(), expected.sites.rows());
-            ensure!(rows == expected_rows, "the output has {rows} rows, and the CPU's has {expected_rows}");
-            let coords = self.device.download::<i32>(output.sites.coords())?;
-            let (expected_coords, width) =
-                (cpu.download::<i32>(expected.sites.coords())?, output.sites.coords().columns());
-            for (row, (site, expected)) in coords.chunks(width).zip(expected_coords.chunks(width)).enumerate()
-            {
-                ensure!(
-                    site == expected,
-                    "output row {row} is at {site:?}, and the CPU's is at {expected:?}"
-                );
-            }
-            let (values, expected) =
-                (download(&self.device, &output.features)?, download(&cpu, &expected.features)?);
-            error = error.max(worst_error(&values, &expected, output.features.columns()));
-        }
-        let tolerance = tolerance(self.dtype);
-        Ok(Verification { error, tolerance, passed: error <= tolerance })
-    }
-}
-
-/// Writes the first output's files, and counts the points of each of its classes.
-fn deliver(
-    network: &Network,
-    scan: &Scan,
-    input: &Input,
-    output: &Output,
-    values: &[f32],
-    targets: &[Target],
-) -> Result<Vec<Class>> {
-    let (names, is_sparse) = (network.classes(), network.outputs()[0].kind == OutputKind::Sparse);
-    ensure!(
-        is_sparse || targets.is_empty(),
-        "--out writes points, and the model's first output is pooled or dense"
-    );
-    if !is_sparse || names.is_empty() && targets.is_empty() {
-        return Ok(Vec::new());
-    }
-    let cloud = result::points(network.device(), scan, input, output, values, names.is_empty())?;
-    for Target { path, format } in targets {
-        save(path, |path| format.write(path, &cloud, result::point_color))?;
-    }
-    let class = |(label, name): (usize, &String)| Class {
-        name: name.clone(),
-        color: result::color_name(label),
-        points: 0,
-    };
-    let mut classes: Vec<_> = names.iter().enumerate().map(class).collect();
-    for label in cloud.values().chunks(cloud.fields().len()).filter_map(result::label) {
-        classes.get_mut(label).into_iter().for_each(|class| class.points += 1);
-    }
-    Ok(classes)
 }

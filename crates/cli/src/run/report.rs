@@ -13,16 +13,22 @@ pub struct Report {
     pub scan: Option<String>,
     pub device: String,
     pub device_name: String,
+    pub devices: Vec<Share>,
     pub network: String,
     pub dtype: &'static str,
-    pub points: usize,
-    pub dropped_points: usize,
-    pub outside_points: usize,
+    pub points: u64,
+    pub dropped_points: u64,
+    pub withheld_points: u64,
+    pub outside_points: u64,
+    pub capped_points: u64,
     pub origin: [f64; 3],
     pub fields: Vec<String>,
     pub grid: Vec<u32>,
-    pub voxels: usize,
-    pub rows: usize,
+    pub tiles: usize,
+    /// Why the network cannot be run in tiles.
+    pub untiled: Option<String>,
+    pub voxels: u64,
+    pub rows: u64,
     pub channels: usize,
     pub norm: f64,
     pub milliseconds: f64,
@@ -35,6 +41,7 @@ pub struct Report {
     pub verification: Option<Verification>,
     pub classes: Vec<Class>,
     pub files: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// What became of several.
@@ -42,6 +49,13 @@ pub struct Report {
 pub struct Summary {
     pub scans: Vec<Report>,
     pub failures: Vec<Failure>,
+}
+
+/// The work of one device.
+#[derive(Serialize)]
+pub struct Share {
+    pub device: String,
+    pub tiles: usize,
 }
 
 #[derive(Serialize)]
@@ -54,7 +68,7 @@ pub struct Failure {
 pub struct Class {
     pub name: String,
     pub color: String,
-    pub points: usize,
+    pub points: u64,
 }
 
 #[derive(Serialize)]
@@ -94,16 +108,20 @@ impl fmt::Display for Report {
         writeln!(f, "{network} in {dtype} on {device} ({device_name})")?;
         write!(f, "{points} points make {voxels} voxels in a grid of {grid:?}")?;
         writeln!(f, ", in {:.3} ms", self.voxelize_milliseconds)?;
-        if self.dropped_points > 0 {
-            writeln!(f, "{} more points were dropped, because they are not finite", self.dropped_points)?;
+        if self.tiles > 1 {
+            let shares = self.devices.iter().map(|Share { device, tiles }| format!("{tiles} on {device}"));
+            let shares = Vec::from_iter(shares).join(", ");
+            writeln!(
+                f,
+                "They ran in {} tiles ({shares}); the layers below are those of the first",
+                self.tiles
+            )?;
+        }
+        if let Some(why) = &self.untiled {
+            writeln!(f, "The scan is not tiled, because {why}")?;
         }
         if self.origin != [0.0; 3] {
             writeln!(f, "The network sees {:?} as its origin", self.origin)?;
-        }
-        if *voxels == 0 && *points > 0 {
-            writeln!(f, "No point lies within the range; change it with --range or --origin")?;
-        } else if self.outside_points > 0 {
-            writeln!(f, "{} of the points lie outside the range", self.outside_points)?;
         }
         let cells = self.layers.iter().map(|layer| {
             let [rows, channels] = [layer.rows, layer.channels].map(|count| count.to_string());

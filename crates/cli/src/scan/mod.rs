@@ -1,110 +1,69 @@
 //! From a scan to the voxels that a network expects.
 
+mod method;
 mod options;
 
-use std::{array, path::Path};
+use std::{array, borrow::Cow, path::Path};
 
-use anyhow::{Result, bail, ensure};
-use sparsefold::{DType, Device, Grid, Sites, Tensor, Voxelizer};
-use sparsefold_io::{Coords, PointCloud, read_coords};
-use sparsefold_net::{Architecture, Model, Voxelization, simulated_sweep};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use sparsefold::{DType, Device, Grid, Sites, Tensor};
+use sparsefold_io::{Coords, Point, PointCloud, PointFile, Summary, read_coords};
+use sparsefold_net::{Architecture, Voxelization, simulated_sweep};
 
-use self::options::Range;
-pub use self::options::VoxelOptions;
+pub use self::{
+    method::{Expectation, Method},
+    options::VoxelOptions,
+};
+use crate::progress::Progress;
 
-/// What a scan is prepared for.
+/// How the network sees the scan's positions: in metres, from an origin.
 #[derive(Clone, Copy)]
-pub enum Expectation<'a> {
-    BuiltIn(Architecture),
-    Model(&'a Model),
-}
-
-impl From<Architecture> for Expectation<'_> {
-    fn from(architecture: Architecture) -> Self {
-        Self::BuiltIn(architecture)
-    }
-}
-
-/// How points become a network's input, in a grid that may be a little larger than the voxeliser's.
-enum Method {
-    /// The mean of each column.
-    Means(Voxelizer, Grid),
-    Exported(Voxelization, Grid),
-}
-
-impl Method {
-    fn new(
-        expectation: Expectation<'_>,
-        options: &VoxelOptions,
-        cloud: &PointCloud,
-        origin: [f64; 3],
-    ) -> Result<Self> {
-        let voxelizer = |size, range| options.voxelizer(cloud, origin, size, range);
-        let exported = match expectation {
-            Expectation::BuiltIn(network) => {
-                let (size, range) = defaults(network);
-                let voxelizer = voxelizer(Some(size), range)?;
-                let mut shape = voxelizer.grid().shape().to_vec();
-                match network {
-                    // The U-Net's halvings must leave no cell out.
-                    Architecture::UNet => {
-                        shape.iter_mut().for_each(|extent| *extent = extent.next_multiple_of(32))
-                    }
-                    // The detectors' paddings are made for one more cell of height.
-                    _ => shape[0] += 1,
-                }
-                return Ok(Self::Means(voxelizer, Grid::new(1, &shape)?));
-            }
-            Expectation::Model(model) => model.voxelization(),
-        };
-        let Some(exported) = exported else {
-            return voxelizer(None, None).map(|voxelizer| Self::Means(voxelizer, *voxelizer.grid()));
-        };
-        if !options.are_given() {
-            return Ok(Self::Exported(exported.clone(), *exported.grid()));
-        }
-        let own = exported.voxelizer();
-        let (&[x, y, z], &[depth, height, width]) = (own.low(), own.grid().shape()) else {
-            bail!("the model's voxels do not have three axes; leave out --voxel-size and --range");
-        };
-        let (size, low, cells): ([f32; 3], _, _) =
-            (own.size().try_into()?, [x, y, z], [width, height, depth]);
-        let high = array::from_fn(|axis| low[axis] + size[axis] * cells[axis] as f32);
-        // The model's cap on voxels was set for its own size and range.
-        let changed = voxelizer(Some(size), Some([low, high]))?.with_max_points(own.max_points())?;
-        // As many halvings must leave no cell out as in the model's own grid, whose margin is kept.
-        let extent = |axis: usize| {
-            let [own, whole, new] =
-                [own.grid(), exported.grid(), changed.grid()].map(|grid| grid.shape()[axis]);
-            new.next_multiple_of(1 << own.trailing_zeros().min(6)).saturating_add(whole - own)
-        };
-        Ok(Self::Exported(exported.with_voxelizer(changed)?, Grid::new(1, &[0, 1, 2].map(extent))?))
-    }
-}
-
-/// The voxel size and range of the data set for which a network is known: KITTI, nuScenes or ScanNet.
-fn defaults(network: Architecture) -> ([f32; 3], Option<Range>) {
-    match network {
-        Architecture::Second => ([0.05, 0.05, 0.1], Some([[0.0, -40.0, -3.0], [70.4, 40.0, 1.0]])),
-        Architecture::CenterPoint => ([0.075, 0.075, 0.2], Some([[-54.0, -54.0, -5.0], [54.0, 54.0, 3.0]])),
-        _ => ([0.02; 3], None),
-    }
-}
-
-/// Finite points, and how to voxelise them.
-pub struct Scan {
-    /// The points, with only the fields that the network gets.
-    pub cloud: PointCloud,
+pub struct Frame {
+    /// In the scan's units.
     pub origin: [f64; 3],
-    rows: Vec<f32>,
-    method: Method,
+    /// The lengths of those.
+    pub metres: [f64; 3],
 }
 
-/// A network's input, and each point's voxel or -1.
+impl Frame {
+    #[inline]
+    pub fn seen(&self, position: [f64; 3]) -> [f64; 3] {
+        array::from_fn(|axis| (position[axis] - self.origin[axis]) * self.metres[axis])
+    }
+
+    pub fn in_scan(&self, seen: [f64; 3]) -> [f64; 3] {
+        array::from_fn(|axis| self.origin[axis] + seen[axis] / self.metres[axis])
+    }
+}
+
+/// A file that has been read once, and how to voxelise it. Its points stay in the file.
+///
+/// A point is *kept* unless it is withheld, or its position or a field that the network gets is not finite.
+pub struct Scan {
+    pub file: PointFile<'static>,
+    /// The numbers of the fields that the network gets.
+    pub fields: Vec<usize>,
+    pub summary: Summary,
+    pub withheld: u64,
+    pub frame: Frame,
+    /// The box that `--range` gives, in that frame.
+    pub range: Option<[[f64; 3]; 2]>,
+    pub method: Method,
+}
+
+/// The kept points within the voxeliser's range: x, y, z and the fields of each, and its number in the file.
+#[derive(Default)]
+pub struct Rows {
+    values: Vec<f32>,
+    pub numbers: Vec<u64>,
+}
+
+/// A network's input.
 pub struct Input {
     pub sites: Sites,
     pub features: Tensor,
-    pub ids: Tensor,
+    /// Each point's voxel or -1, if the device made the voxels.
+    pub ids: Option<Tensor>,
 }
 
 impl Scan {
@@ -113,6 +72,7 @@ impl Scan {
         path: Option<&Path>,
         options: &VoxelOptions,
         expectation: impl Into<Expectation<'a>>,
+        progress: &Progress,
     ) -> Result<Self> {
         let expectation = expectation.into();
         let columns = match expectation {
@@ -121,45 +81,90 @@ impl Scan {
                 Some(model.voxelization().map_or(model.channels(), Voxelization::columns))
             }
         };
-        let mut cloud = path.map_or_else(simulate, |path| options.files.read(path))?;
-        ensure!(
-            !cloud.is_empty() || cloud.dropped() == 0,
-            "none of the scan's {} points is finite",
-            cloud.dropped()
-        );
-        cloud = cloud.select(&options.fields(&cloud, columns.map(|columns| columns.saturating_sub(3)))?)?;
-        let origin = options.origin(&cloud)?;
-        let method = Method::new(expectation, options, &cloud, origin)?;
-        Ok(Self { rows: cloud.to_rows(origin)?, cloud, origin, method })
+        let file = path.map_or_else(simulate, |path| options.files.open(path))?;
+        let metres = file.header().metres();
+        let metres = metres.map_err(|why| {
+            anyhow!("the scan cannot be voxelised: {why}, or state --units if that is wrong")
+        })?;
+        let fields = options.fields(file.header(), columns.map(|columns| columns.saturating_sub(3)))?;
+
+        let (mut summary, mut withheld) = (Summary::default(), 0);
+        progress.read("reading", &file, file.header().points, |_, point| {
+            withheld += u64::from(point.is_withheld);
+            summary.add(is_kept(point, &fields).then_some(point.position));
+            Ok(())
+        })?;
+        let (points, others) = (summary.points, summary.points - withheld);
+        if summary.kept == 0 && points > 0 {
+            ensure!(withheld > 0, "none of the scan's {points} points is finite");
+            bail!("{withheld} of the scan's points are withheld, and {others} not finite");
+        }
+        let frame = Frame { origin: options.origin(&summary, metres)?, metres };
+        let method = Method::new(expectation, options, &frame, summary.bounds.unwrap_or_default())?;
+        Ok(Self { range: options.range(&frame)?, file, fields, summary, withheld, frame, method })
     }
 
     /// The values of each point.
     pub fn channels(&self) -> usize {
-        3 + self.cloud.fields().len()
+        3 + self.fields.len()
     }
 
-    pub fn voxelizer(&self) -> &Voxelizer {
-        match &self.method {
-            Method::Means(voxelizer, _) => voxelizer,
-            Method::Exported(voxelization, _) => voxelization.voxelizer(),
-        }
+    pub fn keeps(&self, point: &Point<'_>) -> bool {
+        is_kept(point, &self.fields)
     }
 
-    pub fn voxelize(&self, device: &Device, dtype: DType) -> Result<Input> {
-        let points = device.upload(&self.rows, &[self.cloud.len(), self.channels()])?;
-        let (sites, features, ids, grid) = match &self.method {
-            Method::Means(voxelizer, grid) => {
-                let voxels = device.voxelize(voxelizer, &points)?;
-                (voxels.sites, voxels.means, voxels.ids, grid)
+    /// Shows each kept point's number in the file, its position in the network's frame, and its fields.
+    pub fn for_each(
+        &self,
+        stage: &'static str,
+        progress: &Progress,
+        mut visit: impl FnMut(u64, [f64; 3], &[f32]) -> Result<()>,
+    ) -> Result<()> {
+        let mut values = vec![0.0; self.fields.len()];
+        progress.read(stage, &self.file, Some(self.summary.points), |number, point| {
+            if !self.keeps(point) {
+                return Ok(());
             }
-            Method::Exported(voxelization, grid) => {
+            values.iter_mut().zip(&self.fields).for_each(|(value, &field)| *value = point.rounded(field));
+            visit(number, self.frame.seen(point.position), &values)
+        })
+    }
+
+    pub fn rows(&self, progress: &Progress) -> Result<Rows> {
+        let mut rows = Rows::default();
+        self.for_each("loading", progress, |number, position, fields| {
+            let start = rows.values.len();
+            let room = rows.values.try_reserve(self.channels()).and(rows.numbers.try_reserve(1));
+            room.context("out of memory on cpu: the points within the range do not fit; narrow --range")?;
+            rows.values.extend(position.map(|at| at as f32).iter().chain(fields));
+            match self.method.voxelizer().contains(&rows.values[start..]) {
+                true => rows.numbers.push(number),
+                false => rows.values.truncate(start),
+            }
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    pub fn voxelize(&self, rows: &Rows, device: &Device, dtype: DType) -> Result<Input> {
+        let points = device.upload(&rows.values, &[rows.numbers.len(), self.channels()])?;
+        let (sites, features, ids) = match &self.method {
+            Method::Means(voxelizer, _) => {
+                let voxels = device.voxelize(voxelizer, &points)?;
+                (voxels.sites, voxels.means, voxels.ids)
+            }
+            Method::Exported(voxelization, _) => {
                 let voxels = voxelization.voxelize(device, &points)?;
-                (voxels.sites, voxels.features, voxels.ids, grid)
+                (voxels.sites, voxels.features, voxels.ids)
             }
         };
-        let sites = Sites::new(copy_coords(device, &sites)?, *grid)?;
-        Ok(Input { sites, features: device.cast(&features, dtype)?, ids })
+        let sites = Sites::new(copy_coords(device, &sites)?, *self.method.grid())?;
+        Ok(Input { sites, features: device.cast(&features, dtype)?, ids: Some(ids) })
     }
+}
+
+fn is_kept(point: &Point<'_>, fields: &[usize]) -> bool {
+    !point.is_withheld && point.is_finite() && fields.iter().all(|&field| point.rounded(field).is_finite())
 }
 
 /// The voxels in a `.npy` file of integers, or else those of a scan as the network would have them.
@@ -171,7 +176,9 @@ pub fn load_sites(
 ) -> Result<Sites> {
     let array = path.filter(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("npy")));
     let Some(Coords { values, columns, .. }) = array.map(read_coords).transpose()?.flatten() else {
-        return Ok(Scan::load(path, options, network)?.voxelize(device, DType::F32)?.sites);
+        let progress = Progress::new();
+        let scan = Scan::load(path, options, network, &progress)?;
+        return Ok(scan.voxelize(&scan.rows(&progress)?, device, DType::F32)?.sites);
     };
     ensure!(
         !options.are_given(),
@@ -184,12 +191,12 @@ pub fn load_sites(
     Ok(Sites::new(coords, Grid::new(extents[0], &extents[1..])?)?)
 }
 
-fn simulate() -> Result<PointCloud> {
+fn simulate() -> Result<PointFile<'static>> {
     let mut cloud = PointCloud::new(vec!["intensity".into()]);
     for [x, y, z, intensity] in simulated_sweep(0) {
         cloud.push([x, y, z].map(f64::from), |_| intensity)?;
     }
-    Ok(cloud)
+    Ok(PointFile::of_cloud(Cow::Owned(cloud)))
 }
 
 /// Coords for new sites, which share no index with the old.

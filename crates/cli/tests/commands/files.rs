@@ -9,7 +9,7 @@ use sparsefold_net::{Architecture, Model};
 use super::{BINARY, Folder, assert_fails, number};
 
 impl Folder {
-    fn cloud(&self, name: &str) -> PointCloud {
+    pub fn cloud(&self, name: &str) -> PointCloud {
         read_points(self.path(name)).unwrap()
     }
 
@@ -107,6 +107,11 @@ fn each_mistake_with_a_file_gets_one_message() {
         ("run scan.bin cut.bin --out a.ply", "put {} in --out"),
         ("run line.npy --out {}.npy", "would overwrite"),
         ("run scan.bin --fields ring", "the scan has intensity"),
+        ("inspect a.txt --xyz 1,2", "three columns"),
+        ("inspect a.txt --units parsec", "not a unit"),
+        ("run scan.bin --out a.ply --classification 0=2", "needs an --out of .las"),
+        ("run scan.bin --out a.las --classification tree=2", "classes are 0 to 127"),
+        ("run scan.bin --out a.las --classification 0=300", "up to 255"),
         ("run scan.bin --origin 1,2", "X,Y,Z"),
         ("run --model scan.bin", "scan.bin"),
         ("tune scan.bin scan.bin", "unexpected argument"),

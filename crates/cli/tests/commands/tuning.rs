@@ -25,6 +25,8 @@ impl Folder {
         let warnings = String::from_utf8(output.stderr).unwrap();
         assert!(output.status.success(), "{warnings}");
         let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        // The scan's own warning is about its point that is not finite.
+        let warnings = warnings.split_inclusive('\n').filter(|line| !line.contains("not finite")).collect();
         (report["layers"].as_array().unwrap().clone(), warnings)
     }
 
@@ -104,8 +106,9 @@ fn imported_text_is_stored_as_it_is_and_never_run() {
     let folder = Folder::new();
     let hostile = "'); DROP TABLE records; --";
     let record = json!({
-        "backend": hostile, "architecture": hostile, "compute_units": 1, "compiler": hostile, "revision": hostile,
-        "problem": "forward/f32/g1/c4x16/k27/r512", "plan": "'/\";#error", "workspace": 0, "microseconds": 1.5,
+        "backend": "cpu", "architecture": hostile, "compute_units": 1, "compiler": hostile, "revision": hostile,
+        "problem": "forward/f32/g1/c4x16/k27/r512", "plan": "direct_'\";#error/library", "workspace": 0,
+        "microseconds": 1.5,
     });
     // As PowerShell redirects it.
     let wide = Vec::from_iter(format!("\u{feff}{record}\r\n").encode_utf16().flat_map(u16::to_le_bytes));
@@ -128,13 +131,55 @@ fn a_stored_plan_counts_only_while_it_fits() {
     for field in ["revision", "compiler", "architecture", "plan"] {
         folder.text("db clear");
         let mut stale = record.clone();
-        stale[field] = "other/1".into();
+        stale[field] = "pair_gemm_other/1x1x1-r1x1-s1".into();
         folder.import(&stale);
         assert_eq!(folder.origin(&[]), "heuristic", "{field}");
     }
     folder.import(&record);
     assert_eq!(folder.records(), std::slice::from_ref(&record));
     assert!(folder.text("db list").contains(record["plan"].as_str().unwrap()));
+}
+
+#[test]
+fn an_imported_record_is_matched_whatever_its_case_or_refused() {
+    let folder = Folder::new();
+    folder.text("tune scan.bin --budget 0");
+    let record = folder.records().remove(0);
+    let mut loud = record.clone();
+    for field in ["backend", "architecture", "problem", "plan"] {
+        loud[field] = record[field].as_str().unwrap().to_uppercase().into();
+    }
+    folder.text("db clear");
+    folder.import(&loud);
+    assert_eq!(folder.origin(&[]), "database");
+
+    let mut custom = record.clone();
+    (custom["backend"], custom["plan"]) = ("Custom".into(), "Mine/64x64x16-r8x4-s2".into());
+    folder.import(&custom);
+    assert_eq!(folder.records().last().unwrap()["backend"], "custom");
+
+    let faults = [
+        ("backend", "abacus", "must be cpu, cuda"),
+        ("plan", "nonsense/64x64x16-r8x4-s2", "names no solver"),
+        ("plan", "pair_gemm_portable/wide", "SOLVER/TILING"),
+    ];
+    for (field, value, cause) in faults {
+        let mut faulty = record.clone();
+        faulty[field] = value.into();
+        fs::write(folder.path("records"), faulty.to_string()).unwrap();
+        assert_fails(&mut folder.command("db import records"), cause);
+    }
+}
+
+#[test]
+fn a_locked_database_gives_one_warning_and_the_run_goes_on() {
+    let folder = Folder::new();
+    folder.text("tune scan.bin --budget 0");
+    let holder = rusqlite::Connection::open(folder.path(DATABASE)).unwrap();
+    holder.execute_batch("BEGIN EXCLUSIVE").unwrap();
+    let (layers, warnings) = folder.run_with(&[]);
+    assert_eq!(layers[0]["origin"], "heuristic");
+    assert!(warnings.lines().count() == 1 && warnings.contains("locked; end the process"), "{warnings}");
 }
 
 #[test]
