@@ -32,6 +32,15 @@ pub fn median(mut times: Vec<Duration>) -> Duration {
     (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2
 }
 
+/// The least of some times that is at or above this percentage of them. There must be at least one.
+pub fn percentile(times: &[Duration], percent: usize) -> Duration {
+    *times.to_vec().select_nth_unstable((times.len() * percent).div_ceil(100) - 1).1
+}
+
+pub fn mebibytes(bytes: usize) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
+
 /// Lines of aligned columns under their headings. A heading that starts with `>` is aligned to the right.
 pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let first = headings.map(|heading| heading.trim_start_matches('>').to_owned());
@@ -45,4 +54,20 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item =
         cells.collect::<String>().trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percentile_is_the_time_of_the_nearest_rank() {
+        let seconds = |count: u64, percent| {
+            percentile(&Vec::from_iter((1..=count).rev().map(Duration::from_secs)), percent).as_secs()
+        };
+        assert_eq!(
+            [seconds(1, 99), seconds(99, 99), seconds(1000, 99), seconds(1000, 100)],
+            [1, 99, 990, 1000]
+        );
+    }
 }

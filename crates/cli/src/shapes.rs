@@ -1,6 +1,6 @@
-//! Single layers of any shape, on voxels of any number, for `sparsefold tune --layers`.
+//! Single layers of any shape, on voxels of any number, for the `--layers` of `tune` and `bench`.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use anyhow::{Context, Error, Result, ensure};
 use sparsefold::{DType, Device, Grid, Rulebook, Sites, Tensor, Window};
@@ -9,8 +9,9 @@ use sparsefold_net::Random;
 /// A layer as `64x128/k3`, `64x128/k2/down` or `128x64/k2/up`.
 #[derive(Clone, Copy)]
 pub struct Shape {
-    channels: [usize; 2],
-    kernel: u32,
+    /// Those that it reads, and those that it writes.
+    pub channels: [usize; 2],
+    pub kernel: u32,
     kind: Kind,
 }
 
@@ -43,11 +44,29 @@ impl FromStr for Shape {
     }
 }
 
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { channels: [input, output], kernel, kind } = self;
+        let ending = match kind {
+            Kind::Submanifold => "",
+            Kind::Down => "/down",
+            Kind::Up => "/up",
+        };
+        write!(f, "{input}x{output}/k{kernel}{ending}")
+    }
+}
+
 impl Shape {
-    pub fn rulebook(&self, device: &Device, sites: &Sites) -> Result<Rulebook> {
+    /// A submanifold layer that writes as many channels as it reads.
+    pub fn square(channels: usize, kernel: u32) -> Self {
+        Self { channels: [channels; 2], kernel, kind: Kind::Submanifold }
+    }
+
+    /// Its rulebook, whose finer end is `sites`.
+    pub fn rulebook(&self, device: &Device, sites: &Sites) -> sparsefold::Result<Rulebook> {
         let window = Window::new(&vec![self.kernel; sites.grid().axes()])?;
         if self.kind == Kind::Submanifold {
-            return Ok(Rulebook::submanifold(sites, &window)?);
+            return Rulebook::submanifold(sites, &window);
         }
         let down =
             device.strided(sites, &window.with_stride(&[2])?.with_padding(&[(self.kernel - 1) / 2])?)?;

@@ -158,6 +158,77 @@ fn bench_counts_pairs_and_sets_the_floor_by_them() {
 }
 
 #[test]
+fn bench_takes_strided_and_inverse_layers_with_unequal_channels() {
+    let layers = "--layers 4x8/k3,4x8/k2/down,8x2/k2/up --pass all --all-plans";
+    let report = Folder::new().json(&format!("bench line.npy {layers} {GIVEN_RATES}"));
+    let expected = [("4x8/k3", 10, 28, 32), ("4x8/k2/down", 5, 10, 32), ("8x2/k2/up", 10, 10, 16)];
+    let results = report["results"].as_array().unwrap();
+    assert_eq!(results.len(), 9);
+    for (result, (layer, rows, pairs, weights)) in results.iter().step_by(3).zip(expected) {
+        assert!(result["layer"] == layer && result["rows"] == rows && result["pairs"] == pairs, "{result}");
+        let flops = f64::from(2 * pairs * weights);
+        assert_abs_diff_eq!(number(&result["floor_milliseconds"]), flops / 1e6, epsilon = 1e-12);
+    }
+}
+
+#[test]
+fn repeated_runs_give_their_spread_and_their_memory() {
+    let folder = Folder::new();
+    let report = folder.json("run scan.bin --repeat 5 --profile");
+    for timed in [&report, &report["layers"][0]] {
+        let [median, p99, max] =
+            ["", "p99_", "max_"].map(|name| number(&timed[format!("{name}milliseconds")]));
+        assert!(0.0 < median && median < p99 && p99 == max, "{timed}");
+    }
+    // The weights alone take 2.8 MB.
+    assert!((2.8e6..2e7).contains(&number(&report["peak_bytes"])), "{}", report["peak_bytes"]);
+    assert_eq!(report["peak_host_bytes"].as_f64() > report["peak_bytes"].as_f64(), cfg!(target_os = "linux"));
+    assert!(folder.text("run scan.bin --repeat 2").contains("99th percentile"));
+}
+
+#[test]
+fn inspect_describes_a_model() {
+    let folder = Folder::new();
+    folder.save_model(&mut fastrand::Rng::with_seed(1), |_| ());
+    let (report, file) =
+        (folder.json("inspect m.safetensors"), fs::read(folder.path("m.safetensors")).unwrap());
+    assert_eq!(report["input"], serde_json::json!({"axes": 3, "channels": 4, "dtype": "f32"}));
+    assert!(
+        report["version"] == 2 && report["bytes"] == file.len() && report["voxelization"]["max_points"] == 2
+    );
+    // All that follows the header is weights.
+    let header = u64::from_le_bytes(*file.first_chunk().unwrap()) as usize;
+    assert_eq!(report["parameters"], (file.len() - 8 - header) / size_of::<f32>());
+    let layers = report["layers"].as_array().unwrap();
+    assert!(layers[0]["kind"] == "submanifold" && layers.last().unwrap()["kind"] == "add");
+    assert_eq!(report["outputs"], serde_json::json!([{"name": "scores", "kind": "sparse", "channels": 4}]));
+    let text = folder.text("inspect m.safetensors");
+    assert!(
+        text.contains("Caps: 100000 voxels") && text.contains("mean:2, offset:0, mean:3, count"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_sensor_frame_needs_version_2_of_the_file() {
+    for (sensor_frame, version) in [(false, 1), (true, 2)] {
+        let graph = serde_json::json!({
+            "input": {"axes": 1, "channels": 1, "dtype": "f32"},
+            "layers": [{"name": "relu", "inputs": [0], "operation": "relu"}],
+            "outputs": [{"name": "output", "value": 1}],
+            "voxelization": {
+                "size": [1], "low": [0], "high": [9], "max_voxels": 9, "max_points": 1, "margin": [0],
+                "features": ["count"], "sensor_frame": sensor_frame,
+            },
+        });
+        let (folder, model) =
+            (Folder::new(), sparsefold_net::Model::from_parts(&graph.to_string(), [].into()));
+        model.unwrap().save(folder.path("m.safetensors")).unwrap();
+        assert_eq!(folder.json("inspect m.safetensors")["version"], version);
+    }
+}
+
+#[test]
 fn bench_takes_an_array_of_floats_as_points() {
     let folder = Folder::new();
     folder.text("run scan.bin --network unet -o points.npy");

@@ -43,6 +43,8 @@ pub use host::HostTensor;
 pub use int8::{Int8Layer, Int8Report};
 #[doc(hidden)]
 pub use locality::{Locality, NotLocal};
+#[doc(hidden)]
+pub use model::summary::LayerInfo;
 pub use model::{Model, OutputInfo, OutputKind};
 #[doc(hidden)]
 pub use network::Convolved;

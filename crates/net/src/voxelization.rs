@@ -1,5 +1,7 @@
 //! How a model's input is made from points.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use sparsefold::{DType, Device, Error, Grid, Result, Sites, Tensor, Voxelizer, Voxels};
 use sparsefold_core::{invalid, require};
@@ -80,6 +82,26 @@ impl TryFrom<Settings> for Voxelization {
 impl From<Voxelization> for Settings {
     fn from(voxelization: Voxelization) -> Self {
         voxelization.settings
+    }
+}
+
+/// Some lines that describe it to a person.
+impl fmt::Display for Voxelization {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { size, low, high, max_voxels, max_points, features, .. } = &self.settings;
+        let name = |feature: &Feature| match feature {
+            Feature::Mean(column) => format!("mean:{column}"),
+            Feature::Offset(axis) => format!("offset:{axis}"),
+            Feature::Count => "count".into(),
+        };
+        writeln!(
+            f,
+            "Voxeliser: voxels of {size:?} from {low:?} to {high:?}, in a grid of {:?}",
+            self.grid.shape()
+        )?;
+        writeln!(f, "Caps: {max_voxels} voxels, and {max_points} points in each")?;
+        let features = Vec::from_iter(features.iter().map(name)).join(", ");
+        write!(f, "Features: {features}, from points with {} columns", self.columns())
     }
 }
 

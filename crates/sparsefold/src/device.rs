@@ -26,7 +26,7 @@ static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
 #[derive(Clone)]
 pub struct Device {
     opened: Arc<Opened>,
-    context: ExecutionContext,
+    pub(crate) context: ExecutionContext,
     /// Within a [`Replayer`](crate::Replayer), the sites that have been made.
     pub(crate) levels: Option<Arc<Levels>>,
 }

@@ -48,6 +48,7 @@ mod device;
 mod engine;
 mod inventory;
 mod kernel;
+mod meter;
 mod ops;
 mod replay;
 mod run;
@@ -59,6 +60,8 @@ pub use device::Device;
 pub use half::{bf16, f16};
 pub use inventory::{Inventory, Unavailable, devices};
 pub use kernel::{Kernel, KernelArgument};
+#[doc(hidden)]
+pub use meter::Meter;
 pub use ops::{Convolution, Gradients, LayerNorm, PackedWeight};
 #[doc(hidden)]
 pub use replay::{Replayed, Replayer, Sparse};

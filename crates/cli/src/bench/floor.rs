@@ -4,10 +4,11 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use sparsefold::{DType, Device, DeviceKind, Grid, Pass, Sites, Window};
+use sparsefold::{DType, Device, DeviceKind, Grid, Pass, Sites};
 use sparsefold_net::Random;
 
 use super::layer::{Layer, measure};
+use crate::shapes::Shape;
 
 const H100_TFLOPS: f64 = 798.0;
 const H100_TERABYTES_PER_SECOND: f64 = 3.0;
@@ -73,7 +74,7 @@ fn flops_per_second(device: &Device, dtype: DType) -> Result<f64> {
     let rows = rows_per_unit * device.info().compute_units as usize;
     let coords: Vec<_> = (0..rows as i32).flat_map(|cell| [0, cell]).collect();
     let sites = Sites::new(device.upload(&coords, &[rows, 2])?, Grid::new(1, &[rows as u32])?)?;
-    let layer = Layer::new(device, &sites, Window::new(&[TAPS])?, 256, dtype, false)?;
+    let layer = Layer::new(device, &sites, Shape::square(256, TAPS), dtype, false)?;
     let time = layer.time(Pass::Forward, layer.plans(Pass::Forward)?[0])?;
     Ok(layer.flops(rows * TAPS as usize) / time.as_secs_f64())
 }

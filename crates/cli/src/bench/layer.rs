@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use sparsefold::{
     Convolution, DType, Device, PackedWeight, Pass, Plan, PostOp, Result, Rulebook, Search, Sites, Tensor,
-    Window,
 };
 use sparsefold_net::Random;
 
@@ -12,6 +11,7 @@ use crate::{
     operands::{BYTE_DEVIATION, prune, round},
     output::median,
     scan::copy_coords,
+    shapes::Shape,
 };
 
 /// The median time of one call of `work`, which takes what `prepare` made outside the timing.
@@ -36,10 +36,11 @@ pub fn measure<I, O>(
     Ok(median((0..samples).map(|_| sample(calls)).collect::<Result<_>>()?))
 }
 
-/// A submanifold layer that reads as many channels as it writes. In `i8` it ends in a scale, a bias and a ReLU.
+/// In `i8` a layer ends in a scale, a bias and a ReLU.
 pub struct Layer {
     device: Device,
-    window: Window,
+    shape: Shape,
+    sites: Sites,
     rulebook: Rulebook,
     input: Tensor,
     upstream: Tensor,
@@ -52,33 +53,38 @@ impl Layer {
     pub fn new(
         device: &Device,
         sites: &Sites,
-        window: Window,
-        channels: usize,
+        shape: Shape,
         dtype: DType,
         two_of_four: bool,
-    ) -> Result<Self> {
-        let (mut random, rows, offsets) = (Random::new(0), sites.rows(), window.offsets());
+    ) -> anyhow::Result<Self> {
+        let (rulebook, [inputs, outputs]) = (shape.rulebook(device, sites)?, shape.channels);
+        let (mut random, rows, offsets) = (Random::new(0), rulebook.output().rows(), rulebook.offsets());
+        anyhow::ensure!(
+            rows.min(rulebook.input().rows()) > 0,
+            "the layer {shape} joins none of these voxels"
+        );
         // These keep the results of every pass well within the range of `f16`, whatever the sizes.
         let (weight_deviation, upstream_deviation) =
-            ((offsets as f32 * channels as f32).powf(-0.5), (rows as f32).powf(-0.25));
+            ((offsets as f32 * inputs as f32).powf(-0.5), (rows as f32).powf(-0.25));
         let mut seeded = |shape: &[usize], deviation| random.tensor(device, DType::F32, shape, deviation);
         let rounded = |values: Tensor, deviation| round(device, &values, deviation, dtype);
-        let mut weight = seeded(&[channels, offsets, channels], weight_deviation)?;
+        let mut weight = seeded(&[outputs, offsets, inputs], weight_deviation)?;
         if two_of_four {
             weight = prune(device, &weight)?;
         }
         let (input, upstream) =
-            (seeded(&[rows, channels], 1.0)?, seeded(&[rows, channels], upstream_deviation)?);
+            (seeded(&[rulebook.input().rows(), inputs], 1.0)?, seeded(&[rows, outputs], upstream_deviation)?);
         let scale = weight_deviation / BYTE_DEVIATION;
         Ok(Self {
             device: device.clone(),
-            window,
-            rulebook: Rulebook::submanifold(sites, &window)?,
+            shape,
+            sites: sites.clone(),
+            rulebook,
             weight: device.pack(rounded(weight, weight_deviation)?)?,
             input: rounded(input, 1.0)?,
             upstream: rounded(upstream, upstream_deviation)?,
             requantization: match dtype {
-                DType::I8 => Some([seeded(&[channels], scale)?, seeded(&[channels], 1.0)?]),
+                DType::I8 => Some([seeded(&[outputs], scale)?, seeded(&[outputs], 1.0)?]),
                 _ => None,
             },
         })
@@ -86,6 +92,10 @@ impl Layer {
 
     pub fn device(&self) -> &Device {
         &self.device
+    }
+
+    pub fn rulebook(&self) -> &Rulebook {
+        &self.rulebook
     }
 
     /// Every plan, after the one that a call would use.
@@ -109,12 +119,13 @@ impl Layer {
 
     /// The multiplications and additions that any pass needs.
     pub fn flops(&self, pairs: usize) -> f64 {
-        2.0 * pairs as f64 * (self.input.columns() as f64).powi(2)
+        2.0 * pairs as f64 * self.input.columns() as f64 * self.upstream.columns() as f64
     }
 
     /// The bytes of any pass that touches each tensor, and one row number for each pair, only once.
     pub fn least_traffic(&self, pairs: usize) -> f64 {
-        (2 * self.input.bytes() + self.weight.dense().bytes() + pairs * size_of::<i32>()) as f64
+        (self.input.bytes() + self.upstream.bytes() + self.weight.dense().bytes() + pairs * size_of::<i32>())
+            as f64
     }
 
     pub fn compute(&self, pass: Pass, plan: Plan) -> Result<Tensor> {
@@ -129,9 +140,9 @@ impl Layer {
 
     /// The time of a forward pass that starts from bare coords.
     pub fn time_with_map(&self, plan: Plan) -> Result<Duration> {
-        let (device, sites) = (self.forcing(plan), self.rulebook.input());
+        let (device, sites) = (self.forcing(plan), &self.sites);
         let work = |coords| {
-            let rulebook = Rulebook::submanifold(&Sites::new(coords, *sites.grid())?, &self.window)?;
+            let rulebook = self.shape.rulebook(&device, &Sites::new(coords, *sites.grid())?)?;
             self.call(&device, Pass::Forward, &rulebook)
         };
         measure(&device, || copy_coords(&device, sites), work)

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum, value_parser};
-use sparsefold::{Pass, Plan, Rulebook, Window};
+use sparsefold::{Device, Pass, Plan, Rulebook};
 use sparsefold_core::MAX_CHANNELS;
 use sparsefold_net::Architecture;
 
@@ -22,21 +22,25 @@ use crate::{
     options::{DeviceOptions, TypeOption},
     output::{self, milliseconds},
     scan::{VoxelOptions, load_sites},
+    shapes::Shape,
 };
 
-/// Time one submanifold layer: its map and its convolution apart, beside the hardware's floor
+/// Time one layer: its map and its convolution apart, beside the hardware's floor
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// A scan, voxelised as for `second`, or a .npy of integer rows (batch, z, y, x) [default: a simulated sweep]
     #[arg(value_name = "SCAN|VOXELS.npy")]
     input: Option<PathBuf>,
-    /// The channels that the layer reads and writes; several are timed in turn
+    /// The channels that a submanifold layer reads and writes; several are timed in turn
     #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "64", value_parser = value_parser!(u32).range(1..=MAX_CHANNELS as i64))]
     channels: Vec<u32>,
     /// The kernel's size on every axis
     #[arg(long, value_name = "N", default_value_t = 3)]
     kernel: u32,
+    /// Time these layers in their place: submanifold as 64x128/k3, strided as 32x64/k2/down, or inverse as 64x32/k2/up
+    #[arg(long, value_name = "LAYER,...", value_delimiter = ',', conflicts_with_all = ["channels", "kernel"])]
+    layers: Vec<Shape>,
     /// Which of the layer's products to time
     #[arg(long, value_enum, default_value_t = Passes::Forward)]
     pass: Passes,
@@ -76,6 +80,7 @@ const EXAMPLES: &str = "\
 Examples:
   sparsefold bench
   sparsefold bench 000000.bin --channels 32,64,128 --pass all
+  sparsefold bench 000000.bin --layers 4x16/k3,16x32/k3/down,32x16/k3/up
   sparsefold bench voxels.npy --device cuda:0 --dtype bf16 --all-plans --json
   sparsefold bench --channels 256 --dtype i8 --two-of-four --tune";
 
@@ -103,24 +108,29 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let dtype = arguments.dtype.on(&device);
     let sites = load_sites(arguments.input.as_deref(), &arguments.voxels, Architecture::Second, &device)?;
     ensure!(sites.rows() > 0, "there are no voxels to time; check the file, --voxel-size and --range");
-    let window = Window::new(&vec![arguments.kernel; sites.grid().axes()])?;
-    let table = device.download::<i32>(&device.table(&Rulebook::submanifold(&sites, &window)?)?)?;
-    let pairs = table.into_iter().filter(|&source| source >= 0).count();
+    let squares =
+        arguments.channels.iter().map(|&channels| Shape::square(channels as usize, arguments.kernel));
+    let shapes = if arguments.layers.is_empty() { squares.collect() } else { arguments.layers.clone() };
+    let pairs = count_pairs(&device, &shapes[0].rulebook(&device, &sites)?)?;
     let rates = Rates::find(&device, dtype, arguments.peak_tflops, arguments.bandwidth)?;
 
     let mut results = Vec::new();
-    for &channels in &arguments.channels {
-        let layer = Layer::new(&device, &sites, window, channels as usize, dtype, arguments.two_of_four)?;
+    for &shape in &shapes {
+        let layer = Layer::new(&device, &sites, shape, dtype, arguments.two_of_four)?;
+        let pairs = count_pairs(&device, layer.rulebook())?;
         for &pass in arguments.pass.each() {
             let name = pass.name();
             let standings = if arguments.tune { layer.search(pass)? } else { Vec::new() };
             let all_plans = layer.plans(pass)?;
-            let plans =
-                select(arguments, &all_plans).with_context(|| format!("{name} at {channels} channels"))?;
+            let plans = select(arguments, &all_plans).with_context(|| format!("{name} of {shape}"))?;
             let time = layer.time(pass, plans[0])?;
             let map_time = (pass == Pass::Forward).then(|| layer.time_with_map(plans[0])).transpose()?;
             results.push(Measurement {
-                channels,
+                layer: shape.to_string(),
+                channels: shape.channels[0],
+                output_channels: shape.channels[1],
+                rows: layer.rulebook().output().rows(),
+                pairs,
                 pass: name,
                 plan: plans[0].to_string(),
                 milliseconds: milliseconds(time),
@@ -139,7 +149,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         device: device.selector().to_string(),
         device_name: device.info().name.clone(),
         dtype: dtype.name(),
-        kernel: arguments.kernel,
+        kernel: shapes[0].kernel,
         voxels: sites.rows(),
         pairs,
         rates,
@@ -151,6 +161,10 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let failed = failed.count();
     ensure!(failed == 0, "{failed} plans failed; `sparsefold conform` says more about this device");
     Ok(())
+}
+
+fn count_pairs(device: &Device, rulebook: &Rulebook) -> Result<usize> {
+    Ok(device.download::<i32>(&device.table(rulebook)?)?.into_iter().filter(|&source| source >= 0).count())
 }
 
 /// The plans that the options allow, of which there is at least one.

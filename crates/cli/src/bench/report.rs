@@ -16,18 +16,24 @@ pub struct Report {
     pub device: String,
     pub device_name: String,
     pub dtype: &'static str,
-    pub kernel: u32,
     pub voxels: usize,
+    /// These two are the first layer's.
+    pub kernel: u32,
     pub pairs: usize,
     #[serde(flatten)]
     pub rates: Rates,
     pub results: Vec<Measurement>,
 }
 
-/// One pass at one width.
+/// One pass of one layer.
 #[derive(Serialize)]
 pub struct Measurement {
-    pub channels: u32,
+    pub layer: String,
+    pub channels: usize,
+    pub output_channels: usize,
+    /// Those that the layer writes.
+    pub rows: usize,
+    pub pairs: usize,
     pub pass: &'static str,
     pub plan: String,
     pub milliseconds: f64,
@@ -67,21 +73,28 @@ fn cell(milliseconds: Option<f64>) -> String {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { device, device_name, dtype, kernel, voxels, pairs, rates, results } = self;
-        writeln!(f, "A submanifold layer of kernel size {kernel} in {dtype} on {device} ({device_name})")?;
-        writeln!(
-            f,
-            "{voxels} voxels and {pairs} pairs: {:.1} for each voxel",
-            *pairs as f64 / *voxels as f64
-        )?;
+        let Self { device, device_name, dtype, voxels, rates, results, .. } = self;
+        writeln!(f, "Layers on {voxels} voxels in {dtype} on {device} ({device_name})")?;
         writeln!(f, "The floor is at {rates}\n")?;
-        let headings = [">channels", "pass", ">map ms", ">convolution ms", ">floor ms", ">TFLOP/s", "plan"];
+        let headings = [
+            "layer",
+            ">rows",
+            ">pairs",
+            "pass",
+            ">map ms",
+            ">convolution ms",
+            ">floor ms",
+            ">TFLOP/s",
+            "plan",
+        ];
         let rows = results.iter().map(|result| {
             let times = [result.map_milliseconds, Some(result.milliseconds), Some(result.floor_milliseconds)];
             let [map, convolution, floor] = times.map(cell);
             let tflops = format!("{:.3}", result.tflops);
             [
-                result.channels.to_string(),
+                result.layer.clone(),
+                result.rows.to_string(),
+                result.pairs.to_string(),
                 result.pass.into(),
                 map,
                 convolution,
@@ -92,8 +105,7 @@ impl fmt::Display for Report {
         });
         f.write_str(&table(headings, rows))?;
 
-        for Measurement { channels, pass, plans, .. } in
-            results.iter().filter(|result| !result.plans.is_empty())
+        for Measurement { layer, pass, plans, .. } in results.iter().filter(|result| !result.plans.is_empty())
         {
             let ranked = (1..).zip(plans);
             let shown =
@@ -102,7 +114,7 @@ impl fmt::Display for Report {
                 let note = trial.failure.as_deref().unwrap_or(if trial.default { "the default" } else { "" });
                 [rank.to_string(), cell(trial.milliseconds), trial.plan.clone(), note.into()]
             });
-            writeln!(f, "\nThe best of {} plans for {pass} at {channels} channels", plans.len())?;
+            writeln!(f, "\nThe best of {} plans for {pass} of {layer}", plans.len())?;
             f.write_str(&table([">rank", ">ms", "plan", ""], rows))?;
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use sparsefold::{DType, Device, Sites};
+use sparsefold::{DType, Device, DeviceKind, Sites};
 use sparsefold_net::{Locality, Model, Network, NotLocal, Output};
 
 use super::{
@@ -35,7 +35,8 @@ pub struct Engine<'a> {
 #[derive(Default)]
 pub struct Measures {
     pub voxelizing: Duration,
-    pub running: Duration,
+    /// The time of each pass.
+    pub running: Vec<Duration>,
     /// The rows of the first output, and the sum of their values' squares.
     pub rows: u64,
     pub squares: f64,
@@ -46,7 +47,8 @@ pub struct Measures {
 impl Measures {
     pub fn add(&mut self, other: Self) {
         self.voxelizing += other.voxelizing;
-        self.running += other.running;
+        self.running.resize(other.running.len(), Duration::ZERO);
+        self.running.iter_mut().zip(other.running).for_each(|(sum, time)| *sum += time);
         self.rows += other.rows;
         self.squares += other.squares;
         self.layers.extend(other.layers);
@@ -93,13 +95,13 @@ impl<'a> Engine<'a> {
         })
     }
 
-    /// Runs the first network once, unless it has run. That compiles kernels and fills the memory pool.
+    /// Runs the first network, unless it has run. That compiles kernels and fills the memory pool.
     pub fn warm_up(&self, prepare: &Prepare<'_>) -> Result<()> {
-        if self.is_warm.swap(true, Ordering::Relaxed) {
-            Ok(())
-        } else {
-            self.pass(&self.networks[0], prepare).map(drop)
-        }
+        let network = &self.networks[0];
+        // A GPU records the second pass, to replay it in later ones.
+        let passes = if network.device().info().kind == DeviceKind::Gpu { 2 } else { 1 };
+        let passes = if self.is_warm.swap(true, Ordering::Relaxed) { 0 } else { passes };
+        (0..passes).try_for_each(|_| self.pass(network, prepare).map(drop))
     }
 
     /// Times and checks a network on one input. Only `own_rows` of the output count, if the rest are a margin.
@@ -129,22 +131,31 @@ impl<'a> Engine<'a> {
             network.dtype()
         );
 
-        let mut layers = Vec::new();
-        if is_first && (arguments.workload.scans.len() < 2 || arguments.explain) {
-            let sites = Sites::new(copy_coords(device, &input.sites)?, *input.sites.grid())?;
-            layers.extend(network.profile(&sites, &input.features)?.into_iter().map(Layer::from));
-        }
+        let is_shown = arguments.workload.scans.len() < 2 || arguments.explain || arguments.profile;
+        let layers = if is_first && is_shown { self.profile(network, &input)? } else { Vec::new() };
         let verification =
             self.reference.as_ref().map(|reference| verify(network, &outputs, reference, prepare));
         let measures = Measures {
             voxelizing: median(voxelizing),
-            running: median(running),
+            running,
             rows: own_rows.unwrap_or(first.sites.rows()) as u64,
             squares: norm * norm,
             layers,
             verification: verification.transpose()?,
         };
         Ok(Finished { input, output: outputs.swap_remove(0), values, measures })
+    }
+
+    /// Times each layer, in one pass or with `--profile` in as many as the network was timed.
+    fn profile(&self, network: &Network, input: &Input) -> Result<Vec<Layer>> {
+        let pass = |_| {
+            let sites = Sites::new(copy_coords(network.device(), &input.sites)?, *input.sites.grid())?;
+            network.profile(&sites, &input.features)
+        };
+        let passes = if self.arguments.profile { self.arguments.repeat.get() } else { 1 };
+        let passes = (0..passes).map(pass).collect::<Result<Vec<_>, _>>()?;
+        let times = |layer: usize| Vec::from_iter(passes.iter().map(|pass| pass[layer].time));
+        Ok(passes[0].iter().enumerate().map(|(number, layer)| Layer::new(layer, &times(number))).collect())
     }
 
     fn pass(&self, network: &Network, prepare: &Prepare<'_>) -> Result<Pass> {

@@ -14,6 +14,7 @@ mod whole;
 use std::{
     num::NonZeroUsize,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Result, ensure};
@@ -21,8 +22,8 @@ use clap::Args;
 use delivery::Delivery;
 use engine::{Engine, Measures};
 use labels::Labels;
-use report::{Failure, Report, Share, Summary, Verification};
-use sparsefold::{Device, Grid};
+use report::{Failure, Latency, Report, Share, Summary, Verification, peak_host_bytes};
+use sparsefold::{Device, Grid, Meter};
 use sparsefold_io::PointCloud;
 use targets::{Target, targets};
 
@@ -51,9 +52,12 @@ pub struct Arguments {
     /// The most voxels in a tile, without its margin [default: up to a million, by the network's width]
     #[arg(long, value_name = "N", help_heading = "Voxels")]
     tile_voxels: Option<NonZeroUsize>,
-    /// Time this many passes after one to warm up, and report their median
+    /// Time this many passes after one to warm up, and report their median, 99th percentile and maximum
     #[arg(long, value_name = "N", default_value = "1")]
     repeat: NonZeroUsize,
+    /// Time each layer in as many passes, and not just in one
+    #[arg(long)]
+    profile: bool,
     /// Also run in f32 on the CPU, and fail unless every coordinate and feature agrees
     #[arg(long)]
     verify: bool,
@@ -80,8 +84,9 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let mut scans: Vec<_> = workload.scans.iter().map(|path| Some(path.as_path())).collect();
     scans.resize(scans.len().max(1), None);
     let targets = targets(&arguments.out, &scans)?;
-    let (job, devices) = (workload.load()?, workload.device.open_all()?);
-    let mut runner = Runner { arguments, job, devices, engine: None };
+    let job = workload.load()?;
+    let (devices, meters) = workload.device.open_all()?.iter().map(Device::metered).unzip();
+    let mut runner = Runner { arguments, job, devices, meters, engine: None };
 
     if let [path] = scans[..] {
         let report = runner.run(path, &targets[0], &Progress::new())?;
@@ -131,6 +136,7 @@ struct Runner<'a> {
     arguments: &'a Arguments,
     job: Job<'a>,
     devices: Vec<Device>,
+    meters: Vec<Arc<Meter>>,
     /// That of the last scan.
     engine: Option<Engine<'a>>,
 }
@@ -204,7 +210,9 @@ impl Runner<'_> {
             rows: measures.rows,
             channels: network.outputs()[0].channels,
             norm: measures.squares.sqrt(),
-            milliseconds: milliseconds(measures.running),
+            latency: Latency::of(&measures.running),
+            peak_bytes: self.meters.iter().map(|meter| meter.peak_bytes()).fold(0, usize::max),
+            peak_host_bytes: peak_host_bytes(),
             voxelize_milliseconds: milliseconds(measures.voxelizing),
             repeat: arguments.repeat.get(),
             layers: measures.layers,

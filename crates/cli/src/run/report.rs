@@ -1,11 +1,11 @@
 //! What `sparsefold run` prints.
 
-use std::fmt;
+use std::{fmt, fs, time::Duration};
 
 use serde::Serialize;
 use sparsefold_net::{LayerProfile, Plan};
 
-use crate::output::{milliseconds, table};
+use crate::output::{mebibytes, median, milliseconds, percentile, table};
 
 /// What became of one scan.
 #[derive(Serialize)]
@@ -31,8 +31,12 @@ pub struct Report {
     pub rows: u64,
     pub channels: usize,
     pub norm: f64,
-    pub milliseconds: f64,
+    #[serde(flatten)]
+    pub latency: Latency,
     pub voxelize_milliseconds: f64,
+    /// The most that tensors took on any one device, and the most that the process held in the host's memory.
+    pub peak_bytes: usize,
+    pub peak_host_bytes: Option<usize>,
     pub repeat: usize,
     pub layers: Vec<Layer>,
     #[serde(skip)]
@@ -81,7 +85,32 @@ pub struct Layer {
     tiling: Option<String>,
     problem: Option<String>,
     origin: Option<&'static str>,
+    #[serde(flatten)]
+    latency: Latency,
+}
+
+/// The median, the 99th percentile and the maximum of some passes.
+#[derive(Clone, Copy, Serialize)]
+pub struct Latency {
     milliseconds: f64,
+    p99_milliseconds: f64,
+    max_milliseconds: f64,
+}
+
+impl Latency {
+    pub fn of(times: &[Duration]) -> Self {
+        Self {
+            milliseconds: milliseconds(median(times.into())),
+            p99_milliseconds: milliseconds(percentile(times, 99)),
+            max_milliseconds: milliseconds(percentile(times, 100)),
+        }
+    }
+}
+
+/// The process's peak of resident memory, which only Linux tells.
+pub fn peak_host_bytes() -> Option<usize> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<usize>().ok()? << 10)
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -91,13 +120,26 @@ pub struct Verification {
     pub passed: bool,
 }
 
-impl From<LayerProfile> for Layer {
-    fn from(LayerProfile { name, kind, rows, channels, choice, time, .. }: LayerProfile) -> Self {
+impl Layer {
+    pub fn new(
+        &LayerProfile { ref name, kind, rows, channels, choice, .. }: &LayerProfile,
+        times: &[Duration],
+    ) -> Self {
         let name_of = |plan: Plan| (plan.solver, plan.to_string().split_off(plan.solver.len() + 1));
         let (solver, tiling) = choice.map(|choice| name_of(choice.plan)).unzip();
         let (problem, origin) =
             choice.map(|choice| (choice.problem.to_string(), choice.origin.name())).unzip();
-        Self { name, kind, rows, channels, solver, tiling, problem, origin, milliseconds: milliseconds(time) }
+        Self {
+            name: name.clone(),
+            kind,
+            rows,
+            channels,
+            solver,
+            tiling,
+            problem,
+            origin,
+            latency: Latency::of(times),
+        }
     }
 }
 
@@ -132,7 +174,7 @@ impl fmt::Display for Report {
                 rows,
                 channels,
                 solver,
-                format!("{:.3}", layer.milliseconds),
+                format!("{:.3}", layer.latency.milliseconds),
             ]
         });
         writeln!(f, "\n{}", table(["layer", "kind", ">rows", ">channels", "solver", ">ms"], cells))?;
@@ -144,7 +186,16 @@ impl fmt::Display for Report {
             writeln!(f, "{}", table(["layer", "problem", "plan", "from"], cells))?;
         }
         writeln!(f, "Output: {rows} rows of {channels} channels, with norm {norm:.6e}")?;
-        writeln!(f, "Time: {:.3} ms, map building included (median of {})", self.milliseconds, self.repeat)?;
+        let Latency { milliseconds: median, p99_milliseconds: p99, max_milliseconds: max } = self.latency;
+        writeln!(f, "Time: {median:.3} ms, map building included (median of {})", self.repeat)?;
+        if self.repeat > 1 {
+            writeln!(f, "Slowest: {p99:.3} ms at the 99th percentile, and {max:.3} ms at most")?;
+        }
+        write!(f, "Peak memory: {:.1} MiB of tensors", mebibytes(self.peak_bytes))?;
+        match self.peak_host_bytes {
+            Some(bytes) => writeln!(f, ", and {:.1} MiB for the process on the host", mebibytes(bytes)),
+            None => writeln!(f),
+        }?;
         if let Some(Verification { error, tolerance, .. }) = self.verification {
             writeln!(
                 f,
@@ -167,7 +218,7 @@ impl fmt::Display for Summary {
             let counts = [report.points, report.dropped_points, report.voxels, report.rows];
             let [points, dropped, voxels, rows] = counts.map(|count| count.to_string());
             let (scan, time) =
-                (report.scan.clone().unwrap_or_default(), format!("{:.3}", report.milliseconds));
+                (report.scan.clone().unwrap_or_default(), format!("{:.3}", report.latency.milliseconds));
             [scan, points, dropped, voxels, rows, time, report.files.join(", ")]
         });
         write!(f, "{}", table(["scan", ">points", ">dropped", ">voxels", ">rows", ">ms", "written"], cells))?;

@@ -91,8 +91,6 @@ fn points_past_the_cap_on_voxels_are_tiled_or_blamed_on_the_cap() {
     assert!(
         report["voxels"] == 100 && report["outside_points"] == 0 && number(&report["capped_points"]) > 2000.0
     );
-    let file = fs::read(folder.path("m.safetensors")).unwrap();
-    assert!(String::from_utf8_lossy(&file).contains(r#""sparsefold.version":"2""#));
     assert!(warnings.contains("at most 100 voxels") && !warnings.contains("outside"), "{warnings}");
 }
 

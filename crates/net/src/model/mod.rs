@@ -3,6 +3,7 @@
 pub(crate) mod check;
 pub(crate) mod description;
 mod file;
+pub(crate) mod summary;
 
 use std::{collections::BTreeMap, fmt, fs::File, io::BufReader, path::Path};
 

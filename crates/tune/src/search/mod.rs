@@ -3,8 +3,8 @@
 //! Compiling takes most of a search's time. So one plan for each shape of tile goes first, and then the other
 //! pipelines of the best few shapes; plans that are compiled already all take part. Each must get a sample of
 //! the output's rows right, and is then timed once; so are the variants of the best. The best few are timed again
-//! in turns, so that a drifting clock favours none. The winner's whole output is compared last, since that costs
-//! far more than a timing.
+//! in turns, so that a drifting clock favours none. A winner must then beat the plan in use once more, by more than
+//! its own timings vary. Its whole output is compared last, since that costs far more than a timing.
 
 use std::{
     collections::HashSet,
@@ -181,6 +181,13 @@ impl Race<'_> {
         // If BLAS wins, the next plan stands in for it during graph capture.
         let mut rank = 0;
         while let Some(&Standing { plan, .. }) = standings.get(rank) {
+            if rank == 0
+                && let Some(holder @ 1..) = standings.iter().position(|standing| standing.plan == incumbent)
+                && !wins_duel(trial, &mut standings, holder)?
+            {
+                standings[..=holder].rotate_right(1);
+                continue;
+            }
             let checked =
                 if plan == reference { Ok(()) } else { self.check(trial, plan, Extent::Whole, &whole) };
             match self.unless_failed(plan, checked) {
@@ -207,6 +214,27 @@ impl Race<'_> {
             .inspect_err(|error| sparsefold_core::warn!("the search of {problem} leaves out {plan}: {error}"))
             .ok()
     }
+}
+
+/// Times the leader and the plan at the rank `holder` in turns, and tells whether the leader is faster beyond doubt.
+///
+/// The least of a few timings can be luck on a busy machine, and the leader was picked from many for its least. So
+/// most of its new timings must beat the best that the other has ever shown. By chance, under 1% of duels end so.
+fn wins_duel(trial: &mut dyn Trial, standings: &mut [Standing], holder: usize) -> Result<bool> {
+    const TURNS: usize = 7;
+    const EXCUSED: usize = 2;
+    let mut time = |standing: &mut Standing| {
+        let call = trial.time(standing.plan, standing.calls)? / standing.calls;
+        standing.call = standing.call.min(call);
+        Result::Ok(call + standing.layout)
+    };
+    let mut times = [Duration::ZERO; TURNS];
+    for turn in &mut times {
+        time(&mut standings[holder])?;
+        *turn = time(&mut standings[0])?;
+    }
+    times.sort_unstable();
+    Ok(times[TURNS - 1 - EXCUSED] < standings[holder].cost().mul_f64(MARGIN))
 }
 
 #[cfg(test)]

@@ -95,6 +95,47 @@ fn a_slow_shapes_other_pipelines_compete_only_if_they_are_compiled() {
     }
 }
 
+/// Like [`ByTiling`], but most timings are held up by other programs.
+struct Busy(fastrand::Rng);
+
+impl Trial for Busy {
+    fn time(&mut self, plan: Plan, calls: u32) -> Result<Duration> {
+        let delay = if self.0.u8(..10) == 0 { 0.0 } else { 3.0 * self.0.f64() };
+        Ok(ByTiling.time(plan, calls)?.mul_f64(1.0 + delay))
+    }
+
+    fn layout_time(&mut self, plan: Plan) -> Result<Duration> {
+        ByTiling.layout_time(plan)
+    }
+
+    fn output(&mut self, plan: Plan, extent: Extent) -> Result<Vec<f32>> {
+        ByTiling.output(plan, extent)
+    }
+}
+
+#[test]
+fn on_a_busy_machine_only_a_win_beyond_the_noise_counts() {
+    let upsets = |challengers: u32| {
+        let plan = |(rows, columns)| Plan::new("", Tiling::new([rows, columns], [1, 1], 1, 1));
+        let plans = Vec::from_iter(
+            [(5000, 1)].into_iter().chain((2..9).map(|columns| (challengers, columns))).map(plan),
+        );
+        let race = Race {
+            problem: &"forward/f32/g1/c4x4/k27/r1".parse().unwrap(),
+            plans: &plans,
+            incumbent: plans[0],
+            budget: None,
+            compile: &|_| Ok(()),
+            is_compiled: &|_| true,
+            variants: &|_| Vec::new(),
+        };
+        let winner = |seed| race.run(&mut Busy(fastrand::Rng::with_seed(seed))).unwrap().unwrap()[0].plan;
+        (0..100).filter(|&seed| winner(seed) != plans[0]).count()
+    };
+    assert!(upsets(5000) <= 1);
+    assert_eq!(upsets(1000), 100);
+}
+
 #[test]
 fn sorting_wins_only_where_it_repays_its_layout() {
     let winner = |time| Script(&[("sortable", time, 1.0)]).race(0, None).unwrap()[0];

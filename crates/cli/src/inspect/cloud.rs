@@ -1,40 +1,15 @@
-//! `sparsefold inspect`.
+//! What a point-cloud file holds.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf};
+use std::{collections::BTreeMap, fmt};
 
 use anyhow::Result;
-use clap::Args;
 use serde::Serialize;
-use sparsefold_io::Summary;
+use sparsefold_io::{PointFile, Summary};
 
-use crate::{
-    asprs,
-    output::{self, table},
-    progress::Progress,
-    reading::FileOptions,
-};
-
-/// Read a point-cloud file, and show its points' number, bounds, fields, reference system and classes
-#[derive(Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Arguments {
-    /// A PLY, PCD, LAS, LAZ, E57, PTX, .npy, OBJ or raw .bin file, or a table of text
-    file: PathBuf,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    options: FileOptions,
-}
-
-const EXAMPLES: &str = "\
-Examples:
-  sparsefold inspect survey.laz
-  sparsefold inspect points.csv --json
-  sparsefold inspect sweeps.bin --columns 5 --value-type f16";
+use crate::{asprs, output::table, progress::Progress};
 
 #[derive(Serialize)]
-struct Report {
+pub struct Report {
     points: u64,
     finite_points: u64,
     min: Option<[f64; 3]>,
@@ -73,12 +48,11 @@ struct Class {
 
 const AXES: [&str; 3] = ["x", "y", "z"];
 
-pub fn main(arguments: &Arguments) -> Result<()> {
-    let file = arguments.options.open(&arguments.file)?;
+pub fn report(file: &PointFile<'_>) -> Result<Report> {
     let header = file.header();
     let classification = header.fields.iter().position(|field| field.name == "classification");
     let (mut summary, mut withheld, mut classes) = (Summary::default(), 0, BTreeMap::new());
-    Progress::new().read("reading", &file, header.points, |_, point| {
+    Progress::new().read("reading", file, header.points, |_, point| {
         summary.add(point.is_finite().then_some(point.position));
         withheld += u64::from(point.is_withheld);
         if let Some(code) =
@@ -98,7 +72,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         wkt: crs.wkt.clone(),
         title: crs.to_string(),
     };
-    let report = Report {
+    Ok(Report {
         points: summary.points,
         finite_points: summary.kept,
         min,
@@ -114,8 +88,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         scale,
         offset,
         classes: classes.into_iter().map(class).collect(),
-    };
-    output::print(&report, arguments.json)
+    })
 }
 
 impl fmt::Display for Report {
