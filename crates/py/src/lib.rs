@@ -10,6 +10,7 @@ mod call;
 mod convolution;
 mod dlpack;
 mod error;
+mod fingerprint;
 mod folded_norm;
 mod fusion;
 mod kernel;
@@ -33,6 +34,7 @@ mod _native {
         adoption::{StandIn, call_adopting},
         batch_norm::{batch_norm, batch_norm_backward},
         convolution::{convolve, convolve_backward, workspace_size},
+        fingerprint::Fingerprint,
         folded_norm::FoldedNorm,
         fusion::{is_native, is_plain, is_transformed, may_fuse},
         kernel::Kernel,
