@@ -98,9 +98,7 @@ def trained(model, *example):
 def run_file(path, x):
     """The file's outputs by name: features, indices and spatial shape."""
     model = Model.load(str(path))
-    outputs = Network(model, x.features, None, None).run(
-        x.features, x.indices, x.spatial_shape, x.batch_size, lambda: True
-    )
+    outputs, _ = Network(model, x.features).run(*x._parts())
     return dict(zip(model.outputs, outputs))
 
 

@@ -207,9 +207,9 @@ def test_an_optimised_model_ignores_a_call_of_the_original(no_grad):
 
     model, x = Model().eval(), scan()
     fast = sp.optimize(model)
-    expected, programs = fast(x), fast._accelerator.programs
+    expected, traces = fast(x), fast._accelerator.traces
     assert_same(model(lambda: fast(x)), expected)
-    assert fast._accelerator.programs is programs
+    assert fast._accelerator.traces is traces
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")

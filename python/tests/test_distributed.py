@@ -9,6 +9,15 @@ from torch import distributed, nn
 from samples import assert_near, hourglass, output_of, scatter
 
 
+class Spare(nn.Module):
+    def __init__(self, used):
+        super().__init__()
+        self.used, self.spare = used, copy.deepcopy(used)
+
+    def forward(self, x):
+        return self.used(x)
+
+
 def train(device, norm):
     distributed.init_process_group("gloo")
     torch.manual_seed(0)
@@ -27,6 +36,13 @@ def train(device, norm):
         assert_near([parameter.grad for parameter in shared.parameters()], averaged, 1e-4)
     if norm == "synchronised":
         assert_near(shared[1].running_mean, alone[1].running_mean, 1e-4)
+
+    # This finds the used parameters from the tensors within the result.
+    partly_used = nn.parallel.DistributedDataParallel(Spare(alone), find_unused_parameters=True)
+    for _ in range(2):
+        alone.zero_grad()
+        partly_used(scatter(device)).features.square().sum().backward()
+        assert alone[0].weight.grad.any()
     distributed.destroy_process_group()
     print("trained")
 

@@ -15,8 +15,8 @@ from torch import nn
 
 import sparsefold.pytorch as sp
 from backbones import BACKBONES, Written, assert_alike, plain, scan, scans, trained
-from samples import assert_same
-from sparsefold._native import Network
+from samples import TESTS, assert_same
+from sparsefold import _native
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
@@ -33,14 +33,14 @@ def check_whole(model, inputs, in_torch=(), tolerance=1e-4, **options):
 def test_backbones_are_one_call(name, device, monkeypatch):
     model, inputs = trained(BACKBONES[name]().to(device)), scans(device)
     fast = check_whole(model, inputs)
-    monkeypatch.delattr(sp.conv.SparseConvolution, "_convolve")
+    monkeypatch.delattr(_native, "convolve")
     assert len(fast(scan(device, 90, (26, 20, 20), 5)).features) > 0
 
 
 @pytest.mark.parametrize("name", BACKBONES)
 def test_backbones_under_opencl(name):
     try:
-        Network.open("opencl:0")
+        _native.Network.open("opencl:0")
     except (RuntimeError, ValueError) as error:
         pytest.skip(f"needs an OpenCL device: {error}")
     check_whole(trained(BACKBONES[name]()), scans(), device="opencl:0")
@@ -127,13 +127,13 @@ def test_a_forward_that_fills_a_dictionary(device):
         expected = model({**batch})
         assert fast(batch) is batch
         assert_alike(batch, expected)
-    assert fast.report.native == {"": ["int", "__getitem__", "float", "add", "tensor", "mul"]}
+    assert fast.report.native == {"": ["int", "getitem", "float", "add", "tensor", "mul"]}
 
 
 def test_torch_operations_before_and_after(device):
     def forward(m, x):
         shape = (x.indices[:, 1:].amax(0) + 9).tolist()
-        dense = m.down(m.a(sp.SparseConvTensor(x.features.tanh(), x.indices, shape, x.batch_size))).dense()
+        dense = m.down(m.a(sp.SparseConvTensor(x.features.atan(), x.indices, shape, x.batch_size))).dense()
         batch, channels, depth, height, width = dense.shape
         return dense.view(batch, channels * depth, height, width).softmax(1)
 
@@ -141,7 +141,7 @@ def test_torch_operations_before_and_after(device):
     check_whole(
         Written(forward).to(device),
         inputs,
-        ["__getitem__", "amax", "add", "tolist", "tanh", "view", "softmax"],
+        ["getitem", "amax", "add", "item", "atan", "view", "softmax"],
     )
 
 
@@ -173,9 +173,34 @@ def test_the_result_stands_in_for_the_model(device):
         assert str(other.report) == "The model is one native call."
 
 
+def test_what_the_first_release_pickled_still_loads():
+    stored = torch.load(TESTS / "optimized-0.1.pt", weights_only=False)
+    x, fast, int8 = stored["input"], stored["optimized"], stored["int8"]
+    assert_alike(fast(x), stored["result"])
+    assert_alike(int8(x).features, stored["int8_features"])
+    assert fast.report.whole
+    assert int8.report.int8.share == stored["report"].int8.share
+    assert str(stored["report"]).startswith("The model is one native call")
+    assert stored["result"].indice_dict["b"].indices.tolist() == x.indices.tolist()
+    with pytest.raises(ValueError, match="100"):
+        fast(scan(rows=101, shape=[200], channels=2))
+
+
+def test_a_module_that_stays_in_pytorch_may_add_a_child():
+    def forward(m, x):
+        if "late" not in m._modules:
+            m.add_module("late", nn.Tanh().eval())
+        torch._dynamo.graph_break()
+        return m.late(m.a(x).features)
+
+    model, x = Written(forward), scan()
+    assert_alike(sp.optimize(model)(x), model.late(model.a(x).features))
+
+
 def test_slices_of_containers_are_plain_modules():
     def forward(m, x):
-        x = m.a(x.replace_feature(x.features * len(x.features)))
+        torch._dynamo.graph_break()
+        x = m.a(x)
         for block in m.blocks[1:]:
             x = block(x)
         return x

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import sparsefold
 import sparsefold.pytorch as sp
 from samples import assert_near, assert_same, hourglass, scatter, step, submanifold_stack
 from sparsefold._native import Place
@@ -77,6 +78,83 @@ def test_a_key_from_before_the_capture_serves_inside_and_after_it(gpu):
     assert_same(layer(x).features, expected)
     graph.replay()
     assert_near(got, expected)
+
+
+@torch.no_grad()
+def test_an_optimised_model_may_be_deleted_while_a_side_stream_runs_it(gpu):
+    model, x, side = submanifold_stack(gpu).eval(), scatter(gpu), torch.cuda.Stream()
+    fast, expected = sp.optimize(model), model(x).features
+    fast(x)
+    torch.cuda.synchronize()
+    # Nothing waits for the device in a run of the network alone that is not replayed.
+    network = fast._accelerator.traces[0].program.built.networks[0]
+    with torch.cuda.stream(side), sparsefold.policy(deterministic=True):
+        network.run(*x._parts())
+        hold_up()
+        [(found, *_)], _ = network.run(*x._parts())
+    del fast, network
+    litter = [torch.full([size], torch.nan, device=gpu) for size in (16, 256, 6912) for _ in range(50)]
+    side.synchronize()
+    assert_near(found, expected)
+    del litter
+
+
+@torch.no_grad()
+def test_an_optimised_model_can_be_captured_after_an_eager_call(gpu):
+    model, x = submanifold_stack(gpu).eval(), scatter(gpu)
+    fast, calls = sp.optimize(model), []
+
+    def work():
+        calls.append(fast(x).features)
+        if len(calls) == 1:
+            model(x)
+        return calls[-1]
+
+    graph, found = captured(work)
+    model[3].weight.mul_(2)
+    graph.replay()
+    assert_near(found, model(x).features)
+
+
+@torch.no_grad()
+def test_replay_resumes_after_a_refused_allocation(gpu, monkeypatch):
+    device, allocations, is_refusing = torch.device(gpu, 0), [], False
+
+    def empty(*layout):
+        if is_refusing:
+            raise torch.cuda.OutOfMemoryError("refused")
+        allocations.append(layout)
+        return places._allocator(device)(*layout)
+
+    def count(x):
+        allocations.clear()
+        fast(x)
+        return len(allocations)
+
+    monkeypatch.setitem(
+        places.PLACES, device, Place(places._name(device), device, empty, places.Streams(device))
+    )
+    fast, small, large = sp.optimize(hourglass(gpu).eval()), scatter(gpu), scatter(gpu, 900)
+    replayed = [count(small) for _ in range(3)][-1]
+    assert count(large) > replayed
+    is_refusing = True
+    with pytest.raises(torch.cuda.OutOfMemoryError):
+        fast(large)
+    is_refusing = False
+    assert [count(large) for _ in range(2)][-1] == replayed
+
+
+@torch.no_grad()
+def test_the_memory_for_one_huge_scan_is_given_back(gpu):
+    fast = sp.optimize(hourglass(gpu).eval())
+    small, huge = (scatter(gpu, rows, shape=[64] * 3) for rows in (1000, 400_000))
+    held = []
+    for scans in ([small] * 3, [huge] * 3, [small] * 5):
+        for x in scans:
+            fast(x)
+        held.append(torch.cuda.memory_allocated())
+    assert held[1] - held[0] > 50 << 20
+    assert held[2] - held[0] < 1 << 20
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

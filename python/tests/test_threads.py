@@ -41,5 +41,40 @@ SCRIPT = """
 """
 
 
+BUSY = """
+    import os, signal, threading
+    import torch
+    import sparsefold.pytorch as sp
+    from backbones import Written, assert_alike, scan
+
+    @torch.no_grad()
+    def work():
+        while not done:
+            fast(x)
+
+    torch.set_num_threads(1)
+    model, x, done = Written(lambda m, x: m.b(m.up(m.down(m.a(x))))), scan(), False
+    fast, thread = sp.optimize(model), threading.Thread(target=work)
+    thread.start()
+    try:
+        # The first fork comes while the other thread traces.
+        while not fast._accelerator.traces and fast._accelerator._lock.acquire(False):
+            fast._accelerator._lock.release()
+        for _ in range(10):
+            if (child := os.fork()) == 0:
+                signal.alarm(60)
+                with torch.no_grad():
+                    assert_alike(fast(x), model(x))
+                os._exit(0 if fast.report.whole else 1)
+            assert os.waitpid(child, 0)[1] == 0
+    finally:
+        done = True
+"""
+
+
+def test_a_fork_beside_a_call_of_an_optimised_model():
+    output_of("-c", textwrap.dedent(BUSY))
+
+
 def test_torchs_threads_are_shared_but_never_after_a_fork():
     output_of("-c", textwrap.dedent(SCRIPT))

@@ -126,6 +126,12 @@ impl Network {
         self.replayer.bytes()
     }
 
+    /// The tensors that hold its weights.
+    #[doc(hidden)]
+    pub fn weights(&self) -> impl Iterator<Item = &Tensor> {
+        self.constants.iter().flat_map(|constant| [Some(constant.tensor()), constant.compressed()]).flatten()
+    }
+
     /// The device that holds its weights.
     pub fn device(&self) -> &Device {
         &self.device

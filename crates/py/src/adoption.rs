@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 
 use crate::{
     folded_norm::FoldedNorm,
-    fusion::{Torch, attributes, holds, is_native, is_plain, may_fuse},
+    fusion::{Torch, attributes, is_native, is_plain, may_fuse},
 };
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -82,7 +82,7 @@ impl StandIn {
         let is_fit = is_native(features)?
             && (self.on_cpu || features.getattr(intern!(py, "is_cuda"))?.is_truthy()?)
             && features.call_method0(intern!(py, "is_contiguous"))?.is_truthy()?;
-        if !(is_fit && may_fuse(py)? && is_plain_norm(norm)?) || holds(py, &torch.dispatch_modes)? {
+        if !(is_fit && may_fuse(py)? && is_plain_norm(norm)?) {
             return Ok(None);
         }
         if norm.getattr(intern!(py, "training"))?.is_truthy()? {

@@ -18,7 +18,7 @@ pub(crate) struct Torch {
     constants: Py<PyAny>,
     pub(crate) is_grad_enabled: Py<PyAny>,
     tracing_state: Py<PyAny>,
-    pub(crate) dispatch_modes: Py<PyAny>,
+    dispatch_modes: Py<PyAny>,
     pub(crate) has_torch_function: Py<PyAny>,
 }
 
@@ -61,7 +61,10 @@ pub(crate) fn may_fuse(py: Python<'_>) -> PyResult<bool> {
         Ok(!globals.is_some_and(|globals| globals.is(namespace)))
     })?;
     Ok(torch.constants.bind(py).getattr(intern!(py, "FUSE_BATCH_NORM"))?.is_truthy()?
-        && !(is_patched || is_transformed(py)? || any(&torch.global_hooks, |hooks| hooks.is_truthy(py))?))
+        && !(is_patched
+            || is_transformed(py)?
+            || holds(py, &torch.dispatch_modes)?
+            || any(&torch.global_hooks, |hooks| hooks.is_truthy(py))?))
 }
 
 /// Whether calling the module runs its class's `forward` and nothing else.

@@ -2,27 +2,28 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use parking_lot::Mutex;
 use pyo3::{
     exceptions::{PyOSError, PyValueError},
     prelude::*,
-    types::PyBytes,
+    types::{PyBytes, PyList},
 };
-use sparsefold::{Device, Element, Grid, Result, Selector, Sites, Tensor, bf16, f16};
-use sparsefold_core::Format;
+use sparsefold::{Device, Grid, Result, Selector, Sites, Stream, Tensor};
 use sparsefold_net::{HostTensor, Output};
 
 use crate::{
     call::Call,
-    error::{exception, size, sizes},
+    error::{exception, sizes},
     memory,
     place::Place,
+    rulebook::Rulebook,
 };
 
 /// A tensor's type, shape and elements.
 type Stored<'py> = (String, Vec<usize>, Bound<'py, PyBytes>);
 
-/// An input's features, indices, spatial shape and batch size.
-type Input<'py> = [Bound<'py, PyAny>; 4];
+/// An input's features, indices and grid.
+type Input<'py> = [Bound<'py, PyAny>; 3];
 
 /// The fields of an `Int8Layer`.
 type Finding = (String, bool, f64, f64, f64);
@@ -84,6 +85,8 @@ impl Model {
 pub(crate) struct Network {
     network: sparsefold_net::Network,
     place: Py<Place>,
+    /// Those on which torch knows the weights to be in use.
+    streams: Mutex<Vec<Stream>>,
 }
 
 #[pymethods]
@@ -96,6 +99,7 @@ impl Network {
 
     /// The model, for inputs that lie where `example` does.
     #[new]
+    #[pyo3(signature = (model, example, device=None, row_bound=None))]
     fn new(
         model: &Model,
         example: &Bound<'_, PyAny>,
@@ -118,45 +122,95 @@ impl Network {
             Some(rows) => network.with_row_bound(rows),
             None => network,
         };
-        Ok(Self { network, place })
+        Ok(Self { network, place, streams: Mutex::new(vec![call.queue.stream]) })
     }
 
-    /// The outputs, or `None` unless `is_current()` is true. That is called while the device works.
+    /// The outputs, and the fewest rows of any level. `grid` is the batch size and then the spatial shape.
+    ///
+    /// There is no result unless `is_current()` is true, which is called while the device works. `shared` has the
+    /// sites of the indices, and a list of rulebooks that this run uses and adds to.
+    #[pyo3(signature = (features, indices, grid, shared=None, is_current=None))]
     fn run<'py>(
         &self,
         features: &Bound<'py, PyAny>,
         indices: &Bound<'py, PyAny>,
-        shape: &Bound<'py, PyAny>,
-        batch: &Bound<'py, PyAny>,
-        is_current: Py<PyAny>,
-    ) -> PyResult<Option<Vec<Returned<'py>>>> {
+        grid: &Bound<'py, PyAny>,
+        shared: Option<(Bound<'py, crate::sites::Sites>, Bound<'py, PyList>)>,
+        is_current: Option<Py<PyAny>>,
+    ) -> PyResult<Option<(Vec<Returned<'py>>, usize)>> {
         let py = features.py();
         let call = Call::new(py, &self.place)?;
-        let (sites, features) = view(&call, [features, indices, shape, batch])?;
-        let mut verdict = Ok(false);
-        let outputs = call.run(|device| {
-            let mut check = || verdict = Python::attach(|py| is_current.bind(py).call0()?.is_truthy());
+        self.lend_weights(&call)?;
+        let (mut sites, features) = view(&call, [features, indices, grid])?;
+        let mut rulebooks = None;
+        if let Some((known, list)) = &shared {
+            sites = known.get().local(&call)?;
+            let local = |rulebook: Bound<'_, PyAny>| rulebook.cast::<Rulebook>()?.get().local(&call);
+            rulebooks = Some(list.iter().map(local).collect::<PyResult<Vec<_>>>()?);
+        }
+        let given = rulebooks.as_ref().map_or(0, Vec::len);
+
+        let mut verdict = Ok(true);
+        let (outputs, fewest_rows) = call.run(|device| {
+            let mut check = || {
+                if let Some(is_current) = &is_current {
+                    verdict = Python::attach(|py| is_current.bind(py).call0()?.is_truthy());
+                }
+            };
             let there = self.device_for(device);
             if there.selector() == device.selector() {
-                return self.network.run_beside(device.context(), &sites, &features, &mut check);
+                return self.network.run_segment(
+                    device.context(),
+                    &sites,
+                    &features,
+                    rulebooks.as_mut(),
+                    &mut check,
+                );
             }
             let (sites, features) = transfer(device, &there, &sites, &features)?;
-            let outputs = self.network.run_beside(there.context(), &sites, &features, &mut check)?;
-            let back = outputs.into_iter().map(|mut output| {
+            let (mut outputs, rows) =
+                self.network.run_segment(there.context(), &sites, &features, None, &mut check)?;
+            for output in &mut outputs {
                 (output.sites, output.features) = transfer(&there, device, &output.sites, &output.features)?;
-                Ok(output)
-            });
-            back.collect()
+            }
+            Ok((outputs, rows))
         })?;
+        if !verdict? {
+            return Ok(None);
+        }
+
+        if let Some(((known, list), rulebooks)) = shared.zip(rulebooks) {
+            rulebooks
+                .into_iter()
+                .skip(given)
+                .try_for_each(|built| Rulebook::file(&call, built, &known, &list))?;
+        }
         let returned = |Output { sites, features, .. }: &Output| {
             let shape = sites.grid().shape().to_vec();
             Ok((memory::owner(py, features)?, memory::owner(py, sites.coords())?, shape))
         };
-        verdict?.then(|| outputs.iter().map(returned).collect()).transpose()
+        Ok(Some((outputs.iter().map(returned).collect::<PyResult<_>>()?, fewest_rows)))
+    }
+
+    /// Whether products of `f32` may be rounded to TF32 at present.
+    fn allows_tf32(&self, py: Python<'_>) -> PyResult<bool> {
+        Call::new(py, &self.place)?.run(|device| Ok(device.context().policy().tf32))
     }
 }
 
 impl Network {
+    /// Keeps torch from reusing the weights' memory, once they are freed, before the call's stream has done with them.
+    fn lend_weights(&self, call: &Call<'_>) -> PyResult<()> {
+        if self.streams.lock().contains(&call.queue.stream) {
+            return Ok(());
+        }
+        for weight in self.network.weights().filter_map(|weight| weight.buffer().owner::<Py<PyAny>>()) {
+            self.place.get().record(weight.bind(call.py))?;
+        }
+        self.streams.lock().push(call.queue.stream);
+        Ok(())
+    }
+
     /// The device that runs the network, with the policy of the call that `device` serves.
     fn device_for(&self, device: &Device) -> Device {
         if self.network.device().selector() == device.selector() {
@@ -166,26 +220,15 @@ impl Network {
     }
 }
 
-fn view(
-    call: &Call<'_>,
-    [features, indices, shape, batch]: [&Bound<'_, PyAny>; 4],
-) -> PyResult<(Sites, Tensor)> {
-    let grid = Grid::new(size("batch size", batch)?, &sizes("spatial shape", shape)?).map_err(exception)?;
+fn view(call: &Call<'_>, [features, indices, grid]: [&Bound<'_, PyAny>; 3]) -> PyResult<(Sites, Tensor)> {
+    let extents = sizes("grid", grid)?;
+    let (&batch, shape) = extents.split_first().ok_or_else(|| PyValueError::new_err("the grid is empty"))?;
+    let grid = Grid::new(batch, shape).map_err(exception)?;
     let sites = Sites::new(call.view("the tensor of indices", indices)?, grid).map_err(exception)?;
     Ok((sites, call.view("the input", features)?))
 }
 
 /// Copies a sparse tensor to another device.
 fn transfer(from: &Device, to: &Device, sites: &Sites, features: &Tensor) -> Result<(Sites, Tensor)> {
-    fn copy<T: Element>(from: &Device, to: &Device, tensor: &Tensor) -> Result<Tensor> {
-        to.upload(&from.download::<T>(tensor)?, tensor.shape())
-    }
-    let features = match features.dtype().format() {
-        Format::F32 => copy::<f32>(from, to, features),
-        Format::F16 => copy::<f16>(from, to, features),
-        Format::BF16 => copy::<bf16>(from, to, features),
-        Format::I32 => copy::<i32>(from, to, features),
-        Format::I8 => copy::<i8>(from, to, features),
-    };
-    Ok((Sites::new(copy::<i32>(from, to, sites.coords())?, *sites.grid())?, features?))
+    Ok((Sites::new(to.fetch(from, sites.coords())?, *sites.grid())?, to.fetch(from, features)?))
 }

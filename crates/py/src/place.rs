@@ -49,7 +49,7 @@ impl Place {
                 dtype(DType::I8, "int8")?,
             ],
             threads: torch.getattr("get_num_threads")?.unbind(),
-            is_deterministic: torch.getattr("_C")?.getattr("_get_deterministic_algorithms")?.unbind(),
+            is_deterministic: py.import("sparsefold._torch.internals")?.getattr("is_deterministic")?.unbind(),
         })
     }
 }

@@ -1,7 +1,10 @@
 //! The rulebooks of layers.
 
-use pyo3::prelude::*;
+use std::iter;
+
+use pyo3::{intern, prelude::*, sync::PyOnceLock, types::PyList};
 use sparsefold::Window;
+use sparsefold_core::{Axis, Rule};
 
 use crate::{
     call::Call,
@@ -10,7 +13,7 @@ use crate::{
     sites::Sites,
 };
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Submanifold,
     Strided,
@@ -18,6 +21,14 @@ enum Kind {
 }
 
 impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Submanifold => "submanifold",
+            Self::Strided => "strided",
+            Self::Transposed => "transposed",
+        }
+    }
+
     fn join(
         self,
         call: &Call<'_>,
@@ -116,6 +127,40 @@ impl Rulebook {
         })
     }
 
+    /// Whether this is the rulebook of such a layer on these sites, whose output has the spatial shape `shape`.
+    fn matches(
+        &self,
+        input: &Bound<'_, Sites>,
+        geometry: Geometry<'_>,
+        kind: &str,
+        shape: Vec<u32>,
+    ) -> PyResult<bool> {
+        if !(input.is(&self.input) && kind == self.kind.name() && self.output.get().grid().shape() == shape) {
+            return Ok(false);
+        }
+        let (ours, theirs) = (self.window, window(&geometry)?);
+        // A submanifold layer ignores the stride and the padding.
+        let taps = |axis: &Axis| (axis.kernel, axis.dilation);
+        Ok(match self.kind {
+            Kind::Submanifold => ours.axes().iter().map(taps).eq(theirs.axes().iter().map(taps)),
+            Kind::Strided | Kind::Transposed => ours == theirs,
+        })
+    }
+
+    /// The coords by which a traced graph names the input's sites, with this rulebook in their cache.
+    ///
+    /// Dynamo reads a native object's attributes as inputs of its graph, but cannot call its methods.
+    #[getter]
+    fn source<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        Self::coords(this, &this.get().input)
+    }
+
+    /// Likewise for the output's sites.
+    #[getter]
+    fn target<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        Self::coords(this, &this.get().output)
+    }
+
     /// For each offset and output row, the input row that it reads, or -1.
     fn table<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let (call, rulebook) = self.enter(py)?;
@@ -124,6 +169,13 @@ impl Rulebook {
 }
 
 impl Rulebook {
+    fn coords<'py>(this: &Bound<'py, Self>, sites: &Py<Sites>) -> PyResult<Bound<'py, PyAny>> {
+        static ATTACH: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let py = this.py();
+        let coords = sites.get().private_coords(py)?.call_method0(intern!(py, "detach"))?;
+        ATTACH.import(py, "sparsefold._torch.operators", "attach")?.call1((coords, sites, [this]))
+    }
+
     fn between(
         kind: Kind,
         input: &Bound<'_, Sites>,
@@ -131,9 +183,20 @@ impl Rulebook {
         window: Window,
     ) -> PyResult<Self> {
         let call = Call::new(input.py(), &input.get().place)?;
-        let rulebook = PerQueue::new(call.queue, kind.join(&call, input.get(), output.get(), &window)?);
+        let rulebook = kind.join(&call, input.get(), output.get(), &window)?;
+        Ok(Self::wrap(&call, kind, input, output, window, rulebook))
+    }
+
+    fn wrap(
+        call: &Call<'_>,
+        kind: Kind,
+        input: &Bound<'_, Sites>,
+        output: &Bound<'_, Sites>,
+        window: Window,
+        rulebook: sparsefold::Rulebook,
+    ) -> Self {
         let (input, output) = (input.clone().unbind(), output.clone().unbind());
-        Ok(Self { input, output, kind, window, inverted: false, rulebook })
+        Self { input, output, kind, window, inverted: false, rulebook: PerQueue::new(call.queue, rulebook) }
     }
 
     /// Wraps a rulebook whose output sites are new.
@@ -144,29 +207,50 @@ impl Rulebook {
         window: Window,
         rulebook: sparsefold::Rulebook,
     ) -> PyResult<Self> {
-        let (input, output) =
-            (input.clone().unbind(), Sites::publish(call, rulebook.output().clone())?.unbind());
-        Ok(Self {
-            input,
-            output,
-            kind,
-            window,
-            inverted: false,
-            rulebook: PerQueue::new(call.queue, rulebook),
-        })
+        let output = Sites::publish(call, rulebook.output().clone())?;
+        Ok(Self::wrap(call, kind, input, &output, window, rulebook))
+    }
+
+    /// Adds a rulebook that a network has built to a list, if it reads the `first` sites or others that the list has.
+    pub(crate) fn file(
+        call: &Call<'_>,
+        built: sparsefold::Rulebook,
+        first: &Bound<'_, Sites>,
+        list: &Bound<'_, PyList>,
+    ) -> PyResult<()> {
+        let (py, map) = (call.py, built.forward());
+        let outputs = list.iter().map(|known| Ok(known.cast::<Self>()?.get().output.bind(py).clone()));
+        for input in iter::once(PyResult::Ok(first.clone())).chain(outputs) {
+            let input = input?;
+            if input.get().local(call)?.is(built.input()) {
+                return list.append(match (map.centre, map.rule) {
+                    (Some(_), _) => Self::wrap(call, Kind::Submanifold, &input, &input, map.window, built),
+                    (None, Rule::Strided) => Self::publish(call, Kind::Strided, &input, map.window, built)?,
+                    (None, Rule::Transposed) => {
+                        Self::publish(call, Kind::Transposed, &input, map.window, built)?
+                    }
+                });
+            }
+        }
+        Ok(())
     }
 
     /// Starts a call, and returns this rulebook for its queue.
     pub(crate) fn enter<'py>(&self, py: Python<'py>) -> PyResult<(Call<'py>, sparsefold::Rulebook)> {
-        let (input, output) = (self.input.get(), self.output.get());
-        let call = Call::new(py, &input.place)?;
-        let rulebook = self.rulebook.get(call.queue, |_| {
-            if self.inverted {
-                Ok(self.kind.join(&call, output, input, &self.window)?.inverse())
-            } else {
-                self.kind.join(&call, input, output, &self.window)
-            }
-        })?;
+        let call = Call::new(py, &self.input.get().place)?;
+        let rulebook = self.local(&call)?;
         Ok((call, rulebook))
+    }
+
+    /// This rulebook, for the call's queue.
+    pub(crate) fn local(&self, call: &Call<'_>) -> PyResult<sparsefold::Rulebook> {
+        let (input, output) = (self.input.get(), self.output.get());
+        self.rulebook.get(call.queue, |_| {
+            if self.inverted {
+                Ok(self.kind.join(call, output, input, &self.window)?.inverse())
+            } else {
+                self.kind.join(call, input, output, &self.window)
+            }
+        })
     }
 }

@@ -76,11 +76,6 @@ impl Sites {
         Self::wrap(&call, sites, indices.clone())
     }
 
-    /// Whether these are still the sites of `indices`.
-    fn are_of(&self, indices: &Bound<'_, PyAny>, shape: Vec<u32>, batch: u32) -> PyResult<bool> {
-        self.describes(indices, &Grid::new(batch, &shape).map_err(exception)?)
-    }
-
     /// The cells that are active in any of the parts, in ascending order.
     #[pyo3(signature = (*others))]
     fn union<'py>(&self, py: Python<'py>, others: Vec<Bound<'py, Self>>) -> PyResult<Bound<'py, Self>> {
@@ -155,7 +150,12 @@ impl Sites {
         Ok(comparable && Stamp::of(indices)? == self.stamp)
     }
 
-    fn grid(&self) -> &Grid {
+    /// The tensor that the tables are built on. Nothing may write to it.
+    pub(crate) fn private_coords<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        memory::owner(py, self.sites.original().coords())
+    }
+
+    pub(crate) fn grid(&self) -> &Grid {
         self.sites.original().grid()
     }
 

@@ -5,41 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
 from .._native import call_adopting
 from .batch_norm import train_natively
+from .internals import frame_compiler, saved_tensor_hooks, skip_frame
 
 # The CPU has no launches to save, and torch's norm is quick there.
 _ON_CPU = False
-
-_frames: Any = getattr(torch._C._dynamo, "eval_frame", None)
-_compiler: Any = getattr(_frames, "get_eval_frame_callback", None)
-_saved_tensor_hooks: Any = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
 
 
 def train(norm: Any, features: Tensor) -> Tensor | None:
     """What a stand-in calls for a norm in training mode. None leaves the work to torch."""
     # A checkpoint may run this call again outside its block, and must then save the same tensors.
-    if _saved_tensor_hooks(True) or has_torch_function((*norm._parameters.values(), *norm._buffers.values())):
+    if saved_tensor_hooks(True) or has_torch_function((*norm._parameters.values(), *norm._buffers.values())):
         return None
     return train_natively(norm, features, None, False)
 
 
 def _call_block(block: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    if is_dynamo_compiling() or _compiler() is not None:
+    if is_dynamo_compiling() or frame_compiler() is not None:
         return block._call_impl(*args, **kwargs)
     return call_adopting(block, args, kwargs, _ON_CPU)
 
 
 def adopting_call() -> Callable[..., Any] | None:
     """A `_compiled_call_impl` for blocks, unless torch is too old to say when it must stand back."""
-    if not (_compiler and _saved_tensor_hooks and hasattr(_frames, "_FrameExecStrategy")):
-        return None
     # All blocks share this code, so as a frame of its own it would soon use up the compiler's cache.
-    strategy = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT)
-    _frames.set_code_exec_strategy(_call_block.__code__, strategy)
-    return _call_block
+    return _call_block if frame_compiler and saved_tensor_hooks and skip_frame(_call_block.__code__) else None

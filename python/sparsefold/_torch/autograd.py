@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _are_functorch_transforms_active, _is_any_autocast_enabled
-from torch.autograd import Function, forward_ad
+from torch.autograd import Function
 
 from .. import _native
 from .._native import FoldedNorm, Pooling, Rulebook, Sites
+from .internals import forward_ad, is_any_autocast_enabled, is_functorch_active
 
 LinearMap = Callable[[Tensor], Tensor]
 # A convolution's rulebook, features, weight, bias and groups.
@@ -45,7 +45,7 @@ def convolve(
     norm: FoldedNorm | None = None,
 ) -> Tensor:
     """A folded `norm` takes no gradient."""
-    autocast = _is_any_autocast_enabled()
+    autocast = is_any_autocast_enabled()
     if autocast:
         features, autocast = autocast_features(features)
     backward = is_grad_enabled() and (
@@ -53,7 +53,7 @@ def convolve(
     )
     # The Function refuses forward-mode tangents, which the bare call would silently drop.
     if backward or forward_ad._current_level >= 0:
-        apply = _Convolution.apply if _are_functorch_transforms_active() else _apply_convolution
+        apply = _Convolution.apply if is_functorch_active() else _apply_convolution
         return apply(features, weight, bias, rulebook, groups, autocast)
     return _native.convolve(rulebook, features, weight, bias, groups, autocast, norm)[0]
 
@@ -155,22 +155,62 @@ def _linear(operand: Tensor, apply: LinearMap, adjoint: LinearMap) -> Tensor:
     return output
 
 
-def densify(sites: Sites, channels_first: bool, features: Tensor) -> Tensor:
-    return _linear(
-        features, partial(sites.densify, channels_first), partial(sites.densify_gradient, channels_first)
-    )
+class Layer:
+    """An operation without weights, on given sites. A call records its gradient."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def gradient(self, features: Tensor, output: Tensor | None, upstream: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def __call__(self, features: Tensor) -> Tensor:
+        # A linear layer's gradient depends on the shape of its input alone, so the input need not be kept.
+        shape = features.shape
+        return _linear(
+            features, self.forward, lambda values: self.gradient(values.new_empty(shape), values, values)
+        )
 
 
-class _Windows:
-    """The groups of rows that a rulebook pools."""
+class Densify(Layer):
+    def __init__(self, channels_first: bool, sites: Sites) -> None:
+        self.channels_first, self.sites = channels_first, sites
 
-    def __init__(self, pooling: Pooling, rulebook: Rulebook) -> None:
-        self.rulebook = rulebook
-        self.pool = partial(_native.pool, pooling, rulebook)
-        self.gradient = partial(_native.pool_gradient, pooling, rulebook)
+    def forward(self, features: Tensor) -> Tensor:
+        return self.sites.densify(self.channels_first, features)
+
+    def gradient(self, features: Tensor, output: Tensor | None, upstream: Tensor) -> Tensor:
+        return self.sites.densify_gradient(self.channels_first, upstream)
+
+
+_POOLINGS = {"max": Pooling.Max, "max_from_zero": Pooling.MaxFromZero, "average": Pooling.Average}
+
+
+class _Pooling(Layer):
+    pooling: str
 
     def at_maxima(self, features: Tensor, pooled: Tensor, values: Tensor) -> Tensor:
         """For each maximum, the sum of `values` over the rows that share its gradient."""
+        raise NotImplementedError
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return super().__call__(features) if self.pooling == "average" else _Maximum.apply(features, self)
+
+
+class Pool(_Pooling):
+    """Pools the windows of a rulebook. `pooling` is `max`, `max_from_zero` or `average`."""
+
+    def __init__(self, pooling: str, rulebook: Rulebook) -> None:
+        self.pooling, self.rulebook = pooling, rulebook
+
+    def forward(self, features: Tensor) -> Tensor:
+        return _native.pool(_POOLINGS[self.pooling], self.rulebook, features)
+
+    def gradient(self, features: Tensor, output: Tensor | None, upstream: Tensor) -> Tensor:
+        assert output is not None
+        return _native.pool_gradient(_POOLINGS[self.pooling], self.rulebook, (features, output, upstream))
+
+    def at_maxima(self, features: Tensor, pooled: Tensor, values: Tensor) -> Tensor:
         total = torch.zeros_like(pooled)
         for sources in self.rulebook.table() if len(features) else ():
             credited = (sources >= 0)[:, None] & (features[sources] == pooled)
@@ -178,45 +218,35 @@ class _Windows:
         return total
 
 
-class _Samples:
-    """The groups of rows that global pooling combines."""
+class GlobalPool(_Pooling):
+    """Pools whole samples."""
 
-    def __init__(self, pooling: Pooling, sites: Sites) -> None:
-        self.sites = sites
-        self.pool = partial(_native.global_pool, pooling, sites)
-        self.gradient = partial(_native.global_pool_gradient, pooling, sites)
+    def __init__(self, pooling: str, sites: Sites) -> None:
+        self.pooling, self.sites = pooling, sites
+
+    def forward(self, features: Tensor) -> Tensor:
+        return _native.global_pool(_POOLINGS[self.pooling], self.sites, features)
+
+    def gradient(self, features: Tensor, output: Tensor | None, upstream: Tensor) -> Tensor:
+        assert output is not None
+        return _native.global_pool_gradient(_POOLINGS[self.pooling], self.sites, (features, output, upstream))
 
     def at_maxima(self, features: Tensor, pooled: Tensor, values: Tensor) -> Tensor:
-        """For each maximum, `values` at the row that gets its gradient."""
-        credited = self.gradient((features, pooled, torch.ones_like(pooled))) != 0
+        credited = self.gradient(features, pooled, torch.ones_like(pooled)) != 0
         samples = self.sites.coords()[:, 0].clamp(0, len(pooled) - 1)
         return torch.zeros_like(pooled).index_add_(0, samples, values.where(credited, 0))
 
 
 class _Maximum(Function):
     @staticmethod
-    def forward(ctx: Any, features: Tensor, groups: _Windows | _Samples) -> Tensor:
-        pooled = groups.pool(features)
+    def forward(ctx: Any, features: Tensor, layer: _Pooling) -> Tensor:
+        pooled = layer.forward(features)
         ctx.save_for_backward(features, pooled)
-        ctx.groups = groups
+        ctx.layer = layer
         return pooled
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         # Once the maxima are chosen, pooling is linear.
-        groups, chosen = ctx.groups, [tensor.detach() for tensor in ctx.saved_tensors]
-        adjoint = partial(groups.at_maxima, *chosen)
-        return _linear(upstream, lambda values: groups.gradient((*chosen, values)), adjoint), None
-
-
-def pool(pooling: Pooling, over: Rulebook | Sites, features: Tensor) -> Tensor:
-    """Pools the windows of a rulebook, or the whole samples of some sites."""
-    groups = _Windows(pooling, over) if isinstance(over, Rulebook) else _Samples(pooling, over)
-    if pooling != Pooling.Average:
-        output: Tensor = _Maximum.apply(features, groups)
-        return output
-    # An average's gradient depends on the shape of its input alone, so the input need not be kept.
-    shape = features.shape
-    return _linear(
-        features, groups.pool, lambda values: groups.gradient((values.new_empty(shape), values, values))
-    )
+        layer, chosen = ctx.layer, [tensor.detach() for tensor in ctx.saved_tensors]
+        return _linear(upstream, partial(layer.gradient, *chosen), partial(layer.at_maxima, *chosen)), None

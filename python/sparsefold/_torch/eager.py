@@ -6,15 +6,16 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from torch._compile import _disable_dynamo
 from torch.compiler import is_dynamo_compiling
+
+from .internals import disable_compiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def outside_graph(function: F) -> F:
     """Like `torch.compiler.disable`, without the second that it takes to import the compiler."""
-    disabled = _disable_dynamo(function)
+    disabled = disable_compiler(function)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

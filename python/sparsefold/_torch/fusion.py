@@ -6,31 +6,24 @@ from types import SimpleNamespace
 
 import torch
 from torch import nn
-from torch.autograd import forward_ad
-from torch.nn.modules import module as torch_module
 
 from .. import constants
-
-GLOBAL_HOOKS = torch_module._global_forward_hooks, torch_module._global_forward_pre_hooks
+from . import internals
 
 TORCH = SimpleNamespace(
     tensor=torch.Tensor,
     norm=nn.BatchNorm1d,
     floats=(torch.float16, torch.bfloat16, torch.float32),
     # Each says whether something is active that needs to see torch's own operations.
-    transforms=(torch._C._len_torch_function_stack, torch._C._are_functorch_transforms_active),
-    global_hooks=(
-        *GLOBAL_HOOKS,
-        torch_module._global_backward_hooks,
-        torch_module._global_backward_pre_hooks,
-    ),
-    forward_ad=forward_ad,
+    transforms=(internals.function_modes, internals.is_functorch_active),
+    global_hooks=internals.GLOBAL_HOOKS,
+    forward_ad=internals.forward_ad,
     functional=nn.functional,
     # Where the norm's `forward` and the function that it calls are defined.
     namespaces=(vars(nn.modules.batchnorm), vars(nn.functional)),
     constants=constants,
     is_grad_enabled=torch.is_grad_enabled,
-    tracing_state=torch._C._get_tracing_state,
-    dispatch_modes=torch._C._len_torch_dispatch_stack,
+    tracing_state=internals.jit_tracing_state,
+    dispatch_modes=internals.dispatch_modes,
     has_torch_function=torch.overrides.has_torch_function,
 )

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 
 from .._native import Place
+from . import internals
 
 Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
 
@@ -17,8 +17,7 @@ class Streams:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        # The public getter builds a Stream object, which takes as long as a launch.
-        self.current: Callable[[], int] = partial(torch._C._cuda_getCurrentRawStream, device.index)
+        self.current = internals.stream_getter(device)
 
     def is_capturing(self) -> bool:
         if torch.cuda.current_device() == self.device.index:
@@ -34,11 +33,10 @@ def _allocator(device: torch.device) -> Empty:
     def dispatched(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
-    # Inductor's allocator is quicker, since it skips the dispatcher, but serves only the current GPU.
-    direct: Empty = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", dispatched)
+    direct: Empty = internals.direct_allocator(device) or dispatched
     if device.type == "cpu" or torch.cuda.device_count() == 1:
         return direct
-    current = torch._C._cuda_getDevice
+    current = internals.gpu_getter()
     return lambda *layout: (direct if current() == device.index else dispatched)(*layout)
 
 

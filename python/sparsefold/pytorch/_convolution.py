@@ -12,13 +12,12 @@ from torch.compiler import is_dynamo_compiling
 
 from .. import _native, constants
 from .._enums import Activation, ConvAlgo
-from .._torch import autograd
-from .._torch.eager import outside_graph
-from . import _compile, _rulebooks
+from .._torch import autograd, operators
+from .._torch.internals import dispatch_modes
+from . import _rulebooks
 from ._fx import trace_or_refuse
 from ._layer import WindowedLayer, per_axis
 from ._layouts import convert_weight
-from ._recorders import RECORDERS, current_recorder
 from .core import PerAxis, SparseConvTensor
 from .ops import get_deconv_output_size
 
@@ -102,13 +101,10 @@ class SparseConvolution(WindowedLayer):
         output = input.replace_feature(input._features)
         if self.conv1x1 and self.groups == 1:
             features = self._multiply(output)
-        elif not is_dynamo_compiling():
-            recorder = current_recorder() if RECORDERS else None
-            features = recorder.convolve(self, output, self._convolve) if recorder else self._convolve(output)
-        elif self.subm:
-            features = _compile.submanifold(self, output, keyed=not self.conv1x1)
+        elif is_dynamo_compiling() or dispatch_modes():
+            features = self._convolve_traced(output)
         else:
-            features = _convolve_outside_graph(self, output)
+            features = autograd.convolve(*self._operands(output))
         if add_input is not None:
             features = features + add_input._features
         output._features = features if self.act_type is _NO_ACTIVATION else self._activate(features)
@@ -151,8 +147,19 @@ class SparseConvolution(WindowedLayer):
         bias = parameters["bias"] if "bias" in parameters else self.bias
         return rulebook, tensor._features, weight, bias, self.groups
 
-    def _convolve(self, tensor: SparseConvTensor) -> Tensor:
-        return autograd.convolve(*self._operands(tensor))
+    def _convolve_traced(self, tensor: SparseConvTensor) -> Tensor:
+        inverse = False
+        if self.subm or self.conv1x1:
+            rulebook = _rulebooks.traced_submanifold(self, tensor, not self.conv1x1)
+        elif self.inverse:
+            rulebook, inverse = _rulebooks.traced_inverse(self, tensor), True
+        else:
+            rulebook = _rulebooks.traced_resampling(
+                self, tensor, self._grown(tensor) if self.transposed else None
+            )
+            if self.record_voxel_count:
+                self._count_voxels(rulebook.target.shape[0])
+        return operators.convolve(rulebook, inverse, tensor._features, self.weight, self.bias, self.groups)
 
     def _multiply(self, tensor: SparseConvTensor) -> Tensor:
         features, bias = tensor._features, self.bias
@@ -188,7 +195,6 @@ class SparseConvolution(WindowedLayer):
 
 _FORWARD = SparseConvolution.forward
 _NO_ACTIVATION = Activation.None_
-_convolve_outside_graph = outside_graph(SparseConvolution._convolve)
 
 
 def _convert_saved_weight(layer: SparseConvolution, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -27,6 +27,8 @@ class WindowedLayer(SparseModule):
 
     subm = False
     transposed = False
+    # This tells `optimize` which modules are worth a trace.
+    _has_window = True
     # It has no norms to adopt.
     _compiled_call_impl = None
 

@@ -7,8 +7,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
-from .._native import Rulebook, Sites
+from .._native import Rulebook
+from .._torch.deferral import at_exit, defer
+from .._torch.eager import outside_graph
+from .._torch.operators import TracedRulebook, is_traced, ops, rulebook_of
+from .ops import get_conv_output_size
 
 if TYPE_CHECKING:
     from .core import SparseConvTensor
@@ -24,14 +29,23 @@ class Windowed(Protocol):
     subm: bool
     transposed: bool
     indice_key: Hashable
+    training: bool
+
+
+_SETTINGS = (
+    *("spatial_shape", "out_spatial_shape", "batch_size", "is_subm", "is_transposed"),
+    *("ksize", "stride", "padding", "dilation"),
+)
 
 
 class IndiceData:
     """An entry of `indice_dict`: the rows that a layer read and wrote, and its geometry."""
 
-    # The rulebook is missing after pickling and in a compiled graph, where `_coords` stands for it.
+    # An eager layer files the first, and a traced one the second. Pickling leaves neither.
     _rulebook: Rulebook | None = None
-    _coords: Tensor | None = None
+    _traced: TracedRulebook | None = None
+    # In the result of an optimised model this stands for all the other attributes, until one of them is read.
+    _deferred: tuple[Any, ...] | None = None
 
     def __init__(self, layer: Windowed, input: SparseConvTensor) -> None:
         self.indices = self.out_indices = input.indices
@@ -44,25 +58,55 @@ class IndiceData:
     def _geometry(self) -> tuple[list[int], ...]:
         return self.ksize, self.stride, self.padding, self.dilation
 
+    def _with_coords(self, source: Tensor, target: Tensor) -> TracedRulebook:
+        kind = "submanifold" if self.is_subm else "transposed" if self.is_transposed else "strided"
+        grids = [self.batch_size, *self.spatial_shape], [self.batch_size, *self.out_spatial_shape]
+        window = [*self.ksize, *self.stride, *self.padding, *self.dilation]
+        return TracedRulebook(source, target, grids[0], grids[1], window, kind)
+
+    def _as_traced(self) -> TracedRulebook:
+        if self._deferred is not None:
+            self._resolve()
+        if self._traced is not None:
+            return self._traced
+        if self._rulebook is not None:
+            source = self._rulebook.source
+            return self._with_coords(source, source if self.is_subm else self._rulebook.target)
+        source = ops.sites(self.indices, [self.batch_size, *self.spatial_shape], 0)
+        grid = [self.batch_size, *self.out_spatial_shape]
+        return self._with_coords(source, source if self.is_subm else ops.sites(self.out_indices, grid, 0))
+
     def _restore(self) -> Rulebook:
-        indices = self.indices if self._coords is None else self._coords
-        input = Sites.of(indices, self.spatial_shape, self.batch_size, None)
-        if self.is_subm:
-            self._rulebook = Rulebook.submanifold(input, self._geometry())
-        else:
-            output = Sites.of(self.out_indices, self.out_spatial_shape, self.batch_size, None)
-            self._rulebook = Rulebook.onto(input, output, self._geometry(), self.is_transposed)
+        self._rulebook = rulebook_of(*self._as_traced())
         return self._rulebook
 
-    def _describes(self, indices: Tensor, shape: list[int], batch: int) -> bool:
-        """Whether the rulebook is known to read exactly these sites."""
-        return self._rulebook is not None and self._rulebook.input.are_of(indices, shape, batch)
+    def _defer(self) -> None:
+        """Under Dynamo, which makes a call of each attribute that an entry has when the trace ends."""
+        assert self._traced is not None
+        tensors = defer(self.indices, self.out_indices, self._traced.source, self._traced.target)
+        self._deferred = (tensors, *[getattr(self, name) for name in _SETTINGS])
+        for name in ("indices", "out_indices", "_traced", *_SETTINGS):
+            delattr(self, name)
+
+    @outside_graph
+    def _resolve(self) -> None:
+        if deferred := self._deferred:
+            vars(self).update(zip(_SETTINGS, deferred[1:]))
+            self.indices, self.out_indices, source, target = deferred[0]()
+            self._traced, self._deferred = self._with_coords(source, target), None
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("indices", "out_indices", *_SETTINGS):
+            raise AttributeError(name)
+        self._resolve()
+        return object.__getattribute__(self, name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_rulebook": None, "_coords": None}
+        self._resolve()
+        return {**self.__dict__, "_rulebook": None, "_traced": None}
 
 
-def record(layer: Windowed, entry: IndiceData, output: SparseConvTensor) -> None:
+def _record(layer: Windowed, entry: IndiceData, output: SparseConvTensor) -> None:
     """Files the entry under the layer's key, in a new dictionary so that sibling branches do not see it."""
     if layer.indice_key is not None:
         output.indice_dict = {**output.indice_dict, layer.indice_key: entry}
@@ -76,7 +120,15 @@ def _require_equal(layer: Windowed, what: str, recorded: object, found: object) 
         )
 
 
-def check_reuse(layer: Windowed, entry: IndiceData, input: SparseConvTensor) -> None:
+def _require_rows(layer: Windowed, what: str, recorded: Tensor, found: Tensor) -> None:
+    if is_traced() and not (isinstance(recorded.shape[0], int) and isinstance(found.shape[0], int)):
+        # A count that depends on the data can be compared only when the graph runs.
+        torch._check(recorded.shape[0] == found.shape[0])
+    else:
+        _require_equal(layer, what, recorded.shape[0], found.shape[0])
+
+
+def _check_reuse(layer: Windowed, entry: IndiceData, input: SparseConvTensor) -> None:
     """Fails unless a submanifold layer fits its key's entry. As in spconv, the coords are not compared."""
     same_window = entry.ksize == layer.kernel_size and entry.dilation == layer.dilation
     same_sites = entry.indices is input.indices and entry.spatial_shape == input.spatial_shape
@@ -90,7 +142,15 @@ def check_reuse(layer: Windowed, entry: IndiceData, input: SparseConvTensor) -> 
     _require_equal(layer, "the kernel size", entry.ksize, layer.kernel_size)
     _require_equal(layer, "the dilation", entry.dilation, layer.dilation)
     _require_equal(layer, "the spatial shape", entry.spatial_shape, input.spatial_shape)
-    _require_equal(layer, "a row count of", entry.indices.shape[0], input.indices.shape[0])
+    _require_rows(layer, "a row count of", entry.indices, input.indices)
+
+
+def _check_unused(layer: Windowed, input: SparseConvTensor) -> None:
+    if layer.indice_key in input.indice_dict:
+        raise ValueError(
+            f"the indice_key {layer.indice_key!r} is taken; only submanifold and inverse layers can share "
+            "one, so give this layer another"
+        )
 
 
 # Each function below takes a layer's own copy of its input, and turns it into the output, bar the features.
@@ -99,14 +159,14 @@ def check_reuse(layer: Windowed, entry: IndiceData, input: SparseConvTensor) -> 
 def submanifold(layer: Windowed, tensor: SparseConvTensor, keyed: bool) -> Rulebook:
     entry = tensor.indice_dict.get(layer.indice_key) if keyed else None
     if entry is not None:
-        check_reuse(layer, entry, tensor)
+        _check_reuse(layer, entry, tensor)
         tensor.indices = entry.indices
         return entry._rulebook or entry._restore()
     entry = IndiceData(layer, tensor)
     tensor._sites = tensor._current_sites()
     entry._rulebook = Rulebook.submanifold(tensor._sites, entry._geometry())
     if keyed:
-        record(layer, entry, tensor)
+        _record(layer, entry, tensor)
     return entry._rulebook
 
 
@@ -116,11 +176,7 @@ def resampling(layer: Windowed, tensor: SparseConvTensor, shape: list[int] | Non
         # Only ordinary tensors count their versions, which later layers need in order to trust the sites.
         with torch.inference_mode(False):
             return resampling(layer, tensor, shape)
-    if layer.indice_key in tensor.indice_dict:
-        raise ValueError(
-            f"the indice_key {layer.indice_key!r} is taken; only submanifold and inverse layers can share "
-            "one, so give this layer another"
-        )
+    _check_unused(layer, tensor)
     entry, sites = IndiceData(layer, tensor), tensor._current_sites()
     if shape is None:
         entry._rulebook = Rulebook.strided(sites, entry._geometry())
@@ -129,11 +185,18 @@ def resampling(layer: Windowed, tensor: SparseConvTensor, shape: list[int] | Non
     tensor._sites = sites = entry._rulebook.output
     tensor.indices = entry.out_indices = sites.indices
     tensor.spatial_shape, entry.out_spatial_shape = sites.shape, sites.shape
-    record(layer, entry, tensor)
+    _record(layer, entry, tensor)
     return entry._rulebook
 
 
 def inverse(layer: Windowed, tensor: SparseConvTensor) -> Rulebook:
+    entry = _return_to_input(layer, tensor)
+    rulebook = (entry._rulebook or entry._restore()).inverse()
+    tensor._sites = rulebook.output
+    return rulebook
+
+
+def _return_to_input(layer: Windowed, tensor: SparseConvTensor) -> IndiceData:
     entry = tensor.indice_dict.get(layer.indice_key)
     if entry is None or entry.is_subm:
         known = [key for key, entry in tensor.indice_dict.items() if not entry.is_subm]
@@ -143,8 +206,59 @@ def inverse(layer: Windowed, tensor: SparseConvTensor) -> Rulebook:
         )
     _require_equal(layer, "the kernel size", entry.ksize, layer.kernel_size)
     _require_equal(layer, "the output's spatial shape", entry.out_spatial_shape, tensor.spatial_shape)
-    _require_equal(layer, "an output row count of", entry.out_indices.shape[0], tensor.indices.shape[0])
-    rulebook = (entry._rulebook or entry._restore()).inverse()
+    _require_rows(layer, "an output row count of", entry.out_indices, tensor.indices)
     tensor.indices, tensor.spatial_shape = entry.indices, [*entry.spatial_shape]
-    tensor._sites = rulebook.output
-    return rulebook
+    return entry
+
+
+# The same three under a tracer.
+
+
+def _min_rows(layer: Windowed) -> int:
+    """The rows that a batch norm after the layer needs to be sure of."""
+    return 2 if layer.training else 1
+
+
+def _traced_entry(layer: Windowed, input: SparseConvTensor) -> IndiceData:
+    # Dynamo keeps a constructor's arguments alive, which would make the features an output of the graph.
+    entry = object.__new__(IndiceData)
+    IndiceData.__init__(entry, layer, input)
+    return entry
+
+
+def _record_traced(layer: Windowed, entry: IndiceData, output: SparseConvTensor) -> None:
+    _record(layer, entry, output)
+    if layer.indice_key is not None and is_dynamo_compiling():
+        at_exit(entry._defer)
+
+
+def traced_submanifold(layer: Windowed, tensor: SparseConvTensor, keyed: bool) -> TracedRulebook:
+    entry = tensor.indice_dict.get(layer.indice_key) if keyed else None
+    if entry is not None:
+        _check_reuse(layer, entry, tensor)
+        tensor.indices = entry.indices
+        return entry._as_traced()
+    entry, coords = _traced_entry(layer, tensor), ops.sites(tensor.indices, tensor._grid(), _min_rows(layer))
+    entry._traced = entry._with_coords(coords, coords)
+    if keyed:
+        _record_traced(layer, entry, tensor)
+    return entry._traced
+
+
+def traced_resampling(
+    layer: Windowed, tensor: SparseConvTensor, shape: list[int] | None = None
+) -> TracedRulebook:
+    _check_unused(layer, tensor)
+    entry, source = _traced_entry(layer, tensor), ops.sites(tensor.indices, tensor._grid(), _min_rows(layer))
+    if shape is None:
+        shape = get_conv_output_size(tensor.spatial_shape, *entry._geometry())
+    tensor.spatial_shape, entry.out_spatial_shape = [*shape], shape
+    target = ops.resample(source, *entry._with_coords(source, source)[2:], _min_rows(layer))
+    tensor.indices = entry.out_indices = target.clone()
+    entry._traced = entry._with_coords(source, target)
+    _record_traced(layer, entry, tensor)
+    return entry._traced
+
+
+def traced_inverse(layer: Windowed, tensor: SparseConvTensor) -> TracedRulebook:
+    return _return_to_input(layer, tensor)._as_traced()

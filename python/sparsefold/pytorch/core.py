@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import operator
 from collections.abc import Hashable, Iterable
@@ -9,14 +10,15 @@ from typing import Any, SupportsIndex, SupportsInt, Union
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.fx import Proxy
 
 from .._enums import ConvAlgo
 from .._native import Sites
 from .._torch import autograd
-from .._torch.eager import outside_graph
-from ._recorders import RECORDERS, current_recorder
+from .._torch.internals import is_exporting, jit_tracing_state, pytree_key, register_pytree
+from .._torch.operators import is_traced, ops
+from .._torch.tracing import assumed_extent
 from ._rulebooks import IndiceData
 
 __all__ = ["ConvAlgo", "IndiceData", "SparseConvTensor", "expand_nd"]
@@ -50,8 +52,20 @@ def _check(features: Tensor, indices: Tensor, spatial_shape: list[int], batch_si
             f"indices has shape {list(indices.shape)}; the spatial shape {spatial_shape} needs "
             f"[rows, {1 + len(spatial_shape)}], batch index first"
         )
-    if batch_size <= 0:
+    if is_compiling():
+        # A batch size that depends on the data can be compared only when the graph runs.
+        torch._check(batch_size > 0)
+    elif batch_size <= 0:
         raise ValueError(f"batch_size is {batch_size}; it must be positive")
+
+
+def _extent(value: Any) -> int:
+    """A size as an integer. `int()` would tie a traced graph to its present value."""
+    if isinstance(value, (int, torch.SymInt)):
+        return value  # type: ignore[return-value]
+    if is_compiling() and hasattr(value, "item"):
+        value = value.item()
+    return value if isinstance(value, torch.SymInt) else int(value)  # type: ignore[return-value]
 
 
 class SparseConvTensor:
@@ -94,12 +108,11 @@ class SparseConvTensor:
             proxy = features.tracer.create_proxy("call_function", SparseConvTensor, arguments, {})
             self.__dict__, self.__class__ = vars(proxy), type(proxy)
             return
-        # int() would tie a compiled graph or a recording to one extent.
-        self.spatial_shape = [extent if isinstance(extent, int) else int(extent) for extent in spatial_shape]
-        self.batch_size = batch_size if isinstance(batch_size, int) else int(batch_size)
-        # A recording leaves the checks to its native call.
-        if not (RECORDERS and current_recorder()):
-            _check(features, indices, self.spatial_shape, self.batch_size)
+        self.spatial_shape = [extent if type(extent) is int else _extent(extent) for extent in spatial_shape]
+        if is_dynamo_compiling():
+            self.spatial_shape = [assumed_extent(extent) for extent in self.spatial_shape]
+        self.batch_size = batch_size if type(batch_size) is int else _extent(batch_size)
+        _check(features, indices, self.spatial_shape, self.batch_size)
         self._features = features
         self.indices = indices
         self.indice_dict = {} if indice_dict is None else indice_dict
@@ -147,8 +160,15 @@ class SparseConvTensor:
         return copy
 
     def _traced_copy(self, features: Tensor) -> SparseConvTensor:
-        copy = SparseConvTensor(features, self.indices, self.spatial_shape, self.batch_size)
-        copy.indice_dict, copy._sites = self.indice_dict, self._sites
+        # Dynamo cannot list an object's attributes, so a program's own are left out, as in spconv.
+        copy = object.__new__(SparseConvTensor)
+        copy._features, copy.indices, copy.indice_dict = features, self.indices, self.indice_dict
+        copy.spatial_shape, copy.batch_size = [*self.spatial_shape], self.batch_size
+        copy.benchmark_record = self.benchmark_record
+        if self.grid is not SparseConvTensor.grid:
+            copy.grid = self.grid
+        if self.voxel_num is not None or self.benchmark or self.force_algo is not None:
+            copy.voxel_num, copy.benchmark, copy.force_algo = self.voxel_num, self.benchmark, self.force_algo
         return copy
 
     def shadow_copy(self) -> SparseConvTensor:
@@ -169,20 +189,33 @@ class SparseConvTensor:
         return self.indice_dict.get(key)
 
     def _current_sites(self) -> Sites:
-        if RECORDERS and (recorder := current_recorder()):
-            raise recorder.tape.refuse("it merges or filters sites, as sparse_add and RemoveDuplicate do")
-        if torch._C._get_tracing_state():
+        if jit_tracing_state():
             raise RuntimeError(
                 "torch.jit.trace would record a sparse layer's output as a constant; use torch.fx"
             )
         return Sites.of(self.indices, self.spatial_shape, self.batch_size, self._sites)
 
-    @outside_graph
+    def _grid(self) -> list[int]:
+        return [self.batch_size, *self.spatial_shape]
+
+    def _parts(self) -> tuple[Tensor, Tensor, list[int]]:
+        """The features, indices and grid. By this method `export` knows a sparse tensor of any front."""
+        return self._features, self.indices, self._grid()
+
+    def _with_parts(self, features: Tensor, indices: Tensor, grid: list[int]) -> SparseConvTensor:
+        copy = self._with_rows(features, indices)
+        copy.batch_size, *copy.spatial_shape = grid
+        return copy
+
+    def _traced_sites(self) -> tuple[Tensor, list[int]]:
+        return ops.sites(self.indices, self._grid(), 0), self._grid()
+
     def dense(self, channels_first: bool = True) -> Tensor:
         """`[batch, channels, *grid]` or `[batch, *grid, channels]`, with zeros at the inactive cells."""
-        if RECORDERS and (recorder := current_recorder()):
-            return recorder.densify(bool(channels_first), self, lambda real: real.dense(channels_first))
-        return autograd.densify(self._current_sites(), bool(channels_first), self._features)
+        if is_traced():
+            dense: Tensor = ops.densify(self._features, bool(channels_first), *self._traced_sites())
+            return dense
+        return autograd.Densify(bool(channels_first), self._current_sites())(self._features)
 
     def minus(self) -> SparseConvTensor:
         return self.replace_feature(-self._features)
@@ -197,8 +230,79 @@ class SparseConvTensor:
 
     __radd__ = __add__
 
+    def __dir__(self) -> Iterable[str]:
+        # OpenPCDet and CenterPoint look for `replace_feature` here, and Dynamo cannot trace object's own.
+        return _MEMBERS if is_dynamo_compiling() else super().__dir__()
+
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_sites": None}
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self._features.shape}]"
+
+
+_MEMBERS = (
+    *dir(SparseConvTensor),
+    "indices",
+    "spatial_shape",
+    "batch_size",
+    "indice_dict",
+    "benchmark_record",
+)
+
+# DistributedDataParallel finds the tensors of a result only in containers and dataclasses, and FSDP casts
+# them with `dataclasses.replace`.
+SparseConvTensor.__dataclass_fields__ = dataclasses.make_dataclass(  # type: ignore[attr-defined]
+    "Fields", ["features", "indices", "spatial_shape", "batch_size", "voxel_num", "indice_dict"]
+).__dataclass_fields__
+
+_CHILDREN = "_features", "indices", "spatial_shape", "batch_size"
+
+
+class _OtherAttributes(dict[str, Any]):
+    """What a pytree carries along beside its leaves. It is no part of the tree's structure."""
+
+    def __eq__(self, other: object) -> bool:
+        return other is None or type(other) is _OtherAttributes
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(None)
+
+
+def _flatten(tensor: SparseConvTensor) -> tuple[list[Any], _OtherAttributes | None]:
+    children = [getattr(tensor, name) for name in _CHILDREN]
+    # An exported program keeps its trees, where the keys would hold the tracer's fake tensors.
+    if is_compiling() and is_exporting():
+        return children, None
+    if is_dynamo_compiling():
+        return children, _OtherAttributes(indice_dict=tensor.indice_dict)
+    return children, _OtherAttributes(
+        {name: held for name, held in vars(tensor).items() if name not in _CHILDREN}
+    )
+
+
+def _flatten_with_keys(tensor: SparseConvTensor) -> tuple[list[tuple[Any, Any]], _OtherAttributes | None]:
+    children, others = _flatten(tensor)
+    return [(pytree_key(name), child) for name, child in zip(_CHILDREN, children)], others
+
+
+def _unflatten(children: Iterable[Any], others: _OtherAttributes | None) -> SparseConvTensor:
+    tensor = object.__new__(SparseConvTensor)
+    tensor.indice_dict, tensor.benchmark_record = {}, {}
+    for name, value in (*(others or {}).items(), *zip(_CHILDREN, children)):
+        setattr(tensor, name, value)
+    return tensor
+
+
+register_pytree(
+    SparseConvTensor,
+    _flatten,
+    _unflatten,
+    serialized_type_name="sparsefold.pytorch.SparseConvTensor",
+    to_dumpable_context=lambda others: None,
+    from_dumpable_context=lambda dumped: None,
+    flatten_with_keys_fn=_flatten_with_keys,
+)

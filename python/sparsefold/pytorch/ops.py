@@ -22,7 +22,7 @@ def get_conv_output_size(
 ) -> list[int]:
     """The spatial shape after a strided or pooling layer."""
     axes = _by_axis(input_size, kernel_size, stride, padding, dilation)
-    return [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes]
+    return [(n + (2 * p - d * (k - 1) - 1 + s)) // s for n, k, s, p, d in axes]
 
 
 def get_deconv_output_size(

@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import partial
 
 from torch import Tensor
 
 from .._enums import ConvAlgo
-from .._native import Pooling
 from .._torch import autograd
-from .._torch.eager import outside_graph
+from .._torch.operators import is_traced, ops
 from . import _rulebooks
 from ._fx import trace_or_refuse
 from ._layer import WindowedLayer
-from ._recorders import RECORDERS, current_recorder
 from .core import PerAxis, SparseConvTensor
 from .modules import SparseModule
-
-# By their names in a model's file.
-_POOLINGS = {"max": Pooling.Max, "max_from_zero": Pooling.MaxFromZero, "average": Pooling.Average}
 
 
 class _Pool(WindowedLayer):
@@ -40,17 +34,14 @@ class _Pool(WindowedLayer):
     def _forward(self, pooling: str, input: SparseConvTensor) -> SparseConvTensor:
         if not isinstance(input, SparseConvTensor):
             return trace_or_refuse(self, input)
-        output, pool = input.shadow_copy(), partial(self._pool, _POOLINGS[pooling])
-        recorder = current_recorder() if RECORDERS else None
-        output._features = recorder.pool(self, pooling, output, pool) if recorder else pool(output)
-        return output
-
-    def _pool(self, pooling: Pooling, tensor: SparseConvTensor) -> Tensor:
-        """Turns a copy of the input into the output, and returns its features."""
-        rulebook = _rulebooks.resampling(self, tensor)
+        output = input.shadow_copy()
+        if is_traced():
+            output._features = ops.pool(input._features, pooling, *_rulebooks.traced_resampling(self, output))
+        else:
+            output._features = autograd.Pool(pooling, _rulebooks.resampling(self, output))(input._features)
         if self.record_voxel_count:
-            self._count_voxels(rulebook.output.rows)
-        return autograd.pool(pooling, rulebook, tensor._features)
+            self._count_voxels(output.indices.shape[0])
+        return output
 
 
 class SparseMaxPool(_Pool):
@@ -75,7 +66,6 @@ class SparseMaxPool(_Pool):
         super().__init__(kernel_size, stride, padding, dilation, indice_key, algo, record_voxel_count, name)
         self.from_zero = from_zero
 
-    @outside_graph
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         return self._forward("max_from_zero" if self.from_zero else "max", input)
 
@@ -83,7 +73,6 @@ class SparseMaxPool(_Pool):
 class SparseAvgPool(_Pool):
     """The mean of the active values in each window."""
 
-    @outside_graph
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         return self._forward("average", input)
 
@@ -91,14 +80,14 @@ class SparseAvgPool(_Pool):
 class _GlobalPool(SparseModule):
     is_mean: bool
 
-    @outside_graph
     def forward(self, input: SparseConvTensor) -> Tensor:
         if not isinstance(input, SparseConvTensor):
             return trace_or_refuse(self, input)
         pooling = "average" if self.is_mean else "max"
-        if RECORDERS and (recorder := current_recorder()):
-            return recorder.global_pool(self, pooling, input, partial(_GlobalPool.forward, self))
-        return autograd.pool(_POOLINGS[pooling], input._current_sites(), input._features)
+        if is_traced():
+            pooled: Tensor = ops.global_pool(input._features, pooling, *input._traced_sites())
+            return pooled
+        return autograd.GlobalPool(pooling, input._current_sites())(input._features)
 
 
 class SparseGlobalMaxPool(_GlobalPool):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..._native import Model
+from .._native import Model
 
 
 def as_arguments(example: Any) -> tuple[Any, ...]:
@@ -55,6 +55,6 @@ class Int8Report:
 
 
 def quantize(model: Model, inputs: list[Any], keep: list[str]) -> tuple[Model, Int8Report]:
-    """Calibrates on the features, indices, spatial shape and batch size of each input."""
+    """Calibrates on the features, indices and grid of each input."""
     model, layers, share, text = model.quantize(inputs, keep, inputs[0][0])
     return model, Int8Report([Int8Layer(*layer) for layer in layers], share, text)

@@ -1,0 +1,247 @@
+"""A partitioned graph that can be run."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from .._native import Network
+from .._torch.operators import attached
+from .analysis import Analysis
+from .int8 import Int8, Int8Report, quantize
+from .moves import assumes_rows_within_grid
+from .nodes import Refusal, Retreat
+from .partition import Partition
+from .verification import Reference, RunRefused
+from .weights import Weights
+
+# Weights that change before this many calls in a row are read where they are, until they rest.
+_MAX_REBUILDS = 3
+
+
+class Options(NamedTuple):
+    """The keywords of `optimize`."""
+
+    device: str | None = None
+    int8: Int8 | None = None
+    row_bound: int | None = None
+    dtype: torch.dtype | None = None
+
+
+class _Stale(Exception):
+    pass
+
+
+class Built(NamedTuple):
+    """The native networks, and the weights that they copied."""
+
+    networks: list[Network]
+    weights: Weights
+    fingerprint: int
+    int8: Int8Report | None
+
+
+class Call:
+    """One run of a program. The partitioned graph calls `run_segment` and `commit`."""
+
+    program: Program
+    built: Built
+    inputs: Sequence[Any]
+    scope: dict[str, Any]
+    """The arguments of Dynamo's function."""
+    guards: Callable[[], bool] | None = None
+    """Dynamo's guards, while they have yet to be checked."""
+    is_missed = is_committed = is_refused_scan = _has_rebuilt = False
+
+    def passes_guards(self) -> bool:
+        if self.guards is not None:
+            self.is_missed, self.guards = not self.guards(), None
+        return not self.is_missed
+
+    def run(self, program: Program, inputs: Sequence[Any]) -> Any:
+        self.program, self.inputs = program, inputs
+        self.built = program.built or program.build(self._all_inputs())
+        try:
+            return program.partition.forward(self, inputs)
+        except _Stale:
+            self.built, self._has_rebuilt = program.rebuild(self._all_inputs()), True
+        return program.partition.forward(self, inputs)
+
+    def run_segment(self, number: int, features: Tensor, coords: Tensor, grid: list[int]) -> Any:
+        program, network = self.program, self.built.networks[number]
+        # The first segment checks everything that the call assumes, while the device works.
+        check = None
+        if not (number or self._has_rebuilt):
+            check = functools.partial(self._is_current, self.built.weights.mark())
+        if program.needs_rows_within[number] and not _lie_within(coords, grid):
+            raise Retreat
+        shared = attached(coords, grid) if program.shares_rulebooks else None
+        try:
+            results = network.run(features, coords, grid, shared, check)
+        except ValueError:
+            self.is_refused_scan = program.options.row_bound is not None
+            raise
+        if results is None:
+            raise Retreat if self.is_missed else _Stale
+        outputs, fewest_rows = results
+        if fewest_rows < program.least_rows:
+            raise Retreat
+        if program.options.dtype is None:
+            return outputs
+        return [(output[0].to(dtype), output[1]) for output, dtype in zip(outputs, program.dtypes[number])]
+
+    def _is_current(self, mark: Any) -> bool:
+        return self.passes_guards() and self.program.has_weights_of(self.built, self._all_inputs(), mark)
+
+    def _all_inputs(self) -> list[Any]:
+        """The graph's inputs, with the weights in place of their fillers."""
+        inputs, (places, look_up) = [*self.inputs], self.program.postponed
+        for at, weight in zip(places, look_up(self.scope)):
+            inputs[at] = weight
+        return inputs
+
+    def commit(self) -> None:
+        self.is_committed = True
+
+
+def _lie_within(coords: Tensor, grid: list[int]) -> bool:
+    return bool(((coords >= 0) & (coords < coords.new_tensor(grid))).all())
+
+
+class Capture(Call):
+    """A call that ends at its first segment, and keeps what that would read."""
+
+    def __init__(self, builds: bool) -> None:
+        self.builds = builds
+        self.captured: list[Any] | None = None
+
+    def run(self, program: Program, inputs: Sequence[Any]) -> Any:
+        if self.builds:
+            self.program, self.inputs = program, inputs
+            program.build(self._all_inputs())
+        return program.partition.forward(self, inputs)
+
+    def run_segment(self, number: int, features: Tensor, coords: Tensor, grid: list[int]) -> Any:
+        self.captured = [features, coords, grid]
+        raise Retreat
+
+
+class Program:
+    """A traced graph as native calls. It holds none of the model's tensors, which are among its inputs.
+
+    `paths` has, for each input, its path in the model if it is one of those. `calibration` gives what each of
+    the int8 scans brings to the native call.
+    """
+
+    postponed: tuple[list[int], Callable[[dict[str, Any]], list[Any]]]
+    """The inputs for which a call gets a filler, and a function of its scope that gives them."""
+
+    def __init__(
+        self,
+        module: GraphModule,
+        paths: Sequence[str | None],
+        options: Options,
+        shares_rulebooks: bool,
+        calibration: Callable[[], list[list[Any]]],
+    ) -> None:
+        self.reference, self.options, self.calibration = module, options, calibration
+        graph = copy_graph(module)
+        self.placeholders = [node for node in graph.nodes if node.op == "placeholder"]
+        weights = {node: path for node, path in zip(self.placeholders, paths) if path is not None}
+        attributes = {node: _attribute(module, node) for node in graph.nodes if node.op == "get_attr"}
+        self.analysis = Analysis(
+            graph, weights, {node: held for node, held in attributes.items() if type(held) is Tensor}
+        )
+        self.partition = partition = Partition(module, self.analysis, shares_rulebooks)
+        self.shares_rulebooks = partition.shares_rulebooks and options.device is None
+        self.operations, self.splits = partition.operations(), partition.splits()
+        if options.int8 and self.splits:
+            raise Refusal(f"it is not one native call, but is divided by {self.splits[0]}")
+        outputs = [partition.outputs[segment] for segment in partition.segments]
+        self.dtypes = [[value.dtype for value in values] for values in outputs]
+        self.needs_rows_within = [
+            any(map(assumes_rows_within_grid, segment.needed(values)))
+            for segment, values in zip(partition.segments, outputs)
+        ]
+        sources = set().union(*(segment.sources(outputs) for segment, outputs in partition.outputs.items()))
+        self.watched = [at for at, node in enumerate(self.placeholders) if node in sources]
+        # The graph was traced on the assumption that every level has rows.
+        self.least_rows = 2 if self.analysis.writes_to_a_needless_copy() else 1
+        self.built: Built | None = None
+        self._lock = threading.Lock()
+        self._latest, self._changes = 0, 0
+
+    def only_copied(self) -> list[int]:
+        """The numbers of the inputs that the partitioned graph does not read."""
+        return [at for at in self.watched if self.placeholders[at] not in self.partition.in_torch]
+
+    def has_weights_of(self, built: Built, inputs: Sequence[Any], mark: Any) -> bool:
+        # A graph that is being captured cannot wait for the hash.
+        if is_capturing():
+            return True
+        found = built.weights.fingerprint([inputs[at] for at in self.watched], mark)
+        self._changes = 0 if found in (self._latest, built.fingerprint) else self._changes + 1
+        self._latest = found
+        return found == built.fingerprint
+
+    def rebuild(self, inputs: Sequence[Any]) -> Built:
+        if self._changes > _MAX_REBUILDS and not self.options.int8:
+            raise Retreat
+        return self.build(inputs)
+
+    def build(self, inputs: Sequence[Any]) -> Built:
+        """Copies the weights into new networks, and checks those on these inputs."""
+        with self._lock:
+            partition, watched = self.partition, [inputs[at] for at in self.watched]
+            weights = Weights(max(watched, key=Tensor.numel, default=torch.empty(0, device="cpu")))
+            fingerprint = weights.fingerprint(watched)
+            # Another thread may have done so meanwhile.
+            if self.built is not None and self.built.fingerprint == fingerprint:
+                return self.built
+            evaluate = functools.partial(self.analysis.evaluate, inputs=dict(zip(self.placeholders, inputs)))
+            reference = Reference(self.reference, partition.segments, partition.served)
+            reference.run_to(inputs, partition.last_native)
+            networks, report = [], None
+            for segment in partition.segments:
+                outputs = {str(at): value for at, value in enumerate(partition.outputs[segment])}
+                device, int8, row_bound, dtype = self.options
+                place = functools.partial(Network, device=device, row_bound=row_bound)
+                try:
+                    model, network = reference.checked_model(segment, outputs, evaluate, place, dtype)
+                    if int8:
+                        model, report = quantize(model, self.calibration(), int8.keep)
+                        network = place(model, reference.input_of(segment)[0])
+                except ValueError as error:
+                    if row_bound and isinstance(error, RunRefused):
+                        raise ScanRefused(ValueError(*error.args)) from None
+                    raise Refusal(str(error)) from None
+                networks.append(network)
+            self.built = Built(networks, weights, fingerprint, report)
+            return self.built
+
+
+class ScanRefused(Exception):
+    """Carries the error for a scan that is past a fixed bound."""
+
+
+def copy_graph(module: GraphModule) -> torch.fx.Graph:
+    """A graph with the same nodes, under the same names, for the analysis to edit."""
+    graph = copy.deepcopy(module.graph)
+    for node, original in zip(graph.nodes, module.graph.nodes):
+        node.name = original.name
+    return graph
+
+
+def is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
+def _attribute(module: GraphModule, node: Node) -> Any:
+    return functools.reduce(getattr, str(node.target).split("."), module)
