@@ -55,6 +55,18 @@ def write_to_a_copy(m, batch):
     return batch["x"].features
 
 
+def take_turns(m, x):
+    m.state.move_to_end(next(iter(m.state)))
+    return plain(m, x) * next(iter(m.state))
+
+
+def setting_or_default(m, x):
+    try:
+        return plain(m, x) * m.state["gain"]
+    except KeyError:
+        return plain(m, x)
+
+
 Case = collections.namedtuple(
     "Case", "forward sums inputs before channels state", defaults=(counting, lambda m, call: None, 1, None)
 )
@@ -63,6 +75,10 @@ CASES = {
     "frames that leave a deque": Case(remember, [1, 3, 5], state=collections.deque(maxlen=2)),
     "the same, times the rows": Case(
         lambda m, x: remember(m, x) * len(x.features), [1, 3, 6], state=collections.deque()
+    ),
+    "an ordered dictionary": Case(take_turns, [2, 2, 6], state=collections.OrderedDict({1: 0, 2: 0})),
+    "a caught KeyError": Case(
+        setting_or_default, [1, 2, 30], counting, lambda m, i: i == 2 and m.state.update(gain=10), state={}
     ),
     "a set": Case(
         lambda m, x: plain(m, x) * (not m.state),
@@ -105,6 +121,15 @@ def test_python_that_a_recording_would_miss(name, device):
             case.before(model, call)
             sums.append(run(x).sum().item())
         assert sums == case.sums
+
+
+def test_a_patch_of_one_of_torchs_classes_is_followed(monkeypatch):
+    model, x = Written(lambda m, x: m.last(m.a(x).features), last=nn.Sigmoid()), scan()
+    fast = sp.optimize(model)
+    fast(x)
+    monkeypatch.setattr(nn.Sigmoid, "forward", lambda self, input: -input)
+    assert_alike(fast(x), model(x))
+    assert fast(x).min() < 0
 
 
 # Random models. Each stage takes the model, its features and the earlier features on the same sites.

@@ -11,7 +11,6 @@ import re
 import threading
 import traceback
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
@@ -24,6 +23,7 @@ from torch.fx import GraphModule
 from .._torch import internals
 from .._torch.deferral import run_exit_callbacks
 from .._torch.tracing import TRACING
+from . import blind_spots
 from .grids import OtherGrid, present_extent
 from .nodes import Refusal, Retreat, user_line
 from .program import Call, Program, ScanRefused
@@ -104,10 +104,10 @@ class Trace:
         # Dynamo keeps its cache on the code, and its helpers in the globals.
         name = f"optimized_{next(_NUMBERS)}"
         entry = FunctionType(_entry.__code__.replace(co_name=name), {**globals()}, name)
-        self.module, self._code, programs = module, entry.__code__, []
+        self.module, self._code, programs, checks = module, entry.__code__, [], []
 
         def compile(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-            _check_objects()
+            checks.append(blind_spots.cover(module))
             program = backend(graph, _paths(module, inputs))
             # The native call can start before a deep model's hundreds of weights are looked up.
             placeholders = [node for node in graph.graph.nodes if node.op == "placeholder"]
@@ -133,6 +133,7 @@ class Trace:
             # Dynamo keeps the backend.
             module, made, programs, backend = None, programs, None, None  # type: ignore[assignment]
         self.program: Program = made[0]
+        self._has_same_classes = checks[0]
         cached = internals.cached_code(self._code)
         if cached and any("__gen_rand_values" in name for name in cached.co_names):
             raise Refusal("it draws Python's random numbers")
@@ -164,6 +165,8 @@ class Trace:
         A deep model's guards take as long as its first layers. If they are likely to pass, they are checked
         while the device works.
         """
+        if not self._has_same_classes():
+            return MISS
         call.scope = self._scope(arguments)
         if self._has_guards:
             call.guards = functools.partial(internals.passes_guards, self._code, call.scope)
@@ -218,15 +221,6 @@ def named_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
         for name, held in (*module._parameters.items(), *module._buffers.items(), *vars(module).items()):
             if isinstance(held, Tensor):
                 yield f"{path}.{name}" if path else name, held
-
-
-def _check_objects() -> None:
-    """Refuses a trace that has used an object of which Dynamo's picture is wrong."""
-    objects = internals.tracked_objects()
-    if objects is None:
-        raise Refusal(f"torch {torch.__version__} does not say which objects a trace has used")
-    if any(isinstance(each, deque) and each.maxlen is not None for each in objects):
-        raise Refusal("it uses a deque with a maxlen, which Dynamo takes to be unbounded")
 
 
 def _paths(model: nn.Module, inputs: Sequence[Any]) -> list[str | None]:

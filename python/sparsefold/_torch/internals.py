@@ -160,13 +160,23 @@ def postpone_inputs(
     return [*lookups], eval(f"lambda L: [{', '.join(lookups.values())}]", {})
 
 
-def tracked_objects() -> list[Any] | None:
-    """From within a backend: the mutable objects that the traced code has used, if that is known."""
-    current = probe("torch._dynamo.symbolic_convert:InstructionTranslator.current_tx")
+def _open_trace() -> Any:
+    return probe("torch._dynamo.symbolic_convert:InstructionTranslator.current_tx")().output
+
+
+def used_by_trace() -> tuple[list[Any], list[CodeType]] | None:
+    """From within a backend: the mutable objects and the functions that the trace has used, if that is known."""
     try:
-        return [*current().output.side_effects.keepalive]
+        return [*_open_trace().side_effects.keepalive], [*_open_trace().tracing_context.traced_code]
     except (AttributeError, TypeError):
         return None
+
+
+def guard_all_keys() -> None:
+    """From within a backend: guards on all the keys of each dictionary that the trace has used."""
+    for variable in [*_open_trace().side_effects.id_to_variable.values()]:
+        # A subclass of `dict` keeps its items in a variable of their own.
+        getattr(getattr(variable, "_dict_vt", variable), "install_dict_keys_match_guard", lambda: None)()
 
 
 def example_size(size: Any) -> int | None:
