@@ -237,7 +237,7 @@ class _Exported:
 
 def _export(flat: _Flat, tensors: list[Tensor]) -> tuple[torch.fx.GraphModule, list[Tensor], list[str]]:
     """The graph, with the values and paths of its first inputs, which are the model's tensors."""
-    sizes = [dict.fromkeys(_free_axes(tensor), torch.export.Dim.AUTO) or None for tensor in tensors]
+    sizes = _free_sizes(tensors)
     TRACING.is_active = True
     try:
         program = torch.export.export(flat, tuple(tensors), dynamic_shapes=(tuple(sizes),), strict=False)
@@ -252,6 +252,14 @@ def _export(flat: _Flat, tensors: list[Tensor]) -> tuple[torch.fx.GraphModule, l
         [held[target] for target in targets],
         [target.removeprefix("model.") if target not in program.constants else "" for target in targets],
     )
+
+
+def _free_sizes(tensors: list[Tensor]) -> list[dict[int, Any] | None]:
+    if hasattr(torch.export.Dim, "AUTO"):
+        return [dict.fromkeys(_free_axes(tensor), torch.export.Dim.AUTO) or None for tensor in tensors]
+    # An older torch must be told which sizes are equal, so there only the rows are free.
+    rows, free = max(len(tensor) for tensor in tensors if tensor.ndim == 2), torch.export.Dim("rows", min=2)
+    return [{0: free} if tensor.shape[:1] == (rows,) else None for tensor in tensors]
 
 
 def _free_axes(tensor: Tensor) -> list[int]:

@@ -251,6 +251,13 @@ def _batch_norm(call: Call, input: Value, *args: Any, **kwargs: Any) -> Value:
     return call.add({"batch_norm": fields}, input)
 
 
+@lowers("_native_batch_norm_legit_no_training")
+def _older_batch_norm(call: Call, input: Value, *args: Any) -> list[Value]:
+    """An older `torch.export` has this, with the result first among several."""
+    *tensors, momentum, eps = args
+    return [_batch_norm(call, input, *tensors, False, momentum, eps)]
+
+
 @lowers("layer_norm")
 def _layer_norm(
     call: Call,
