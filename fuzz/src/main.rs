@@ -23,7 +23,7 @@ use std::{env, fs, sync::LazyLock};
 use sparsefold_core::{Config, Problem, Splits, invalid};
 use sparsefold_io::{Axes, Export, OpenOptions, OutputFormat, Point, Reader, Scalar, Summary, Unit};
 use sparsefold_net::{
-    Constraints, Convolution, DType, Device, Grid, HostTensor, Model, Network, Plan, Result, Selector, Sites,
+    Constraints, Convolution, DType, Device, Grid, HostTensor, KernelBundle, Model, Network, Plan, Result, Selector, Sites,
     Solvers, Tiling,
 };
 use sparsefold_tune::{Entry, Failure, Record};
@@ -40,6 +40,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "crs" => reference_system(bytes),
         "rewrite" => rewrite(bytes),
         "model" => drop(Model::from_bytes(bytes)),
+        "bundle" => bundle(bytes),
         "graph" => drop(graph(&text())),
         "constraints" => drop(text().parse::<Constraints>()),
         "reports" => reports(bytes),
@@ -133,6 +134,15 @@ fn graph(json: &str) -> Result<()> {
     let network = Network::new(&device, &model, model.dtype())?;
     let sites = Sites::new(device.upload(&[0, 2, 0, 3], &[2, 2])?, Grid::new(1, &[8])?)?;
     network.run(&sites, &device.upload(&[1f32; 4], &[2, 2])?).map(drop)
+}
+
+/// The bytes are those after a bundle's checksum, which would stop nearly every mutation.
+fn bundle(body: &[u8]) {
+    let checksum = xxhash_rust::xxh3::xxh3_128(body).to_le_bytes();
+    let file = [b"sparsefold kernel bundle\n", &KernelBundle::FORMAT_VERSION.to_le_bytes()[..], &checksum, body].concat();
+    if let Ok(bundle) = KernelBundle::from_bytes(&file) {
+        assert!(Device::with_bundle(Some(Selector::CPU), &bundle).is_err());
+    }
 }
 
 /// Rebuilds a saved failure's rulebook, and runs each pass over it.

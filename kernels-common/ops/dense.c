@@ -7,7 +7,7 @@
 // The strides are the dense tensor's, from one sample, one cell on each axis, and one channel to the next.
 #define DENSE_PARAMETERS \
     GLOBAL const int *coords, GLOBAL const int *links, GRID_PARAMETERS, u64 of_sample, u64 of_0, u64 of_1, u64 of_2, \
-        u64 of_3, u64 of_channel, uint columns, u64 count
+        u64 of_3, u64 of_channel, uint columns, EXTENTS_PARAMETERS(const)
 #define STRIDES(name) const u64 name[6] = {of_sample, of_0, of_1, of_2, of_3, of_channel}
 
 // Where element `i` of the rows lies in the dense tensor, or NO_CELL if its row is left out.
@@ -25,7 +25,7 @@ DEVICE u64 dense_position(GLOBAL const int* coords, GLOBAL const int* links, con
 KERNEL(THREADS) densify(DENSE_PARAMETERS, GLOBAL const Element* input, GLOBAL Element* dense) {
     GRID(grid);
     STRIDES(strides);
-    FOR_EACH(i, count) {
+    FOR_EACH(i, (u64)LIVE_ROWS * columns) {
         const u64 at = dense_position(coords, links, grid, strides, columns, i);
         if (at != NO_CELL) dense[at] = input[i];
     }
@@ -34,7 +34,7 @@ KERNEL(THREADS) densify(DENSE_PARAMETERS, GLOBAL const Element* input, GLOBAL El
 KERNEL(THREADS) densify_gradient(DENSE_PARAMETERS, GLOBAL Element* gradient, GLOBAL const Element* dense) {
     GRID(grid);
     STRIDES(strides);
-    FOR_EACH(i, count) {
+    FOR_EACH(i, (u64)LIVE_ROWS * columns) {
         const u64 at = dense_position(coords, links, grid, strides, columns, i);
         gradient[i] = at != NO_CELL ? dense[at] : 0;
     }

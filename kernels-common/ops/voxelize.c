@@ -33,8 +33,9 @@ KERNEL(THREADS) flag_first_points(GLOBAL const int* coords, GLOBAL const int* lo
 //
 // kept[voxel] is zero at first, and ends as the complements of the voxel's lowest points, in order. Each
 // place keeps the larger of its value and the newcomer, and passes the other on.
-KERNEL(THREADS) enter_points(GLOBAL const int* lowest, uint count, GLOBAL const int* firsts, uint voxels,
+KERNEL(THREADS) enter_points(GLOBAL const int* lowest, uint count, GLOBAL const int* firsts, EXTENTS_PARAMETERS(const),
                              uint max_points, GLOBAL uint* kept, GLOBAL int* ids) {
+    const uint voxels = LIVE_ROWS;
     FOR_EACH(point, count) {
         uint voxel = 0;
         for (uint end = voxels; voxel < end;) {
@@ -51,9 +52,9 @@ KERNEL(THREADS) enter_points(GLOBAL const int* lowest, uint count, GLOBAL const 
 }
 
 KERNEL(THREADS) collect_voxels(GLOBAL const float* points, uint columns, GLOBAL const int* point_coords,
-                               GLOBAL const uint* kept, uint voxels, uint max_points, GLOBAL int* coords,
+                               GLOBAL const uint* kept, EXTENTS_PARAMETERS(const), uint max_points, GLOBAL int* coords,
                                GLOBAL float* collected, GLOBAL float* means, GLOBAL int* counts) {
-    FOR_EACH(i, (u64)voxels * columns) {
+    FOR_EACH(i, (u64)LIVE_ROWS * columns) {
         const u64 voxel = i / columns, column = i % columns;
         float sum = 0.0f;
         int count = 0;

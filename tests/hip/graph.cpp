@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "stand_in.h"
@@ -49,7 +50,36 @@ hipError_t hipGraphInstantiate(hipGraphExec_t* executable, hipGraph_t graph, hip
     return *executable = new hipGraphExec{graph->nodes}, hipSuccess;
 }
 
+hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* executable, hipGraph_t graph, unsigned long long) {
+    return hipGraphInstantiate(executable, graph, nullptr, nullptr, 0);
+}
+
+// One stream may be captured at a time.
+static hipStream_t captured_stream;
+static hipGraph_t captured;
+
+void demand_no_capture() { demand(!captured, "this call would spoil a stream's capture"); }
+
+hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode) {
+    demand_no_capture();
+    return captured_stream = stream, hipGraphCreate(&captured, 0);
+}
+
+hipError_t hipStreamEndCapture(hipStream_t, hipGraph_t* graph) { return *graph = std::exchange(captured, nullptr), hipSuccess; }
+
+hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* status) {
+    return *status = captured && stream == captured_stream ? hipStreamCaptureStatusActive : hipStreamCaptureStatusNone, hipSuccess;
+}
+
+bool capture(hipStream_t stream, hipFunction_t function, unsigned groups, unsigned threads, void** arguments) {
+    if (!captured || stream != captured_stream) return false;
+    const hipKernelNodeParams parameters{dim3(threads), nullptr, function, dim3(groups), arguments, 0};
+    hipGraphNode_t last = (hipGraphNode_t)captured->nodes.size(), added;
+    return hipGraphAddKernelNode(&added, captured, &last, last != nullptr, &parameters) == hipSuccess;
+}
+
 hipError_t hipGraphLaunch(hipGraphExec_t executable, hipStream_t stream) {
+    demand_no_capture();
     std::vector<Node>& nodes = executable->nodes;
     std::vector<bool> done(nodes.size());
     const auto is_ready = [&](size_t number) {

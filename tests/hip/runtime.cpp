@@ -79,6 +79,7 @@ hipError_t hipGetDevicePropertiesR0600(hipDeviceProp_tR0600* properties, int dev
 }
 
 hipError_t hipMalloc(void** memory, size_t bytes) {
+    demand_no_capture();
     if (bytes > MEMORY_BYTES || posix_memalign(memory, 256, bytes)) return fail(hipErrorOutOfMemory);
     const std::lock_guard guard(lock);
     allocations[(char*)*memory] = {bytes, thread.device};
@@ -100,7 +101,9 @@ hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, hipMemcpyKin
     return hipSuccess;
 }
 
-hipError_t hipStreamSynchronize(hipStream_t) { return hipSuccess; }
+hipError_t hipStreamCreate(hipStream_t* stream) { return *stream = (hipStream_t) new char, hipSuccess; }
+hipError_t hipStreamDestroy(hipStream_t stream) { return delete (char*)stream, hipSuccess; }
+hipError_t hipStreamSynchronize(hipStream_t) { return demand_no_capture(), hipSuccess; }
 
 // An image is a target ID and a library's path, each with a terminator.
 hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
@@ -127,12 +130,13 @@ hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, con
 }
 
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned groups, unsigned grid_y, unsigned grid_z, unsigned threads,
-                                 unsigned block_y, unsigned block_z, unsigned dynamic_lds, hipStream_t, void** arguments, void** extra) {
+                                 unsigned block_y, unsigned block_z, unsigned dynamic_lds, hipStream_t stream, void** arguments, void** extra) {
     const Entry& entry = *function->entry;
     demand(grid_y * grid_z * block_y * block_z == 1 && !dynamic_lds && !extra, "only plain one-dimensional launches are modelled");
     if (function->device != thread.device) return fail(hipErrorInvalidDevice);
     const bool fits = threads <= std::min(entry.most_threads, MOST_THREADS) && entry.lds_end - entry.lds <= LDS_BYTES;
     if (groups == 0 || threads == 0 || !fits) return fail(hipErrorInvalidValue);
+    if (capture(stream, function, groups, threads, arguments)) return hipSuccess;
     const std::lock_guard guard(lock);
     run_grid(CARDS[thread.device], entry, groups, threads, arguments);
     return hipSuccess;

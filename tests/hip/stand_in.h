@@ -39,5 +39,12 @@ inline void demand(bool holds, const char* rule) {
     std::abort();
 }
 
+// Fails if any stream is being captured, which no allocation, wait or launch of a graph may meet.
+void demand_no_capture();
+
+// Takes a launch down if its stream is being captured, and tells whether it is.
+struct ihipStream_t;
+bool capture(ihipStream_t* stream, ihipModuleSymbol_t* function, unsigned groups, unsigned threads, void** arguments);
+
 // Runs a kernel to its end. Only one may run at a time.
 void run_grid(const Card& card, const Entry& entry, unsigned groups, unsigned threads, void** arguments);

@@ -6,7 +6,12 @@ use sparsefold_core::Format;
 
 /// A tensor's values on the host.
 pub fn download(device: &Device, tensor: &Tensor) -> Result<Vec<f32>> {
-    Ok(device.download(&device.apply(tensor, &[PostOp::Cast(DType::F32)])?)?)
+    // A kernel bundle has the casts between floats.
+    let floats = match DType::FLOATS.contains(&tensor.dtype()) {
+        true => device.cast(tensor, DType::F32),
+        false => device.apply(tensor, &[PostOp::Cast(DType::F32)]),
+    };
+    Ok(device.download(&floats?)?)
 }
 
 pub fn norm(values: &[f32]) -> f64 {

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use sparsefold::{DType, Device, DeviceKind, Selector};
+use sparsefold::{DType, Device, DeviceKind, KernelBundle, Selector};
 
 #[derive(Args)]
 pub struct DeviceOptions {
@@ -24,13 +24,17 @@ impl DeviceOptions {
             "--device names {} devices, and only `run` takes several",
             self.device.len()
         );
-        Ok(self.open_all()?.remove(0))
+        Ok(self.open_all(None)?.remove(0))
     }
 
     /// There is at least one.
-    pub fn open_all(&self) -> Result<Vec<Device>> {
+    pub fn open_all(&self, bundle: Option<&KernelBundle>) -> Result<Vec<Device>> {
         let open = |at: usize| {
-            Ok(self.configure(&self.device.get(at).copied().map_or_else(Device::best, Device::open)?))
+            let device = match (self.device.get(at).copied(), bundle) {
+                (selector, Some(bundle)) => Device::with_bundle(selector, bundle),
+                (selector, None) => selector.map_or_else(Device::best, Device::open),
+            };
+            Ok(self.configure(&device?))
         };
         (0..self.device.len().max(1)).map(open).collect()
     }

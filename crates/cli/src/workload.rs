@@ -57,10 +57,15 @@ impl Workload {
 }
 
 impl Job<'_> {
-    /// A model runs in the type in which it was exported, unless another is asked for.
+    /// A model runs in the type of its bundle or else that in which it was exported, unless another is asked for.
     pub fn dtype(&self, device: &Device) -> DType {
         let option = &self.workload.dtype;
-        option.given().or(self.model.as_ref().map(Model::dtype)).unwrap_or_else(|| option.on(device))
+        let bundled = device.bundle().map(|bundle| bundle.dtype());
+        option
+            .given()
+            .or(bundled)
+            .or(self.model.as_ref().map(Model::dtype))
+            .unwrap_or_else(|| option.on(device))
     }
 
     /// Reads the file, or else simulates a sweep.

@@ -1,5 +1,7 @@
 //! The `sparsefold` binary, as a user runs it.
 
+#[path = "commands/bundles.rs"]
+mod bundles;
 #[path = "commands/files.rs"]
 mod files;
 #[path = "commands/surveys.rs"]

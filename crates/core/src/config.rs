@@ -3,15 +3,13 @@
 use std::{
     env,
     fmt::Display,
-    fs,
     num::{NonZeroU32, NonZeroUsize},
     path::PathBuf,
     str::FromStr,
     sync::OnceLock,
-    time::Duration,
 };
 
-use crate::{BackendKind, Constraints, Policy, Result, Search, Selector, invalid};
+use crate::{BackendKind, Policy, Result, Search, Selector, invalid, plan::switch};
 
 /// The process's settings.
 #[derive(Clone, Debug)]
@@ -87,25 +85,10 @@ impl Config {
 }
 
 fn policy() -> Result<Policy> {
-    let default = Policy::default();
-    let policy = Policy {
-        tf32: converted("SPARSEFOLD_TF32", switch)?.unwrap_or(default.tf32),
-        sort_rows: converted("SPARSEFOLD_SORT_ROWS", switch)?,
-        budget: converted("SPARSEFOLD_BUDGET", seconds)?,
-        save: converted("SPARSEFOLD_SAVE", switch)?.unwrap_or(default.save),
-        database: converted("SPARSEFOLD_DATABASE", switch)?.unwrap_or(default.database),
-        deterministic: converted("SPARSEFOLD_DETERMINISTIC", switch)?.unwrap_or(default.deterministic),
-        solvers: parsed("SPARSEFOLD_SOLVERS")?.unwrap_or(default.solvers),
-        compile: parsed("SPARSEFOLD_COMPILE")?.unwrap_or(default.compile),
-        constraints: converted("SPARSEFOLD_CONSTRAINTS", constraints)?,
-        direct_table: converted("SPARSEFOLD_DIRECT_TABLE", switch)?,
-        load_factor: parsed("SPARSEFOLD_LOAD_FACTOR")?.unwrap_or(default.load_factor),
-        split_k: parsed("SPARSEFOLD_SPLIT_K")?,
-        workspace_limit: parsed("SPARSEFOLD_WORKSPACE_LIMIT")?,
-        failure_dir: path("SPARSEFOLD_FAILURE_DIR"),
-        ..default
-    };
-    policy.validate().map_err(|error| invalid!("SPARSEFOLD_LOAD_FACTOR is out of range: {error}"))?;
+    let mut policy = Policy::default();
+    for name in Policy::VARIABLES {
+        converted(&format!("SPARSEFOLD_{}", name.to_uppercase()), |value| policy.set(name, value))?;
+    }
     Ok(policy)
 }
 
@@ -118,23 +101,10 @@ fn parsed<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {
     converted(name, str::parse)
 }
 
-fn converted<T, E: Display>(name: &str, convert: fn(&str) -> Result<T, E>) -> Result<Option<T>> {
+fn converted<T, E: Display>(name: &str, convert: impl FnOnce(&str) -> Result<T, E>) -> Result<Option<T>> {
     let Some(value) = path(name) else { return Ok(None) };
     let parsed = convert(&value.to_string_lossy());
     parsed.map(Some).map_err(|error| invalid!("{name} is set to {value:?}: {error}; correct or unset it"))
-}
-
-fn switch(value: &str) -> Result<bool, &'static str> {
-    match value {
-        "1" | "on" | "true" => Ok(true),
-        "0" | "off" | "false" => Ok(false),
-        _ => Err("it must be on or off"),
-    }
-}
-
-fn seconds(value: &str) -> Result<Duration, &'static str> {
-    let duration = value.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.ok_or("it must be a number of seconds")
 }
 
 fn architecture(value: &str) -> Result<(BackendKind, String), &'static str> {
@@ -146,8 +116,4 @@ fn architecture(value: &str) -> Result<(BackendKind, String), &'static str> {
         Some(("opencl", name)) if !name.is_empty() => Ok((BackendKind::OpenCl, name.into())),
         _ => Err("it must be like cuda:sm_80, hip:gfx942 or opencl:bmg"),
     }
-}
-
-fn constraints(path: &str) -> Result<Constraints> {
-    fs::read_to_string(path).map_err(|error| invalid!("{error}"))?.parse()
 }

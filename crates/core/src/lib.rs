@@ -45,4 +45,4 @@ pub use ops::{
     pool::Pooling,
 };
 pub use plan::*;
-pub use warning::warn;
+pub use warning::{set_warning_handler, warn};

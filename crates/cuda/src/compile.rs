@@ -15,7 +15,8 @@ const OPTIONS: [&str; 4] = ["-std=c++17", "-default-device", "-diag-suppress=177
 
 /// NVRTC, aimed at one architecture.
 pub struct CudaCompiler {
-    nvrtc: Arc<Nvrtc>,
+    /// A card that only runs bundles may have none.
+    nvrtc: Result<Arc<Nvrtc>>,
     target: Target,
     options: Vec<String>,
     fingerprint: String,
@@ -37,18 +38,20 @@ impl CudaCompiler {
                     known.join(", ")
                 )
             })?;
-        Self::new(Arc::new(nvrtc), [capability; 2], 100, typical_shared_bytes(capability))
+        Self::new(Ok(Arc::new(nvrtc)), [capability; 2], 100, typical_shared_bytes(capability))
     }
 
     /// A compiler whose kernels are those for `capability`, and run on a card that has `actual`.
     pub(crate) fn new(
-        nvrtc: Arc<Nvrtc>,
+        nvrtc: Result<Arc<Nvrtc>>,
         [capability, actual]: [i32; 2],
         compute_units: u32,
         shared_bytes: u32,
     ) -> Result<Self> {
-        let (major, minor) = nvrtc.version;
-        let known = nvrtc.architectures.iter().copied().filter(|&known| known <= capability).max().ok_or_else(|| {
+        let ((major, minor), architectures) = nvrtc
+            .as_ref()
+            .map_or(((0, 0), vec![capability]), |nvrtc| (nvrtc.version, nvrtc.architectures.clone()));
+        let known = architectures.iter().copied().filter(|&known| known <= capability).max().ok_or_else(|| {
             BackendKind::Cuda.unavailable(format!(
                 "NVRTC {major}.{minor} does not compile for sm_{capability}; run `pip install nvidia-cuda-nvrtc-cu12` \
                  and set SPARSEFOLD_NVRTC to its libnvrtc.so.12"
@@ -95,6 +98,10 @@ impl Compiler for CudaCompiler {
         &self.fingerprint
     }
 
+    fn describe(&self) -> Option<String> {
+        self.nvrtc.as_ref().ok().map(|nvrtc| format!("NVRTC {}.{}", nvrtc.version.0, nvrtc.version.1))
+    }
+
     fn usage(&self, binary: &Binary) -> Result<Vec<Usage>> {
         Ok(report::usage(&binary.log))
     }
@@ -107,7 +114,7 @@ impl Compiler for CudaCompiler {
         let terminated = |text: &str| CString::new(text).map_err(|error| invalid!("{name}: {error}"));
         let options = self.options.iter().map(|option| terminated(option)).collect::<Result<Vec<_>>>()?;
         let Output { cubin, ptx, mut log } =
-            self.nvrtc.compile(&terminated(name)?, &terminated(text)?, &options);
+            self.nvrtc.clone()?.compile(&terminated(name)?, &terminated(text)?, &options);
         let Some(ptx) = ptx else {
             let architecture = self.target.architecture.clone();
             return Err(Error::Compile { program: name.to_owned(), architecture, log });

@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use cudarc::driver::sys::{
-    CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED, CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE,
-};
+use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 use parking_lot::Mutex;
 use sparsefold_core::{Heap, Result, Stream};
+use sparsefold_gpu::Backend;
 
 use crate::{
     Cuda,
@@ -29,9 +28,7 @@ impl Cuda {
         // SAFETY: the context is current, the caller vouches for the stream, and each query writes its output.
         self.context.run(|| unsafe {
             // A captured launch may be replayed on any stream.
-            if output(|status| driver!(cuStreamIsCapturing(raw(stream), status)))?
-                != CU_STREAM_CAPTURE_STATUS_NONE
-            {
+            if self.is_capturing(stream)? {
                 return Ok(None);
             }
             let id = output(|id| driver!(cuStreamGetId(raw(stream), id)))?;

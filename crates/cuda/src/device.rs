@@ -26,10 +26,12 @@ pub struct Cuda {
     pub(crate) counters: Counters,
 }
 
-/// The driver's version and the NVRTC that suits it.
-pub(crate) fn libraries() -> Result<&'static (Version, Arc<Nvrtc>)> {
-    static LIBRARIES: OnceLock<Result<(Version, Arc<Nvrtc>)>> = OnceLock::new();
-    let load = || library::start().and_then(|driver| Ok((driver, Arc::new(Nvrtc::find(driver.0)?))));
+/// The driver's version and the NVRTC that suits it, or else why there is none.
+type Libraries = (Version, Result<Arc<Nvrtc>>);
+
+pub(crate) fn libraries() -> Result<&'static Libraries> {
+    static LIBRARIES: OnceLock<Result<Libraries>> = OnceLock::new();
+    let load = || library::start().map(|driver| (driver, Nvrtc::find(driver.0).map(Arc::new)));
     LIBRARIES.get_or_init(load).as_ref().map_err(Clone::clone)
 }
 
@@ -71,7 +73,7 @@ impl Card {
     }
 
     fn describe(self, index: u32) -> Result<DeviceInfo> {
-        let ((driver_major, driver_minor), nvrtc) = libraries()?;
+        let ((driver_major, driver_minor), _) = libraries()?;
         let mut name = [0u8; 256];
         // SAFETY: the device is valid, the name's length is given, and the other calls write their values.
         let (uuid, memory) = unsafe {
@@ -90,7 +92,7 @@ impl Card {
         info.memory = memory as u64;
         info.matrix_units = crate::solvers::matrix_units(target);
         info.driver = Some(format!("CUDA {driver_major}.{driver_minor}"));
-        info.compiler = Some(format!("NVRTC {}.{}", nvrtc.version.0, nvrtc.version.1));
+        info.compiler = compiler.describe();
         info.identity = Identity::new(
             Some(uuid.bytes.map(|byte| byte.to_ne_bytes()[0])),
             Some([
@@ -105,7 +107,7 @@ impl Card {
 
 /// Describes the cards that NVRTC compiles for. If there is none, the first one's error is the reason.
 pub(crate) fn enumerate() -> Result<Vec<DeviceInfo>> {
-    libraries()?;
+    libraries()?.1.clone()?;
     // SAFETY: the driver is started, and the call writes the count.
     let count = unsafe { output(|count| driver!(cuDeviceGetCount(count)))? };
     let cards: Vec<_> = (0..count as u32).map(|index| Card::new(index)?.describe(index)).collect();
@@ -114,6 +116,14 @@ pub(crate) fn enumerate() -> Result<Vec<DeviceInfo>> {
     }
     let none = || BackendKind::Cuda.unavailable("the driver reports no GPU; check CUDA_VISIBLE_DEVICES");
     Err(cards.into_iter().find_map(Result::err).unwrap_or_else(none))
+}
+
+impl Cuda {
+    /// Opens a card whether or not there is a compiler for it, to run a bundle's kernels.
+    #[doc(hidden)]
+    pub fn open_without_compiler(index: u32) -> Result<Self> {
+        open(&Card::new(index)?.describe(index)?)
+    }
 }
 
 pub(crate) fn open(info: &DeviceInfo) -> Result<Cuda> {

@@ -3,6 +3,7 @@
 use std::{ffi::CString, ptr, time::Duration};
 
 use cudarc::driver::sys::{self, CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES};
+use smallvec::SmallVec;
 use sparsefold_core::{DeviceInfo, Result, Stream, invalid};
 use sparsefold_gpu::{Argument, Backend, Compiler, Discover, Graph, Launch, Node};
 
@@ -116,7 +117,7 @@ unsafe impl Backend for Cuda {
         arguments: &[Argument],
     ) -> Result<()> {
         let Launch { groups, threads, shared_bytes, .. } = launch;
-        let mut pointers: Vec<_> = arguments.iter().map(Argument::as_ptr).collect();
+        let mut pointers: SmallVec<[_; 36]> = arguments.iter().map(Argument::as_ptr).collect();
         let (pointers, none) = (pointers.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the caller vouches for the stream and the arguments, which the driver copies at once.
         self.context.run(|| unsafe {
@@ -144,6 +145,14 @@ unsafe impl Backend for Cuda {
     unsafe fn graph(&self, nodes: &[Node<Kernel>]) -> Result<Option<Box<dyn Graph>>> {
         // SAFETY: the caller vouches for the nodes.
         Ok(Some(Box::new(unsafe { Executable::new(self.context, nodes)? })))
+    }
+
+    unsafe fn is_capturing(&self, stream: Stream) -> Result<bool> {
+        // SAFETY: the caller vouches for the stream, and the call writes the status.
+        let status = self
+            .context
+            .run(|| unsafe { output(|status| driver!(cuStreamIsCapturing(raw(stream), status))) });
+        Ok(status? != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
     }
 
     unsafe fn upload(&self, stream: Stream, bytes: &[u8], buffer: u64) -> Result<()> {

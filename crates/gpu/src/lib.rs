@@ -11,7 +11,7 @@
 //! | Folder | Holds |
 //! |---|---|
 //! | `backend` | What a vendor supplies |
-//! | `program` | From kernel files to loaded kernels: includes, macros, the cache, and kernels' declarations |
+//! | `program` | From kernel files to loaded kernels: includes, macros, the cache, bundles, and kernels' declarations |
 //! | `queue` | Launching, directly or onto a tape |
 //! | `geometry` | What is derived from sites and maps |
 //! | `ops` | The operations, a file for each |
@@ -25,11 +25,17 @@ mod program;
 mod queue;
 mod solvers;
 
-pub use backend::{Argument, Backend, Binary, Compiler, Discover, Graph, Launch, Node, Target, Usage};
+pub use backend::{
+    Absent, Argument, Backend, Binary, Compiler, Discover, Graph, Launch, Node, Target, Usage,
+};
 pub use gpu::Gpu;
-pub use ops::convolution::blas::{Blas, OpenBlas, Operands};
+pub use ops::{
+    convolution::blas::{Blas, OpenBlas, Operands},
+    edges::Edge,
+};
 pub use program::{
     Program, Source,
+    bundle::{BundleSubject, KernelBundle},
     catalog::{Entry, catalog},
     declaration::{Declaration, Kind, Parameter},
     user::{KernelSource, Programmable, UserKernel},

@@ -42,7 +42,7 @@ impl HipCompiler {
     pub fn resources(&self, binary: &Binary) -> Result<Vec<Resources>> {
         // Features change no instruction's encoding, and ROCm 6.3's disassembler garbles them.
         let architecture = &self.target.architecture;
-        code_object::resources(&self.rocm.comgr, &isa_name(architecture), &binary.code)
+        code_object::resources(&self.rocm.compiler()?.1, &isa_name(architecture), &binary.code)
             .map_err(|error| invalid!("the binary is not a code object for {architecture}: {error}"))
     }
 
@@ -53,15 +53,20 @@ impl HipCompiler {
         compute_units: u32,
         shared_bytes: u32,
     ) -> Result<Self, String> {
-        let (version, known) = (rocm.version, rocm.comgr.architectures());
         let architecture = target_id.split(':').next().unwrap_or_default();
+        let solvers = Family::of(architecture).map(Family::solvers).unwrap_or_default();
+        let target = Target::new(architecture, compute_units, shared_bytes).with_solvers(solvers);
+        let Ok((_, comgr)) = rocm.compiler() else {
+            return Ok(Self { rocm, target, options: Vec::new(), fingerprint: "no compiler".into() });
+        };
+        let (version, known) = (rocm.version, comgr.architectures());
         if !known.iter().any(|known| known == architecture) {
             let known = known.join(", ");
             return Err(format!(
                 "hipRTC {version} does not know {architecture:?}; use a newer ROCm, or one of {known}"
             ));
         }
-        if !has_plain_features(target_id) || !rocm.comgr.accepts(&isa_name(target_id)) {
+        if !has_plain_features(target_id) || !comgr.accepts(&isa_name(target_id)) {
             return Err(format!(
                 "{target_id:?} has a feature that {architecture} lacks; write them like gfx90a:sramecc+:xnack-"
             ));
@@ -73,17 +78,9 @@ impl HipCompiler {
         options.extend(OPTIONS.map(String::from));
         let config = Config::get().map_err(|error| error.to_string())?;
         options.extend(config.line_info.then(|| "-gline-tables-only".into()));
-        let (major, minor) = rocm.comgr.version();
+        let (major, minor) = comgr.version();
         let fingerprint = format!("hiprtc {version} comgr {major}.{minor} {}", options.join(" "));
-        let solvers = Family::of(architecture).map(Family::solvers).unwrap_or_default();
-        let target = Target::new(architecture, compute_units, shared_bytes).with_solvers(solvers);
         Ok(Self { rocm, target, options, fingerprint })
-    }
-
-    /// The compiler's version, and that of the code objects that it writes.
-    pub(crate) fn describe(&self) -> String {
-        let version @ Version(major, minor, _) = self.rocm.version;
-        format!("hipRTC {major}.{minor}, code object v{}", code_object_version(version))
     }
 }
 
@@ -114,6 +111,15 @@ impl Compiler for HipCompiler {
         &self.fingerprint
     }
 
+    /// With the version of the code objects that it writes.
+    fn describe(&self) -> Option<String> {
+        let version @ Version(major, minor, _) = self.rocm.version;
+        self.rocm
+            .compiler()
+            .ok()
+            .map(|_| format!("hipRTC {major}.{minor}, code object v{}", code_object_version(version)))
+    }
+
     fn usage(&self, binary: &Binary) -> Result<Vec<Usage>> {
         let summary = |used: Resources| Usage {
             kernel: used.kernel,
@@ -132,7 +138,7 @@ impl Compiler for HipCompiler {
         let terminated = |text: &str| CString::new(text).map_err(|error| invalid!("{name}: {error}"));
         let options = self.options.iter().map(|option| terminated(option)).collect::<Result<Vec<_>>>()?;
         let file = terminated(&format!("{name}.hip"))?;
-        match self.rocm.hiprtc.compile(&file, &terminated(text)?, &options)? {
+        match self.rocm.compiler()?.0.compile(&file, &terminated(text)?, &options)? {
             (Some(code), log) => Ok(Binary::new(code, log)),
             (None, log) => Err(Error::Compile {
                 program: name.to_owned(),

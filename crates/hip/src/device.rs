@@ -66,7 +66,7 @@ impl Card {
         info.memory = card.memory;
         info.matrix_units = Vec::from_iter(Family::of(architecture).map(Family::instruction));
         info.driver = Some(format!("HIP {}", self.rocm.version));
-        info.compiler = Some(compiler.describe());
+        info.compiler = compiler.describe();
         info.identity = Identity::new(
             // A UUID is the card's serial number in hexadecimal text. All cards without one have "XX".
             card.uuid.iter().all(u8::is_ascii_hexdigit).then_some(card.uuid),
@@ -106,7 +106,18 @@ pub(crate) fn enumerate() -> Result<Vec<DeviceInfo>> {
     usable.into_iter().collect()
 }
 
+impl Hip {
+    /// Opens a card whether or not there is a compiler for it, to run a bundle's kernels.
+    #[doc(hidden)]
+    pub fn open_without_compiler(index: u32) -> Result<Self> {
+        let rocm = Rocm::runtime()?;
+        // SAFETY: the runtime may be started any number of times.
+        unsafe { call!(rocm, hipInit(0))? };
+        open(&Card { rocm, index: index.cast_signed() }.describe()?)
+    }
+}
+
 pub(crate) fn open(info: &DeviceInfo) -> Result<Hip> {
-    let card = Card { rocm: Rocm::get()?, index: info.selector.index.cast_signed() };
+    let card = Card { rocm: Rocm::runtime()?, index: info.selector.index.cast_signed() };
     Ok(Hip { info: info.clone(), card, compiler: card.examine()?.1 })
 }

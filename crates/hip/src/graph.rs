@@ -71,7 +71,7 @@ impl Graph for Executable {
 
 impl Drop for Executable {
     fn drop(&mut self) {
-        // SAFETY: it was instantiated by `new`, and every launch was waited for by the read-back that followed it.
+        // SAFETY: it was instantiated by `new`, and its owner has waited for every launch.
         _ = self.1.run(|rocm| unsafe { call!(rocm, hipGraphExecDestroy(self.0)) });
     }
 }

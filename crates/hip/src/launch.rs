@@ -163,6 +163,14 @@ unsafe impl Backend for Hip {
         Ok(Some(Box::new(unsafe { Executable::new(self.card, nodes)? })))
     }
 
+    unsafe fn is_capturing(&self, stream: Stream) -> Result<bool> {
+        // SAFETY: the caller vouches for the stream, and the call writes the status, which is 0 for none.
+        let status = self.card.run(|rocm| unsafe {
+            output(|status| call!(rocm, hipStreamIsCapturing(pointer(stream.0), status)))
+        });
+        Ok(status? != 0)
+    }
+
     unsafe fn upload(&self, stream: Stream, bytes: &[u8], buffer: u64) -> Result<()> {
         // SAFETY: the caller vouches for the stream and the buffer.
         unsafe { self.copy(stream, pointer(buffer), bytes.as_ptr().cast(), bytes.len(), HOST_TO_DEVICE) }

@@ -131,6 +131,15 @@ impl Header {
         units::metres(self.units).map_err(Cause::Format)
     }
 
+    /// The numbers of the fields that a network gets unless others are named: the intensity, the ring, and unnamed columns.
+    #[doc(hidden)]
+    pub fn usual_fields(&self) -> Vec<usize> {
+        let find = |name: &str| self.fields.iter().position(|field| field.name == name);
+        let intensity = ["intensity", "scalar_intensity", "reflectance"].into_iter().find_map(find);
+        let unnamed = (0..self.fields.len()).filter(|&field| self.fields[field].name.starts_with("column"));
+        intensity.into_iter().chain(find("ring")).chain(unnamed).collect()
+    }
+
     /// The scale and the offset that make positions of a LAS file's integers.
     pub fn scale_and_offset(&self) -> Option<[[f64; 3]; 2]> {
         self.las.as_ref().map(|las| [las.header.scale, las.header.offset])

@@ -1,14 +1,15 @@
 //! A model on a device.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use sparsefold::{
-    Choice, Convolution, DType, Device, ExecutionContext, Pass, Replayer, Result, Rulebook, Sites, Tensor,
+    Blueprint, Choice, Convolution, DType, Device, ExecutionContext, Form, Pass, Replayer, Result, Rulebook,
+    Sites, Tensor,
 };
-use sparsefold_core::require;
+use sparsefold_core::{Op, invalid, ops::Definition, require};
 
 use crate::{
-    Architecture, Model, OutputInfo, Voxelization,
+    Architecture, Model, OutputInfo, OutputKind, Voxelization,
     fuse::{Fused, fuse},
     graph::{Graph, Layer},
     host::Uploaded,
@@ -76,16 +77,28 @@ pub struct Convolved<'a> {
 }
 
 impl Network {
-    /// Loads a model's file, to run in the type in which it was exported.
+    /// Loads a model's file, to run in the type in which it was exported, or in that of the device's bundle.
     pub fn load(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
         let model = Model::load(path)?;
-        Self::new(device, &model, model.dtype())
+        Self::new(device, &model, device.bundle().map_or(model.dtype(), |bundle| bundle.dtype()))
     }
 
     /// Fuses a model to run in `dtype`, copies its weights to the device, and waits for them.
     ///
-    /// The network runs with the stream, allocator and policy of `device`.
+    /// The network runs with the stream, allocator and policy of `device`. If that has a
+    /// [bundle](Device::with_bundle), it must be this model's.
     pub fn new(device: &Device, model: &Model, dtype: DType) -> Result<Self> {
+        if let Some(subject) = device.bundle().map(|bundle| bundle.subject()) {
+            let (name, own) = (&subject.name, subject.dtype);
+            require!(
+                subject.checksum == model.checksum(),
+                "the kernel bundle is for another model, {name:?}; compile one for this"
+            );
+            require!(
+                own == dtype,
+                "the kernel bundle is for {name:?} in {own}, and not in {dtype}; compile it with --dtype {dtype}"
+            );
+        }
         let Fused { graph, constants } = fuse(model, dtype)?;
         let constants =
             constants.into_iter().map(|constant| constant.upload(device)).collect::<Result<_>>()?;
@@ -227,6 +240,37 @@ impl Network {
         let replayed = self.replayer.run(&device, sites, features, &sparse_stage, meanwhile)?;
         let outputs = run.final_stage(replayed.outputs)?;
         Ok((outputs, replayed.rows.into_iter().fold(run.fewest_rows, usize::min)))
+    }
+
+    /// What a [`Pipeline`](sparsefold::Pipeline) needs to run it on input of this form.
+    #[doc(hidden)]
+    pub fn blueprint(self: &Arc<Self>, form: Form, bound: usize) -> Result<Blueprint> {
+        let is_recordable =
+            |layer: &&Layer| layer.op.signature().is_replayable || matches!(layer.op, Op::Densify(_));
+        if let Some(Layer { name, op, .. }) = self.graph.layers().iter().find(|layer| !is_recordable(layer)) {
+            return Err(invalid!(
+                "a pipeline cannot run the layer {name}, a {}; run the network by itself",
+                op.signature().name
+            ));
+        }
+        let network = self.clone();
+        let work = move |device: &Device, sites: &Sites, features: &Tensor| {
+            network.check_input(sites, features)?;
+            let cast = network.cast(device, features)?;
+            let mut run = Run::new(
+                device,
+                &network.graph,
+                &network.constants,
+                (sites, cast.as_ref().unwrap_or(features)),
+            );
+            Ok(run
+                .walk(Run::compute)?
+                .into_iter()
+                .map(|Output { sites, features }| (sites, features))
+                .collect())
+        };
+        let are_dense = self.outputs.iter().map(|output| output.kind != OutputKind::Sparse).collect();
+        Ok(Blueprint { form, bound, work: Box::new(work), are_dense })
     }
 
     /// Runs the network and times each fused layer, which makes it wait for the device after each.

@@ -3,16 +3,15 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use sparsefold::{DType, Device, Error, Grid, Result, Sites, Tensor, Voxelizer, Voxels};
-use sparsefold_core::{invalid, require};
+use sparsefold::{Device, Encoding, Error, Grid, Result, Sites, Tensor, Voxelizer};
+use sparsefold_core::{VoxelFeature as Feature, require};
 
 /// The voxeliser that a model was trained with, and how each channel of its input is made of a voxel.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Settings", into = "Settings")]
 pub struct Voxelization {
     settings: Settings,
-    voxelizer: Voxelizer,
-    grid: Grid,
+    encoding: Encoding,
 }
 
 /// A model's input, and the way back to the points.
@@ -43,17 +42,6 @@ struct Settings {
     sensor_frame: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Feature {
-    /// The mean of one column of the kept points.
-    Mean(u16),
-    /// How far that mean lies from the voxel's centre, in voxels.
-    Offset(u16),
-    /// The number of kept points, as a share of the most that a voxel keeps.
-    Count,
-}
-
 /// Every voxel has room for this many points, so a small file could otherwise ask for any amount of memory.
 const MAX_POINTS: usize = 4096;
 
@@ -67,15 +55,11 @@ impl TryFrom<Settings> for Voxelization {
         let voxelizer = voxelizer.with_max_points(*max_points)?;
         let axes = size.len();
         require!(margin.len() == axes, "the margin {margin:?} needs {axes} values");
-        let beyond = features
-            .iter()
-            .find(|feature| matches!(feature, Feature::Offset(axis) if usize::from(*axis) >= axes));
-        if let Some(feature) = beyond {
-            return Err(invalid!("the feature {feature:?} needs more than the voxels' {axes} axes"));
-        }
         let extents = voxelizer.grid().shape().iter().zip(margin);
         let shape: Vec<_> = extents.map(|(extent, &margin)| extent.saturating_add(margin)).collect();
-        Ok(Self { grid: Grid::new(1, &shape)?, settings, voxelizer })
+        let encoding = Encoding { voxelizer, features: features.clone(), grid: Grid::new(1, &shape)? };
+        encoding.check(encoding.columns())?;
+        Ok(Self { settings, encoding })
     }
 }
 
@@ -97,7 +81,7 @@ impl fmt::Display for Voxelization {
         writeln!(
             f,
             "Voxeliser: voxels of {size:?} from {low:?} to {high:?}, in a grid of {:?}",
-            self.grid.shape()
+            self.grid().shape()
         )?;
         writeln!(f, "Caps: {max_voxels} voxels, and {max_points} points in each")?;
         let features = Vec::from_iter(features.iter().map(name)).join(", ");
@@ -108,7 +92,7 @@ impl fmt::Display for Voxelization {
 impl Voxelization {
     /// The voxels' size, range and caps.
     pub fn voxelizer(&self) -> &Voxelizer {
-        &self.voxelizer
+        &self.encoding.voxelizer
     }
 
     /// The same features and margin on other voxels, such as those of another range.
@@ -134,43 +118,24 @@ impl Voxelization {
 
     /// The model's grid, which may be a little larger than the voxeliser's.
     pub fn grid(&self) -> &Grid {
-        &self.grid
+        &self.encoding.grid
+    }
+
+    /// All that a device needs to apply it.
+    #[doc(hidden)]
+    pub fn encoding(&self) -> &Encoding {
+        &self.encoding
     }
 
     /// The columns that points must have. Any further ones are ignored.
     pub fn columns(&self) -> usize {
-        let needs = self.settings.features.iter().map(|&feature| match feature {
-            Feature::Mean(column) => usize::from(column) + 1,
-            Feature::Offset(_) | Feature::Count => 0,
-        });
-        needs.fold(self.grid.axes(), usize::max)
+        self.encoding.columns()
     }
 
     /// Makes a model's input of `f32` points of shape `[points, columns]`. It waits for the device.
     pub fn voxelize(&self, device: &Device, points: &Tensor) -> Result<Voxelized> {
-        let (columns, needed) = (points.columns(), self.columns());
-        require!(columns >= needed, "the points have {columns} columns; the model needs {needed}");
-        let voxels = device.voxelize(&self.voxelizer, points)?;
-        let sites = Sites::new(device.cast(voxels.sites.coords(), DType::I32)?, self.grid)?;
-        let all_means = (0..=u16::MAX).take(columns).map(Feature::Mean);
-        let is_plain = self.settings.features.iter().copied().eq(all_means);
-        let features = if is_plain { voxels.means } else { self.derive(device, &voxels)? };
-        Ok(Voxelized { sites, features, ids: voxels.ids })
-    }
-
-    fn derive(&self, device: &Device, voxels: &Voxels) -> Result<Tensor> {
-        let Settings { size, low, features, .. } = &self.settings;
-        let (means, counts) =
-            (device.download::<f32>(&voxels.means)?, device.download::<i32>(&voxels.counts)?);
-        let (coords, axes) = (device.download::<i32>(voxels.sites.coords())?, size.len());
-        let mut values = crate::host::reserved(counts.len().saturating_mul(features.len()))?;
-        for ((means, coords), count) in
-            means.chunks(voxels.means.columns()).zip(coords.chunks(1 + axes)).zip(&counts)
-        {
-            let offset = |axis: usize| (means[axis] - low[axis]) / size[axis] - coords[axes - axis] as f32;
-            values.extend(self.features(means, offset, *count as usize));
-        }
-        device.upload(&values, &[counts.len(), features.len()])
+        let (sites, features, ids) = device.encode(&self.encoding, points)?;
+        Ok(Voxelized { sites, features, ids })
     }
 
     /// The features of a voxel that keeps `count` points. `offset` gives their mean's place in it, from 0 to 1.
@@ -181,16 +146,15 @@ impl Voxelization {
         offset: impl Fn(usize) -> f32,
         count: usize,
     ) -> impl Iterator<Item = f32> {
-        self.settings.features.iter().map(move |&feature| match feature {
-            Feature::Mean(column) => means[usize::from(column)],
-            Feature::Offset(axis) => offset(axis.into()) - 0.5,
-            Feature::Count => count as f32 / self.settings.max_points as f32,
-        })
+        self.settings
+            .features
+            .iter()
+            .map(move |feature| feature.value(means, &offset, count, self.settings.max_points))
     }
 
     /// Fails unless it makes the input of a model with these axes and channels.
     pub(crate) fn check(&self, axes: usize, channels: usize) -> Result<()> {
-        let (own_axes, features) = (self.grid.axes(), self.settings.features.len());
+        let (own_axes, features) = (self.grid().axes(), self.settings.features.len());
         require!(own_axes == axes, "the voxels have {own_axes} axes, and the model's input {axes}");
         require!(features == channels, "a voxel has {features} features, and the model reads {channels}");
         Ok(())

@@ -7,10 +7,12 @@ use sparsefold_core::{
     Allocator, BackendKind, Config, DeviceInfo, ExecutionContext, Operations, Policy, Result, Selector,
     invalid, require,
 };
-use sparsefold_gpu::{Backend, Programmable};
+use sparsefold_cpu::Cpu;
+use sparsefold_gpu::{Absent, Backend, Programmable};
 use sparsefold_tune::Tuner;
 
 use crate::{
+    bundled::Bundled,
     engine::{self, Dispatch, Engine},
     inventory,
     replay::Levels,
@@ -29,6 +31,7 @@ pub struct Device {
     pub(crate) context: ExecutionContext,
     /// Within a [`Replayer`](crate::Replayer), the sites that have been made.
     pub(crate) levels: Option<Arc<Levels>>,
+    pub(crate) bundled: Option<Arc<Bundled>>,
 }
 
 /// What all the handles of one device share.
@@ -75,6 +78,22 @@ impl Device {
         Self::register(&mut devices, Box::leak(Box::new(info)), engine::custom(backend))
     }
 
+    /// Opens a GPU that was not listed, perhaps only because it has no compiler.
+    pub(crate) fn open_without_compiler(selector: Selector) -> Result<Self> {
+        let mut devices = OPENED.lock();
+        if let Some(device) = devices.iter().find(|device| device.selector() == selector) {
+            return Ok(device.clone());
+        }
+        let (info, engine) = engine::open_without_compiler(selector)?;
+        Self::register(&mut devices, Box::leak(Box::new(info)), engine)
+    }
+
+    /// A device on which work computes nothing, and only shows which programs it needs. It is listed nowhere.
+    #[doc(hidden)]
+    pub fn absent(backend: Absent) -> Result<Self> {
+        Self::register(&mut Vec::new(), Box::leak(Box::new(backend.info().clone())), engine::custom(backend))
+    }
+
     fn register(
         devices: &mut Vec<Self>,
         info: &'static DeviceInfo,
@@ -87,6 +106,7 @@ impl Device {
             opened: Arc::new(Opened { info, engine, tuner: Tuner::new(info)? }),
             context,
             levels: None,
+            bundled: None,
         };
         devices.push(device.clone());
         Ok(device)
@@ -123,7 +143,25 @@ impl Device {
     /// Another handle to this device, which works in a changed copy of its [`context`](Self::context).
     pub fn with_context(&self, context: ExecutionContext) -> Result<Self> {
         self.check_device("the context", context.device())?;
-        Ok(Self { opened: self.opened.clone(), context, levels: self.levels.clone() })
+        Ok(Self {
+            opened: self.opened.clone(),
+            context,
+            levels: self.levels.clone(),
+            bundled: self.bundled.clone(),
+        })
+    }
+
+    /// Another handle to this device, with a pool of its own. That returns its memory once nothing uses it.
+    #[doc(hidden)]
+    pub fn with_own_pool(&self) -> Self {
+        let mut device = self.clone();
+        // SAFETY: the backend makes this allocator for this device.
+        unsafe {
+            device
+                .context
+                .set_allocator(self.programmable().map_or_else(Cpu::allocator, Programmable::new_pool))
+        };
+        device
     }
 
     /// Waits until the work on this handle's stream has finished.

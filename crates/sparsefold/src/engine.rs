@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use enum_dispatch::enum_dispatch;
-use sparsefold_core::{Allocator, BackendKind, DeviceInfo, Operations, Result};
+use sparsefold_core::{Allocator, BackendKind, DeviceInfo, Operations, Result, Selector};
 use sparsefold_cpu::Cpu;
 use sparsefold_gpu::{Backend, Discover, Gpu, Programmable};
 
@@ -20,6 +20,9 @@ pub(crate) enum Engine {
     OpenCl(Gpu<sparsefold_opencl::OpenCl>),
     Custom(Box<dyn Programmable>),
 }
+
+/// An engine, with its default allocator.
+pub(crate) type Started = (Engine, Arc<dyn Allocator>);
 
 /// `enum_dispatch` cannot implement another crate's trait, so this one leads to it.
 #[enum_dispatch]
@@ -79,7 +82,7 @@ pub(crate) fn enumerate(backend: BackendKind) -> Result<Vec<DeviceInfo>> {
 }
 
 /// Opens a device that [`enumerate`] listed, with its default allocator.
-pub(crate) fn open(info: &DeviceInfo) -> Result<(Engine, Arc<dyn Allocator>)> {
+pub(crate) fn open(info: &DeviceInfo) -> Result<Started> {
     match info.selector.backend {
         BackendKind::Cpu => Ok((Cpu::new()?.into(), Cpu::allocator())),
         #[cfg(feature = "cuda-unpinned")]
@@ -92,8 +95,21 @@ pub(crate) fn open(info: &DeviceInfo) -> Result<(Engine, Arc<dyn Allocator>)> {
     }
 }
 
+/// Opens and describes a GPU whether or not there is a compiler for it.
+pub(crate) fn open_without_compiler(selector: Selector) -> Result<(DeviceInfo, Started)> {
+    match selector.backend {
+        #[cfg(feature = "cuda-unpinned")]
+        BackendKind::Cuda => sparsefold_cuda::Cuda::open_without_compiler(selector.index)
+            .map(|cuda| (cuda.info().clone(), with_allocator(Gpu::new(cuda)))),
+        #[cfg(feature = "hip")]
+        BackendKind::Hip => sparsefold_hip::Hip::open_without_compiler(selector.index)
+            .map(|hip| (hip.info().clone(), with_allocator(Gpu::new(hip)))),
+        backend => Err(left_out(backend)),
+    }
+}
+
 /// The engine of a program's own backend, with its default allocator.
-pub(crate) fn custom(backend: impl Backend) -> (Engine, Arc<dyn Allocator>) {
+pub(crate) fn custom(backend: impl Backend) -> Started {
     let gpu = Gpu::new(backend);
     let allocator = gpu.allocator();
     (Engine::Custom(Box::new(gpu)), allocator)
@@ -105,7 +121,7 @@ fn open_gpu<B: Discover>(info: &DeviceInfo) -> Result<Gpu<B>> {
 }
 
 #[allow(dead_code, reason = "a build may have no GPU backend")]
-fn with_allocator<B: Backend>(gpu: Gpu<B>) -> (Engine, Arc<dyn Allocator>)
+fn with_allocator<B: Backend>(gpu: Gpu<B>) -> Started
 where
     Gpu<B>: Into<Engine>,
 {

@@ -162,7 +162,7 @@ impl Device {
         Ok(Argument::Buffer(tensor.buffer().address()))
     }
 
-    fn compiler(&self) -> Result<&dyn Programmable> {
+    pub(crate) fn compiler(&self) -> Result<&dyn Programmable> {
         self.programmable().ok_or_else(|| {
             invalid!(
                 "the device {} has no kernel compiler; use a GPU, or install an OpenCL runtime for the processor, such \

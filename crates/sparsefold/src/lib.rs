@@ -44,6 +44,7 @@
 //! vendor libraries are loaded when a device is first asked for. The CPU is always there.
 
 pub mod backend;
+mod bundled;
 mod device;
 mod engine;
 mod inventory;
@@ -62,9 +63,11 @@ pub use inventory::{Inventory, Unavailable, devices};
 pub use kernel::{Kernel, KernelArgument};
 #[doc(hidden)]
 pub use meter::Meter;
+#[doc(hidden)]
+pub use ops::Encoding;
 pub use ops::{Convolution, Gradients, LayerNorm, PackedWeight};
 #[doc(hidden)]
-pub use replay::{Replayed, Replayer, Sparse};
+pub use replay::{Blueprint, Destination, Form, Pipeline, Replayed, Replayer, Scan, Sparse};
 #[doc(hidden)]
 pub use run::Outcome;
 pub use scope::PolicyScope;
@@ -75,5 +78,5 @@ pub use sparsefold_core::{
     Search, Selector, Sites, Solvers, Splits, Stream, Subject, Tensor, Tiling, Voxelizer, Voxels, Window,
 };
 #[doc(inline)]
-pub use sparsefold_gpu::KernelSource;
+pub use sparsefold_gpu::{KernelBundle, KernelSource};
 pub use sparsefold_tune::{Choice, Origin, Timings};

@@ -112,7 +112,9 @@ impl Device {
         );
         let is_taped = context.tape().is_some();
         require!(
-            signature.is_replayable || !is_taped,
+            !is_taped
+                || signature.is_replayable
+                || self.levels.as_ref().is_some_and(|levels| levels.admit(op)),
             "{} cannot be recorded, since the rows vary",
             signature.name
         );

@@ -44,7 +44,10 @@ impl Device {
     }
 
     pub(crate) fn choose(&self, problem: &Problem) -> Result<Choice> {
-        self.tuner().choose(self.operations(), self.context().policy(), problem)
+        match (&self.bundled, self.context().policy()) {
+            (Some(bundled), policy) if policy.plan.is_none() => bundled.choose(self, problem),
+            (_, policy) => self.tuner().choose(self.operations(), policy, problem),
+        }
     }
 
     /// The choice, or the best without BLAS for a call that BLAS cannot serve as it was timed: one that is being

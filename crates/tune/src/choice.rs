@@ -18,6 +18,14 @@ pub struct Choice {
     pub timings: Option<Timings>,
 }
 
+impl Choice {
+    /// The plan that a kernel bundle has for a problem.
+    #[doc(hidden)]
+    pub fn bundled(problem: Problem, plan: Plan) -> Self {
+        Self { problem, plan, origin: Origin::Bundle, timings: None }
+    }
+}
+
 /// Where a plan came from. Each source yields to those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -34,6 +42,8 @@ pub enum Origin {
     ShippedTable,
     /// The backend's rule of thumb.
     Heuristic,
+    /// The device's kernel bundle, which takes the place of all sources but the policy.
+    Bundle,
 }
 
 impl Origin {
@@ -46,6 +56,7 @@ impl Origin {
             Self::SiteTable => "site-table",
             Self::ShippedTable => "shipped-table",
             Self::Heuristic => "heuristic",
+            Self::Bundle => "bundle",
         }
     }
 }

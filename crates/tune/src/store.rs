@@ -26,7 +26,7 @@ impl Store {
     pub(crate) fn wants_search(&self, context: &ExecutionContext, origin: Origin) -> bool {
         let policy = context.policy();
         let needed = match origin {
-            Origin::Forced | Origin::Search => return false,
+            Origin::Forced | Origin::Search | Origin::Bundle => return false,
             Origin::Database => Search::Always,
             _ => Search::OnMiss,
         };

@@ -23,7 +23,7 @@ use delivery::Delivery;
 use engine::{Engine, Measures};
 use labels::Labels;
 use report::{Failure, Latency, Report, Share, Summary, Verification, peak_host_bytes};
-use sparsefold::{Device, Grid, Meter};
+use sparsefold::{Device, Grid, KernelBundle, Meter};
 use sparsefold_io::PointCloud;
 use targets::{Target, targets};
 
@@ -40,6 +40,9 @@ use crate::{
 pub struct Arguments {
     #[command(flatten)]
     workload: Workload,
+    /// The model's bundle, from `sparsefold compile --model`. With it the GPU needs no compiler
+    #[arg(long, value_name = "FILE", requires = "model")]
+    kernels: Option<PathBuf>,
     /// Write the result as .las, .laz, .pcd, .csv, .ply, .npy or a bird's-eye .png. {} stands for the scan's name. May be repeated
     #[arg(long, short, value_name = "FILE")]
     out: Vec<PathBuf>,
@@ -85,7 +88,8 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     scans.resize(scans.len().max(1), None);
     let targets = targets(&arguments.out, &scans)?;
     let job = workload.load()?;
-    let (devices, meters) = workload.device.open_all()?.iter().map(Device::metered).unzip();
+    let bundle = arguments.kernels.as_ref().map(KernelBundle::load).transpose()?;
+    let (devices, meters) = workload.device.open_all(bundle.as_ref())?.iter().map(Device::metered).unzip();
     let mut runner = Runner { arguments, job, devices, meters, engine: None };
 
     if let [path] = scans[..] {

@@ -108,11 +108,7 @@ impl VoxelOptions {
                 };
                 names.iter().filter(|name| !name.is_empty()).map(find).collect::<Result<_>>()?
             }
-            None => {
-                let intensity = ["intensity", "scalar_intensity", "reflectance"].into_iter().find_map(find);
-                let unnamed = (0..known.len()).filter(|&field| known[field].starts_with("column"));
-                intensity.into_iter().chain(find("ring")).chain(unnamed).collect()
-            }
+            None => header.usual_fields(),
         };
         if let Some(needs) = needs {
             ensure!(

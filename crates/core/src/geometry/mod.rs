@@ -2,6 +2,7 @@
 
 mod derived;
 mod grid;
+mod points;
 mod rulebook;
 mod sites;
 mod voxelizer;
@@ -9,6 +10,7 @@ mod window;
 
 pub use derived::Derived;
 pub use grid::{Grid, MAX_AXES};
+pub use points::{FieldKind, PointField, PointLayout, VoxelFeature};
 pub use rulebook::{Map, Rulebook};
 pub use sites::{MAX_ROWS, Sites};
 pub use voxelizer::{Voxelizer, Voxels};

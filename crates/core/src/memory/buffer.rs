@@ -65,6 +65,12 @@ impl Buffer {
         Self { address, owner: Some(Arc::new(owner)) }
     }
 
+    /// The memory at `address`, which something else keeps alive.
+    #[doc(hidden)]
+    pub fn borrowed(address: u64) -> Self {
+        Self { address, owner: None }
+    }
+
     /// The pointer or `cl_mem`. It may be null if the buffer is empty.
     pub fn address(&self) -> u64 {
         self.address

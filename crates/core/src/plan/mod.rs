@@ -8,6 +8,7 @@ pub mod two_of_four;
 
 use std::{fmt, str::FromStr};
 
+pub(crate) use self::policy::switch;
 pub use self::{
     constraints::{Constraints, Dimension, Limit, Subject},
     gemm::Gemm,

@@ -76,6 +76,12 @@ pub trait Compiler: Send + Sync {
     /// version and its options. It is part of the kernel cache's keys.
     fn fingerprint(&self) -> &str;
 
+    /// Its name and version, as a device's description and the tuning database have them.
+    #[doc(hidden)]
+    fn describe(&self) -> Option<String> {
+        None
+    }
+
     /// The vendor's spelling of the dialect that `kernels-common/dialect/dialect.h` lists.
     fn prelude(&self) -> &str;
 

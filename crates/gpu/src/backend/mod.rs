@@ -1,5 +1,6 @@
 //! What a vendor supplies.
 
+mod absent;
 mod compiler;
 mod launch;
 
@@ -8,6 +9,7 @@ use std::time::Duration;
 use sparsefold_core::{ALIGNMENT, DeviceInfo, Heap, Result, Stream};
 
 pub use self::{
+    absent::Absent,
     compiler::{Binary, Compiler, Target, Usage},
     launch::{Argument, Graph, Launch, Node},
 };
@@ -29,6 +31,10 @@ pub unsafe trait Backend: Heap + Sized {
 
     /// Whether a buffer's address is a pointer, and not an opaque handle.
     const HAS_POINTERS: bool = true;
+
+    /// Whether it only takes down which programs are asked for. No cache or bundle may then answer in its place.
+    #[doc(hidden)]
+    const IS_ABSENT: bool = false;
 
     /// The device's description. Its [`Identity`](sparsefold_core::Identity) is what [`DeviceInfo::id`] hashes.
     fn info(&self) -> &DeviceInfo;
@@ -78,6 +84,15 @@ pub unsafe trait Backend: Heap + Sized {
     /// Each node must be fit for [`launch`](Self::launch), and wait only for earlier ones.
     unsafe fn graph(&self, _nodes: &[Node<Self::Kernel>]) -> Result<Option<Box<dyn Graph>>> {
         Ok(None)
+    }
+
+    /// Whether the program is capturing the stream's work into a graph of its own, in which none can be launched.
+    ///
+    /// # Safety
+    ///
+    /// The stream must be this device's.
+    unsafe fn is_capturing(&self, _stream: Stream) -> Result<bool> {
+        Ok(false)
     }
 
     /// Queues a copy from host memory, which is free again when this returns.

@@ -11,7 +11,7 @@ use sparsefold_core::{
 use super::Enqueue;
 use crate::{
     Backend, Program, Source,
-    queue::{Queue, argument::elements},
+    queue::{Queue, argument::Rows},
 };
 
 fn program(axes: usize, dtype: DType) -> Program {
@@ -60,7 +60,7 @@ impl<B: Backend> Queue<'_, B> {
         let [of_sample, of_0, of_1, of_2, of_3, of_channel] = op.arrange(grid, rows.columns())?.1;
         #[rustfmt::skip]
         return self.for_each(&program(grid.axes(), rows.dtype()), kernel, rows.len(), &[
-            &*coords, &links, grid, &of_sample, &of_0, &of_1, &of_2, &of_3, &of_channel, &rows.columns(), &elements(rows), rows, dense,
+            &*coords, &links, grid, &of_sample, &of_0, &of_1, &of_2, &of_3, &of_channel, &rows.columns(), &Rows::of(sites), rows, dense,
         ]);
     }
 }

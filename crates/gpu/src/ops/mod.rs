@@ -6,6 +6,7 @@ pub(crate) mod convolution;
 mod coords;
 mod copy;
 mod dense;
+pub(crate) mod edges;
 mod gather;
 mod global_pool;
 mod group_norm;
@@ -46,6 +47,7 @@ pub(crate) fn sample_programs() -> Result<Vec<Program>> {
         coords::samples,
         copy::samples,
         dense::samples,
+        edges::samples,
         gather::samples,
         global_pool::samples,
         group_norm::samples,

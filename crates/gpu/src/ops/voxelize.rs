@@ -6,7 +6,10 @@ use sparsefold_core::{
 };
 
 use super::Enqueue;
-use crate::{Backend, Program, Source, queue::Queue};
+use crate::{
+    Backend, Program, Source,
+    queue::{Queue, argument::Rows},
+};
 
 fn program(axes: usize) -> Program {
     Program::spatial(Source::shared("voxelize"), axes)
@@ -45,10 +48,10 @@ impl Enqueue for Voxelize {
         let flags = queue.words(Role::Workspace, count)?;
         queue.for_each(&program, "flag_first_points", count, &[cells.coords(), &lowest, &count, &flags])?;
         let starts = queue.count_flags(&flags)?;
-        let room = queue.new_rows(None, &starts)?;
-        let firsts = queue.words(Role::Workspace, room.0)?;
+        let Rows(found, extents) = queue.new_rows(call.sites_to_make().extents.as_ref(), &starts)?;
+        let room @ Rows(voxels, _) = Rows(found.min(voxelizer.max_voxels()), extents);
+        let firsts = queue.words(Role::Workspace, voxels)?;
         queue.list_flags(&flags, &starts, &room, &firsts, None)?;
-        let voxels = firsts.len().min(voxelizer.max_voxels());
 
         [&mut *collected, means, counts, coords]
             .into_iter()
@@ -59,11 +62,11 @@ impl Enqueue for Voxelize {
             &program,
             "enter_points",
             count,
-            &[&lowest, &count, &firsts, &voxels, &max_points, &kept, ids],
+            &[&lowest, &count, &firsts, &room, &max_points, &kept, ids],
         )?;
         #[rustfmt::skip]
         return queue.for_each(&program, "collect_voxels", means.len(), &[
-            points, &columns, cells.coords(), &kept, &voxels, &max_points, coords, collected, means, counts,
+            points, &columns, cells.coords(), &kept, &room, &max_points, coords, collected, means, counts,
         ]);
     }
 }

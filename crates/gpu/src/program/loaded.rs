@@ -12,15 +12,20 @@ use rustc_hash::FxHashMap;
 use sparsefold_core::{Config, Result, invalid, require};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{cache::CacheFile, declaration::Declaration};
+use super::{
+    bundle::{self, KernelBundle},
+    cache::CacheFile,
+    declaration::Declaration,
+};
 use crate::{Backend, Program};
 
-/// Finds each kernel in memory, or else on disk, or else compiles it. A kernel stays loaded as long as its device,
+/// Finds each kernel in memory, in a bundle or on disk, or else compiles it. A kernel stays loaded as long as its device,
 /// since a launch of it may be pending.
 pub(crate) struct Kernels<B: Backend> {
     own: Modules<Program, B>,
     /// By their whole text.
     users: Modules<String, B>,
+    bundles: RwLock<Vec<KernelBundle>>,
 }
 
 /// Each program has its own lock, so that several can compile at once.
@@ -48,7 +53,15 @@ struct Request<'a> {
 
 impl<B: Backend> Kernels<B> {
     pub(crate) fn new() -> Self {
-        Self { own: RwLock::default(), users: RwLock::default() }
+        Self { own: RwLock::default(), users: RwLock::default(), bundles: RwLock::default() }
+    }
+
+    /// Keeps a bundle for this device, which has been checked to suit it.
+    pub(crate) fn add_bundle(&self, bundle: &KernelBundle) {
+        let mut bundles = self.bundles.write();
+        if !bundles.iter().any(|known| known.is(bundle)) {
+            bundles.push(bundle.clone());
+        }
     }
 
     /// One of sparsefold's kernels. Only a debug build checks its launches, and the tests run on such builds.
@@ -62,7 +75,7 @@ impl<B: Backend> Kernels<B> {
     ) -> Result<Loaded<B>> {
         let (text, is_checked) = (&|| program.text(backend.compiler().prelude()), cfg!(debug_assertions));
         Request { stem: program.name(), label: program, text, kernel, shared_bytes, is_checked, may_compile }
-            .find(&self.own, program, backend)
+            .find(&self.own, program, backend, &self.bundles)
     }
 
     /// A user's kernel, from a whole translation unit.
@@ -75,7 +88,7 @@ impl<B: Backend> Kernels<B> {
     ) -> Result<Loaded<B>> {
         let text = &|| unit.clone();
         Request { stem: kernel, label: &kernel, text, kernel, shared_bytes: 0, is_checked: true, may_compile }
-            .find(&self.users, unit, backend)
+            .find(&self.users, unit, backend, &self.bundles)
     }
 }
 
@@ -85,13 +98,15 @@ impl Request<'_> {
         modules: &Modules<Key, B>,
         key: &Key,
         backend: &B,
+        bundles: &RwLock<Vec<KernelBundle>>,
     ) -> Result<Loaded<B>> {
         let known = modules.read().get(key).cloned();
         let slot = known.unwrap_or_else(|| modules.write().entry(key.clone()).or_default().clone());
         let mut slot = slot.lock();
         let Module { kernels, module } = match &mut *slot {
             Some(module) => module,
-            empty => empty.insert(Module { kernels: Vec::new(), module: self.load(backend)? }),
+            empty => empty
+                .insert(Module { kernels: Vec::new(), module: self.load(backend, &bundles.read().clone())? }),
         };
         if let Some((_, loaded)) = kernels.iter().find(|(known, _)| known == self.kernel) {
             return Ok(loaded.clone());
@@ -104,9 +119,20 @@ impl Request<'_> {
         Ok(loaded)
     }
 
-    fn load<B: Backend>(&self, backend: &B) -> Result<B::Module> {
+    fn load<B: Backend>(&self, backend: &B, bundles: &[KernelBundle]) -> Result<B::Module> {
         let (&Self { stem: name, label, .. }, compiler, config) = (self, backend.compiler(), Config::get()?);
         let mut text = (self.text)();
+        if B::IS_ABSENT {
+            // SAFETY: the backend's own compiler has just produced it.
+            return unsafe { backend.load(&compiler.compile(name, &text)?.code) };
+        }
+        let key = bundle::key(&text);
+        if let Some(code) = bundles.iter().find_map(|bundle| bundle.binary(key)) {
+            // SAFETY: it was compiled from this text for this architecture, and the bundle's checksum shows that it is whole.
+            return unsafe { backend.load(code) }.map_err(|error| {
+                invalid!("the driver refuses {label} from the kernel bundle: {error}; compile it with a compiler that suits the driver")
+            });
+        }
         let stem = config.dump_dir.as_ref().map(|folder| {
             let hash = xxh3_64([compiler.fingerprint(), &text].concat().as_bytes());
             folder.join(format!("{name}-{hash:016x}"))
@@ -135,6 +161,10 @@ impl Request<'_> {
                 Err(error) => file.warn_unusable(&error),
             }
         }
+        require!(
+            self.may_compile || bundles.is_empty(),
+            "the kernel bundle lacks {label}; compile it again with this build of sparsefold"
+        );
         require!(
             self.may_compile,
             "the kernel cache lacks {label}, and the policy forbids compiling it; run once with \

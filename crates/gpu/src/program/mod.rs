@@ -1,5 +1,6 @@
 //! Kernel source with its compile-time parameters.
 
+pub(crate) mod bundle;
 mod cache;
 pub(crate) mod catalog;
 pub(crate) mod chain;

@@ -2,7 +2,9 @@
 
 use std::{any::Any, collections::BTreeMap, fmt::Write, sync::Arc};
 
-use sparsefold_core::{Compile, DType, ExecutionContext, Operations, Result, invalid, require};
+use sparsefold_core::{
+    Allocator, Compile, DType, ExecutionContext, Operations, Plan, Problem, Result, invalid, require,
+};
 
 use super::{
     declaration::Declaration,
@@ -10,7 +12,10 @@ use super::{
     source::Includer,
     type_code,
 };
-use crate::{Argument, Backend, Gpu, Launch, queue::argument::word};
+use crate::{
+    Argument, Backend, Edge, Gpu, KernelBundle, Launch,
+    queue::{Queue, argument::word},
+};
 
 /// The text of some kernels, and the values of its macros.
 ///
@@ -118,6 +123,23 @@ pub trait Programmable: Operations {
         groups: usize,
         arguments: &[Argument],
     ) -> Result<()>;
+
+    /// Queues one of the steps before and after a network.
+    ///
+    /// # Safety
+    ///
+    /// The context and the tensors must be this device's, and have the sizes that the step's tables imply. Nothing else
+    /// may use the one that it writes.
+    unsafe fn run_edge(&self, context: &ExecutionContext, edge: &Edge<'_>) -> Result<()>;
+
+    /// A new pool of the device's memory.
+    fn new_pool(&self) -> Arc<dyn Allocator>;
+
+    /// Takes kernels from a bundle from now on, unless that is for another architecture.
+    fn add_bundle(&self, bundle: &KernelBundle) -> Result<()>;
+
+    /// The plan whose kernels a bundle has for a problem.
+    fn bundled_plan(&self, bundle: &KernelBundle, problem: &Problem) -> Result<Plan>;
 }
 
 impl<B: Backend> Programmable for Gpu<B> {
@@ -154,5 +176,22 @@ impl<B: Backend> Programmable for Gpu<B> {
         // SAFETY: the arguments match the parameters, the module lives as long as the device, and the caller vouches
         // for the rest.
         unsafe { self.backend.launch(context.stream(), kernel, launch, arguments) }
+    }
+
+    unsafe fn run_edge(&self, context: &ExecutionContext, edge: &Edge<'_>) -> Result<()> {
+        // SAFETY: the caller keeps the queue's contract.
+        edge.enqueue(&unsafe { Queue::new(self, context) })
+    }
+
+    fn new_pool(&self) -> Arc<dyn Allocator> {
+        self.allocator()
+    }
+
+    fn add_bundle(&self, bundle: &KernelBundle) -> Result<()> {
+        bundle.check(self.backend.compiler().target()).map(|()| self.kernels.add_bundle(bundle))
+    }
+
+    fn bundled_plan(&self, bundle: &KernelBundle, problem: &Problem) -> Result<Plan> {
+        bundle.plan(self.backend.compiler().target(), problem)
     }
 }

@@ -171,7 +171,9 @@ impl<B: Backend> Replay for LaunchList<B> {
     unsafe fn run(&self) -> Result<()> {
         // SAFETY: the stream is the device's, and the launches are as `finish` describes them.
         unsafe {
-            if let Some(graph) = &self.graph {
+            if let Some(graph) = &self.graph
+                && !self.backend.is_capturing(self.stream)?
+            {
                 return graph.launch(self.stream);
             }
             let launch = |node: &Node<B::Kernel>| {

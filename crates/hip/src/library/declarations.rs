@@ -86,6 +86,7 @@ functions! {
         fn hipFree(*mut c_void) -> c_int;
         fn hipMemcpyAsync(*mut c_void, *const c_void, usize, c_int, Handle) -> c_int;
         fn hipStreamSynchronize(Handle) -> c_int;
+        fn hipStreamIsCapturing(Handle, *mut c_uint) -> c_int;
         fn hipModuleLoadData(*mut Handle, *const c_void) -> c_int;
         fn hipModuleUnload(Handle) -> c_int;
         fn hipModuleGetFunction(*mut Handle, Handle, Text) -> c_int;

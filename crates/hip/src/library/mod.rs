@@ -30,8 +30,8 @@ impl fmt::Display for Version {
 /// One installation of ROCm.
 pub(crate) struct Rocm {
     pub(crate) runtime: Runtime,
-    pub(crate) hiprtc: Hiprtc,
-    pub(crate) comgr: Comgr,
+    /// A machine that only runs bundles may have none.
+    compiler: Result<(Hiprtc, Comgr)>,
     pub(crate) version: Version,
 }
 
@@ -47,8 +47,18 @@ pub(crate) use call;
 impl Rocm {
     /// The process's ROCm, which needs no GPU to load.
     pub(crate) fn get() -> Result<&'static Self> {
+        let rocm = Self::runtime()?;
+        rocm.compiler().map(|_| rocm)
+    }
+
+    /// The same, whether or not it has a compiler.
+    pub(crate) fn runtime() -> Result<&'static Self> {
         static ROCM: OnceLock<Result<Rocm>> = OnceLock::new();
         ROCM.get_or_init(Self::load).as_ref().map_err(Clone::clone)
+    }
+
+    pub(crate) fn compiler(&self) -> Result<&(Hiprtc, Comgr)> {
+        self.compiler.as_ref().map_err(Clone::clone)
     }
 
     fn load() -> Result<Self> {
@@ -68,11 +78,11 @@ impl Rocm {
         runtime.check("hipRuntimeGetVersion", unsafe { (runtime.hipRuntimeGetVersion)(&mut number) })?;
         let version = Version(number / 10_000_000, number / 100_000 % 100, number % 100_000);
         let hiprtc = first_usable(search::companions("libhiprtc.so", [version.0; 2]), Hiprtc::resolve)
-            .map_err(|cause| missing("run-time compiler (libhiprtc)", cause))?;
+            .map_err(|cause| missing("run-time compiler (libhiprtc)", cause));
         let comgr_versions = if version < Version(6, 4, 0) { [2, 3] } else { [3, 2] };
         let comgr = first_usable(search::companions("libamd_comgr.so", comgr_versions), Comgr::resolve)
-            .map_err(|cause| missing("code object manager (libamd_comgr)", cause))?;
-        Ok(Self { runtime, hiprtc, comgr, version })
+            .map_err(|cause| missing("code object manager (libamd_comgr)", cause));
+        Ok(Self { runtime, compiler: hiprtc.and_then(|hiprtc| Ok((hiprtc, comgr?))), version })
     }
 }
 

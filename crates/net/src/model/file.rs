@@ -123,11 +123,24 @@ pub fn read(mut source: impl Read, len: u64) -> Result<Model> {
 }
 
 /// Writes a model. Equal models give equal bytes.
-pub fn write(model: &Model, sink: &mut dyn Write) -> io::Result<()> {
-    // The widest elements come first, which aligns them all for readers that map the file.
-    let mut tensors: Vec<_> = model.tensors.iter().collect();
+/// The widest elements come first, which aligns them all for readers that map the file.
+fn in_order(model: &Model) -> Vec<(&String, &HostTensor)> {
+    let mut tensors = Vec::from_iter(&model.tensors);
     tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().size()));
-    let mut end = 0;
+    tensors
+}
+
+impl Model {
+    /// The checksum that its file has, which tells it from other models.
+    #[doc(hidden)]
+    pub fn checksum(&self) -> String {
+        let graph = serde_json::to_string(&self.description).expect("a description is plain data");
+        checksum(&graph, in_order(self).into_iter().map(|(_, tensor)| tensor))
+    }
+}
+
+pub fn write(model: &Model, sink: &mut dyn Write) -> io::Result<()> {
+    let (tensors, mut end) = (in_order(model), 0);
     let infos = tensors.iter().filter_map(|&(name, tensor)| {
         let &(_, dtype) = DTYPES.iter().find(|(known, _)| *known == tensor.dtype())?;
         let start = end;
@@ -137,7 +150,7 @@ pub fn write(model: &Model, sink: &mut dyn Write) -> io::Result<()> {
     let graph = serde_json::to_string(&model.description)?;
     let entries = HashMap::from([
         (VERSION.into(), model.description.version().to_string()),
-        (CHECKSUM.into(), checksum(&graph, tensors.iter().map(|(_, tensor)| *tensor))),
+        (CHECKSUM.into(), model.checksum()),
         (GRAPH.into(), graph),
     ]);
     let metadata = Metadata::new(Some(entries), infos.collect()).map_err(io::Error::other)?;

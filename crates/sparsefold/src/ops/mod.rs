@@ -5,6 +5,7 @@ mod convolution;
 mod dense;
 mod norm;
 mod packed;
+mod points;
 mod pooling;
 mod sites;
 mod tensors;
@@ -14,7 +15,7 @@ use sparsefold_core::{
     ops::{Backward, Inputs},
 };
 
-pub use self::{convolution::Convolution, norm::LayerNorm, packed::PackedWeight};
+pub use self::{convolution::Convolution, norm::LayerNorm, packed::PackedWeight, points::Encoding};
 use crate::Device;
 
 /// The gradients of a layer, through all of its chain.

@@ -1,7 +1,7 @@
 //! Moving, converting and combining dense tensors.
 
 use sparsefold_core::{
-    DType, Element, Error, PostOp, Result, Role, Selector, Tensor,
+    Call, DType, Element, Error, Op, PostOp, Result, Role, Selector, Tensor,
     ops::{
         Inputs,
         check::{check_exactly, check_float},
@@ -19,6 +19,16 @@ pub(super) fn host_zeros<T: bytemuck::Pod>(len: usize) -> Result<Vec<T>> {
     values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { device: Selector::CPU, bytes })?;
     values.resize(len, T::zeroed());
     Ok(values)
+}
+
+/// The start of a tensor's memory in another shape, for a device to write.
+///
+/// # Safety
+///
+/// The tensor must have so many elements, and nothing may use it while the result is written.
+unsafe fn alias(tensor: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    // SAFETY: the caller promises it.
+    unsafe { Tensor::from_buffer(tensor.buffer().clone(), tensor.device(), tensor.dtype(), shape) }
 }
 
 impl Device {
@@ -78,29 +88,68 @@ impl Device {
         if tensor.is_empty() { Ok(()) } else { unsafe { self.operations().clear(self.context(), tensor) } }
     }
 
-    pub(super) fn upload_bytes(&self, bytes: &[u8], dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    /// Copies host memory into a new tensor of any type.
+    #[doc(hidden)]
+    pub fn upload_bytes(&self, bytes: &[u8], dtype: DType, shape: &[usize]) -> Result<Tensor> {
         require!(self.context().tape().is_none(), "work that is being recorded cannot upload a tensor");
-        let mut tensor = self.context().allocate(Role::Output, dtype, shape)?;
+        let tensor = self.context().allocate(Role::Output, dtype, shape)?;
+        // SAFETY: the tensor is new.
+        unsafe { self.upload_into(bytes, &tensor) }.map(|()| tensor)
+    }
+
+    /// Copies host memory into a tensor of its size.
+    ///
+    /// # Safety
+    ///
+    /// The tensor must be this device's and have real memory, which only work on this handle's stream may use.
+    #[doc(hidden)]
+    pub unsafe fn upload_into<T: bytemuck::Pod>(&self, values: &[T], tensor: &Tensor) -> Result<()> {
+        let bytes = bytemuck::cast_slice(values);
         assert_eq!(tensor.bytes(), bytes.len());
-        if !tensor.is_empty() {
-            // SAFETY: the tensor is new, and has the size of the bytes.
-            unsafe { self.operations().upload(self.context(), bytes, &mut tensor)? };
+        if bytes.is_empty() {
+            return Ok(());
         }
-        Ok(tensor)
+        // SAFETY: it is not empty and has the size of the bytes, and the caller promises the rest.
+        unsafe { self.operations().upload(self.context(), bytes, &mut alias(tensor, tensor.shape())?) }
+    }
+
+    /// Queues a copy of a tensor to the start of another, as that one's type. It allocates nothing.
+    ///
+    /// # Safety
+    ///
+    /// `room` must be aligned to 16 bytes and have no less elements, and only work on this handle's stream may use it.
+    #[doc(hidden)]
+    pub unsafe fn copy_into(&self, tensor: &Tensor, room: &Tensor) -> Result<()> {
+        let (op, tensors) = (Op::from(Cast { dtype: room.dtype() }), [Some(tensor)]);
+        let call = Call::new(self.context(), Inputs::new(&tensors));
+        op.check(&call.inputs)?;
+        [tensor, room]
+            .into_iter()
+            .try_for_each(|tensor| call.context.check_tensor("a tensor to copy", tensor))?;
+        if tensor.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the input was checked and is not empty, and the caller vouches for the room.
+        unsafe { self.operations().run(&op, &call, &mut alias(room, tensor.shape())?.into()) }
     }
 
     /// A tensor's memory as values of a type whose size divides that of its own.
     pub(super) fn download_as<T: bytemuck::Pod>(&self, tensor: &Tensor) -> Result<Vec<T>> {
+        let mut values = host_zeros(tensor.bytes() / size_of::<T>())?;
+        self.download_into(tensor, bytemuck::cast_slice_mut(&mut values)).map(|()| values)
+    }
+
+    /// Waits for the stream, and copies a tensor to host memory of its size.
+    #[doc(hidden)]
+    pub fn download_into(&self, tensor: &Tensor, bytes: &mut [u8]) -> Result<()> {
         self.context().check_tensor("the tensor to download", tensor)?;
         require!(self.context().tape().is_none(), "work that is being recorded cannot download a tensor");
-        let mut values = host_zeros(tensor.bytes() / size_of::<T>())?;
-        if !tensor.is_empty() {
-            // SAFETY: the tensor is on this device and has the size of the vector.
-            unsafe {
-                self.operations().download(self.context(), tensor, bytemuck::cast_slice_mut(&mut values))?
-            };
+        assert_eq!(tensor.bytes(), bytes.len());
+        if bytes.is_empty() {
+            return Ok(());
         }
-        Ok(values)
+        // SAFETY: the tensor is on this device, is not empty, and has the size of the bytes.
+        unsafe { self.operations().download(self.context(), tensor, bytes) }
     }
 
     /// Copies a tensor as `dtype`, which is its own type or, for floats, any other float type.

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use sparsefold_core::{
-    Extents, Grid, Op, Result, Sites, Tensor, invalid,
+    Extents, Grid, Op, Result, Sites, Tape, Tensor, invalid,
     ops::{Definition, Inputs},
     require,
 };
 
 use super::Bounds;
+use crate::Device;
 
 /// What a device does about new sites within a [`Replayer`](super::Replayer).
 pub(crate) enum Levels {
@@ -27,26 +28,67 @@ pub(crate) struct Origin {
     sources: Vec<usize>,
 }
 
-impl Origin {
-    /// The level's grid, given those of the earlier levels.
-    pub(super) fn grid(&self, earlier: &[Grid]) -> Result<Grid> {
-        self.op.grid(&Vec::from_iter(self.sources.iter().map(|&source| earlier[source])))
-    }
-}
-
 /// The level of sites that are on a tape.
 pub(super) fn level_of(sites: &Sites) -> Result<usize> {
     sites.extents().map(|extents| extents.record).ok_or_else(|| invalid!("these sites are not on a tape"))
 }
 
 /// The bound and the record of a level that can have at most `room` rows.
-pub(super) fn extents(bounds: &Bounds, records: &Arc<Tensor>, level: usize, room: u64) -> Result<Extents> {
+fn extents(bounds: &Bounds, records: &Arc<Tensor>, level: usize, room: u64) -> Result<Extents> {
     let bound = bounds.levels.get(level).ok_or_else(|| invalid!("the work changed between two runs"))?;
     let most_rows = room.min(bound.most_rows as u64) as usize;
     Ok(Extents { records: records.clone(), record: level, most_rows, usual_rows: bound.usual_rows })
 }
 
+/// The grid of every level, given the input's.
+pub(super) fn grids(input: Grid, origins: &[Origin]) -> Result<Vec<Grid>> {
+    let mut grids = vec![input];
+    for Origin { op, sources } in origins {
+        grids.push(op.grid(&Vec::from_iter(sources.iter().map(|&source| grids[source])))?);
+    }
+    Ok(grids)
+}
+
+/// The records of levels that have these grids, and no rows yet.
+pub(super) fn blank_records(grids: &[Grid]) -> Vec<[u32; Extents::WORDS]> {
+    let record = |grid: &Grid| {
+        let mut record = [0; Extents::WORDS];
+        record[1] = grid.batch();
+        record[2..][..grid.axes()].copy_from_slice(grid.shape());
+        record
+    };
+    grids.iter().map(record).collect()
+}
+
+/// A handle whose work goes onto the tape, its levels, and the extents of the first.
+pub(super) fn start_taping(
+    device: &Device,
+    tape: &Arc<dyn Tape>,
+    bounds: &Arc<Bounds>,
+    records: &Tensor,
+) -> Result<(Device, Arc<Levels>, Extents)> {
+    let records = Arc::new(records.share());
+    let first = extents(bounds, &records, 0, u64::MAX)?;
+    let levels = Arc::new(Levels::Taped { bounds: bounds.clone(), records, origins: Mutex::default() });
+    // SAFETY: the tape is the device's.
+    let mut taping = device.with_context(unsafe { device.context().taping(tape.clone()) })?;
+    taping.levels = Some(levels.clone());
+    Ok((taping, levels, first))
+}
+
 impl Levels {
+    /// Whether a tape can take an operation that is not replayable in general. A dense result has the size of the
+    /// grid, which is known if that never changes.
+    pub(crate) fn admit(&self, op: &Op) -> bool {
+        matches!((self, op), (Self::Taped { bounds, .. }, Op::Densify(_)) if bounds.is_exact)
+    }
+
+    /// What has made each level of a tape after the first.
+    pub(super) fn take_origins(&self) -> Vec<Origin> {
+        let Self::Taped { origins, .. } = self else { return Vec::new() };
+        std::mem::take(&mut *origins.lock())
+    }
+
     /// On a tape, the extents of the level that an operation is about to make.
     pub(crate) fn next(&self, op: &Op, inputs: &Inputs<'_>, grid: &Grid) -> Result<Option<Extents>> {
         let Self::Taped { bounds, records, origins } = self else { return Ok(None) };

@@ -1,6 +1,7 @@
 //! Runs the same work on scan after scan: from a recording when the scan fits one, and directly when not.
 
 mod levels;
+mod pipeline;
 mod recording;
 
 use std::{mem, sync::Arc};
@@ -11,6 +12,7 @@ use sparsefold_core::{
 };
 
 pub(crate) use self::levels::Levels;
+pub use self::pipeline::{Blueprint, Destination, Form, Pipeline, Scan};
 use self::recording::Recording;
 use crate::Device;
 
@@ -41,6 +43,8 @@ pub(crate) struct Bounds {
     columns: usize,
     /// A grid that contains the input's.
     grid: Grid,
+    /// Whether it always is the input's.
+    is_exact: bool,
     levels: Vec<RowBound>,
 }
 
@@ -78,6 +82,23 @@ fn covering(old: &Grid, new: &Grid) -> Option<Grid> {
     let widen = |(&old, &new): (&u32, &u32)| if new > old { with_slack(new as usize) as u32 } else { old };
     let shape = Vec::from_iter(old.shape().iter().zip(new.shape()).map(widen));
     Grid::new(old.batch().max(new.batch()), &shape).ok().filter(|_| old.axes() == new.axes())
+}
+
+/// Does the work layer by layer, and counts the rows of each level. More than any `limit` is an error.
+fn run_directly(
+    device: &Device,
+    sites: &Sites,
+    features: &Tensor,
+    work: Work<'_>,
+    limit: Option<usize>,
+) -> Result<Replayed> {
+    let levels = Arc::new(Levels::Counted { rows: Mutex::default(), limit });
+    levels.note(sites.rows())?;
+    let mut counting = device.clone();
+    counting.levels = Some(levels.clone());
+    let outputs = work(&counting, sites, features)?;
+    let Levels::Counted { rows, .. } = &*levels else { unreachable!("they were set above") };
+    Ok(Replayed { outputs, rows: mem::take(&mut *rows.lock()) })
 }
 
 /// Records a network's work once it has seen a scan, and replays it for later ones with one read-back.
@@ -143,18 +164,12 @@ impl Replayer {
             return Ok(replayed);
         }
 
-        let levels = Arc::new(Levels::Counted { rows: Mutex::default(), limit: self.fixed_rows });
-        levels.note(sites.rows())?;
-        let mut counting = device.clone();
-        counting.levels = Some(levels.clone());
-        let outputs = work(&counting, sites, features)?;
+        let ran = run_directly(device, sites, features, work, self.fixed_rows)?;
         meanwhile();
-        let Levels::Counted { rows, .. } = &*levels else { unreachable!("they were set above") };
-        let rows = mem::take(&mut *rows.lock());
         if replayable {
-            self.widen(context.policy(), sites.grid(), features, &rows);
+            self.widen(context.policy(), sites.grid(), features, &ran.rows);
         }
-        Ok(Replayed { outputs, rows })
+        Ok(ran)
     }
 
     /// An idle or new recording that admits the input.
@@ -221,6 +236,7 @@ impl Replayer {
             dtype: features.dtype(),
             columns: features.columns(),
             grid: old.and_then(|old| covering(&old.grid, grid)).unwrap_or(*grid),
+            is_exact: false,
             levels: levels.collect(),
         };
         state.bounds = Some(Arc::new(bounds));

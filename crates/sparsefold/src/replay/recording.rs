@@ -1,16 +1,12 @@
 //! One recording of a network's work, for any input within its bounds.
 
-use std::{mem, sync::Arc};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-use sparsefold_core::{
-    Call, DType, Extents, Replay, Result, Role, Sites, Stream, Tensor,
-    ops::{Inputs, Tensors, copy::Cast},
-};
+use sparsefold_core::{DType, Extents, Replay, Result, Role, Sites, Stream, Tensor};
 
 use super::{
     Bounds, Replayed, Work,
-    levels::{Levels, Origin, extents, level_of},
+    levels::{Origin, blank_records, grids, level_of, start_taping},
 };
 use crate::Device;
 
@@ -44,13 +40,7 @@ impl Recording {
         let Some(tape) = device.operations().tape() else { return Ok(None) };
         let records =
             device.context().allocate(Role::Workspace, DType::I32, &[bounds.levels.len(), Extents::WORDS])?;
-        let shared = Arc::new(records.share());
-        let first = extents(bounds, &shared, 0, u64::MAX)?;
-        let levels =
-            Arc::new(Levels::Taped { bounds: bounds.clone(), records: shared, origins: Mutex::default() });
-        // SAFETY: the tape is the device's.
-        let mut taping = device.with_context(unsafe { device.context().taping(tape.clone()) })?;
-        taping.levels = Some(levels.clone());
+        let (taping, levels, first) = start_taping(device, &tape, bounds, &records)?;
         let placeholder =
             |role, dtype, columns| taping.context().allocate(role, dtype, &[first.most_rows, columns]);
         let coords = placeholder(Role::Rulebook, DType::I32, 1 + bounds.grid.axes())?;
@@ -74,8 +64,7 @@ impl Recording {
             Ok(Output { level: level_of(sites)?, is_ordered: sites.is_ordered(), tensors: pair() })
         };
         let outputs = results.iter().map(output).collect::<Result<_>>()?;
-        let Levels::Taped { origins, .. } = &*levels else { unreachable!("they were set above") };
-        let origins = mem::take(&mut *origins.lock());
+        let origins = levels.take_origins();
         Ok(Some(Self {
             bounds: bounds.clone(),
             stream: device.context().stream(),
@@ -100,31 +89,24 @@ impl Recording {
         features: &Tensor,
         meanwhile: &mut dyn FnMut(),
     ) -> Result<Option<Replayed>> {
-        let mut grids = vec![*sites.grid()];
-        for origin in &self.origins {
-            grids.push(origin.grid(&grids)?);
-        }
-        let mut records = vec![[0u32; Extents::WORDS]; self.records.rows()];
-        for (record, grid) in records.iter_mut().zip(&grids) {
-            record[1] = grid.batch();
-            record[2..][..grid.axes()].copy_from_slice(grid.shape());
-        }
+        let grids = grids(*sites.grid(), &self.origins)?;
+        let mut records = blank_records(&grids);
         records[0][0] = sites.rows() as u32;
 
-        let (operations, context) = (device.operations(), device.context());
+        records.resize(self.records.rows(), [0; Extents::WORDS]);
+
         // SAFETY: the records have this size, and the replayer checked that the input is the device's, has rows,
         // and fits the recording's types and bounds. Only this recording has the memory that the work writes.
         unsafe {
-            operations.upload(context, bytemuck::cast_slice(&records), &mut self.records)?;
-            for (given, room) in [sites.coords(), features].into_iter().zip(&self.inputs) {
-                let (copy, mut room) =
-                    (Cast { dtype: given.dtype() }.into(), Tensors::from(room.first_rows(given.rows())));
-                operations.run(&copy, &Call::new(context, Inputs::new(&[Some(given)])), &mut room)?;
-            }
+            device.upload_into(&records, &self.records)?;
+            [sites.coords(), features]
+                .into_iter()
+                .zip(&self.inputs)
+                .try_for_each(|(given, room)| device.copy_into(given, room))?;
             self.replay.run()?;
-            meanwhile();
-            operations.download(context, &self.records, bytemuck::cast_slice_mut(&mut records))?;
         }
+        meanwhile();
+        device.download_into(&self.records, bytemuck::cast_slice_mut(&mut records))?;
         let rows = Vec::from_iter(records[..grids.len()].iter().map(|record| record[0] as usize));
         if rows.iter().zip(&self.bounds.levels).any(|(&rows, bound)| rows > bound.most_rows) {
             return Ok(None);
@@ -137,9 +119,10 @@ impl Recording {
                 let copy = |tensor: &Tensor| device.cast(&tensor.first_rows(rows[level]), tensor.dtype());
                 let sites = match &mut levels[level] {
                     Some(sites) => sites,
-                    // SAFETY: these are the rows that the level's operation wrote, and their true grid.
                     none => {
-                        none.insert(unsafe { Sites::derive(copy(coords)?, grids[level], is_ordered, None)? })
+                        // SAFETY: these are the rows that the level's operation wrote, and their true grid.
+                        let made = unsafe { Sites::derive(copy(coords)?, grids[level], is_ordered, None) };
+                        none.insert(made?)
                     }
                 };
                 Ok((sites.clone(), copy(features)?))

@@ -1,10 +1,12 @@
 //! The caller's say in how operations are computed.
 
 mod sets;
+mod text;
 
 use std::{num::NonZeroUsize, path::PathBuf, str::FromStr, time::Duration};
 
 pub use self::sets::{Solvers, Splits};
+pub(crate) use self::text::switch;
 use crate::{Constraints, Error, Plan, Result, invalid, require};
 
 /// How operations are computed. A device starts with the default, as the environment changes it.

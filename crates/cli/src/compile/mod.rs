@@ -1,14 +1,17 @@
 //! `sparsefold compile`.
 
+mod bundle;
+
 use std::{
     fmt, fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
-use clap::Args;
+use clap::{Args, value_parser};
 use rayon::prelude::*;
 use serde::Serialize;
+use sparsefold::{BackendKind, DType};
 use sparsefold_gpu::{Compiler, Entry, catalog};
 use sparsefold_io::write_atomically;
 
@@ -17,15 +20,24 @@ use crate::{
     saving::save,
 };
 
-/// Build a GPU's kernels with no such card present, and report what they use
+/// Build a GPU's kernels with no such card present: a model's into one bundle, or a sample of all for inspection
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// An NVIDIA (sm_89), AMD (gfx942) or Intel (dg2, pvc, bmg) architecture
     #[arg(long, value_name = "ARCHITECTURE")]
     target: String,
-    /// Write the binaries to this folder
-    #[arg(long, value_name = "DIR")]
+    /// Build every kernel that this model can need, so that it runs with no compiler
+    #[arg(long, value_name = "FILE", requires = "out", conflicts_with = "only")]
+    model: Option<PathBuf>,
+    /// The type in which that model will run [default: its own]
+    #[arg(long, requires = "model")]
+    dtype: Option<DType>,
+    /// The card's multiprocessors, for which plans are chosen. Any card of the architecture can run them [default: 132 for sm_90, or else 100]
+    #[arg(long, value_name = "N", requires = "model", value_parser = value_parser!(u32).range(1..=1 << 16))]
+    compute_units: Option<u32>,
+    /// Write the model's bundle to this file, or else the binaries to this folder
+    #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
     /// Build only the programs whose names contain this
     #[arg(long, value_name = "TEXT")]
@@ -37,6 +49,7 @@ pub struct Arguments {
 
 const EXAMPLES: &str = "\
 Examples:
+  sparsefold compile --model street.safetensors --target sm_87 --compute-units 16 --out street.kernels
   sparsefold compile --target sm_89
   sparsefold compile --target gfx942 --only mfma --out kernels
   sparsefold compile --target bmg --json";
@@ -81,7 +94,25 @@ fn compiler_for(target: &str) -> Result<(Box<dyn Compiler>, &'static str)> {
 }
 
 pub fn main(arguments: &Arguments) -> Result<()> {
-    let Arguments { target, out, only, json } = arguments;
+    let Arguments { target, model, dtype, compute_units, out, only, json } = arguments;
+    if let Some((model, file)) = model.as_ref().zip(out.as_ref()) {
+        const H100_UNITS: u32 = 132;
+        let backend = match target {
+            _ if target.starts_with("sm_") => BackendKind::Cuda,
+            _ if target.starts_with("gfx") => BackendKind::Hip,
+            _ => bail!(
+                "a bundle is for sm_N or gfxN, and not {target:?}; an OpenCL driver has its own compiler"
+            ),
+        };
+        let compiler = &*compiler_for(target)?.0;
+        let usual = if compiler.target().architecture == "sm_90" {
+            H100_UNITS
+        } else {
+            compiler.target().compute_units
+        };
+        let card = bundle::Card { backend, compiler, compute_units: compute_units.unwrap_or(usual) };
+        return output::print(&bundle::write(&card, model, *dtype, file)?, *json);
+    }
     let (compiler, extension) = compiler_for(target)?;
     let only = only.as_deref().unwrap_or_default();
     let mut entries: Vec<_> = catalog(compiler.target())?.into_iter().enumerate().collect();
