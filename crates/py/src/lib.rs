@@ -27,7 +27,9 @@ mod voxelize;
 
 #[pyo3::pymodule]
 mod _native {
+    // ONNX Runtime loads this library for its `RegisterCustomOps`.
     use pyo3::prelude::*;
+    use sparsefold_onnx as _;
 
     #[pymodule_export]
     use crate::{

@@ -4,6 +4,7 @@ from .._enums import ConvAlgo
 from . import conv, core, functional, hash, identity, modules, ops, pool, spatial, tables, utils
 from ._batch_norm import FusedBatchNorm
 from ._layouts import convert_checkpoint
+from ._onnx import export_onnx
 from ._optimize import Int8, Int8Report, Report, export, optimize
 from ._pruning import finish_pruning, prune_two_of_four
 from .conv import (
@@ -99,6 +100,7 @@ __all__ = [
     "convert_checkpoint",
     "core",
     "export",
+    "export_onnx",
     "finish_pruning",
     "functional",
     "hash",
