@@ -1,13 +1,13 @@
-// Labels each point of a KITTI scan with a segmentation model, and counts the points of each class.
+// Labels each point of a scan with a segmentation model, and counts the points of each class.
 //
-//   label MODEL.safetensors SCAN.bin [DEVICE]
+//   label MODEL.safetensors SCAN [DEVICE [COLUMNS]]
+//
+// COLUMNS is for a raw .bin file that is neither KITTI's nor nuScenes'.
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "sparsefold.h"
-
-enum { COLUMNS = 4 };
 
 static void require(int condition, const char* message) {
     if (condition) return;
@@ -23,27 +23,17 @@ static void* allocate(size_t count, size_t size) {
     return memory;
 }
 
-static float* read_scan(const char* path, size_t* count) {
-    FILE* file = fopen(path, "rb");
-    require(file != NULL && fseek(file, 0, SEEK_END) == 0 && ftell(file) >= 0, "could not read the scan");
-    const size_t point_bytes = COLUMNS * sizeof(float), most = (size_t)ftell(file) / point_bytes;
-    float* points = allocate(most, point_bytes);
-    rewind(file);
-    *count = fread(points, point_bytes, most, file);
-    fclose(file);
-    return points;
-}
-
 int main(int argc, char** argv) {
-    require(argc == 3 || argc == 4, "usage: label MODEL.safetensors SCAN.bin [DEVICE]");
+    require(argc >= 3 && argc <= 5, "usage: label MODEL.safetensors SCAN [DEVICE [COLUMNS]]");
     sparsefold_network* network;
     check(sparsefold_network_load(argv[1], argv[3], SPARSEFOLD_AS_EXPORTED, 0, &network));
     const sparsefold_network_info* info = sparsefold_network_describe(network);
 
-    size_t count;
-    float* points = read_scan(argv[2], &count);
+    sparsefold_cloud* scan;
+    check(sparsefold_cloud_read(argv[2], argc == 5 ? strtoul(argv[4], NULL, 10) : 0, NULL, &scan));
+    const size_t count = scan->count;
     sparsefold_results* results;
-    check(sparsefold_network_run_points(network, NULL, SPARSEFOLD_HOST, count, COLUMNS, points, &results));
+    check(sparsefold_network_run_cloud(network, NULL, scan, &results));
 
     // A segmentation model writes a score for each of its input's voxels and each class.
     const sparsefold_output* output = sparsefold_results_output(results, 0);
@@ -72,7 +62,8 @@ int main(int argc, char** argv) {
     printf("%zu points in %zu voxels on %s\n", count, features->shape[0], info->device);
     for (size_t label = 0; label < info->classes; label++) printf("%s: %zu\n", info->class_names[label], totals[label]);
 
-    free(totals), free(voxels), free(scores), free(points);
+    free(totals), free(voxels), free(scores);
+    sparsefold_cloud_free(scan);
     sparsefold_results_free(results);
     sparsefold_network_free(network);
     return 0;

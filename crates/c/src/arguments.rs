@@ -69,6 +69,15 @@ pub(crate) unsafe fn object<'a, T>(name: &str, pointer: *const T) -> Result<&'a 
 
 /// # Safety
 ///
+/// The pointer must be null, or point to a value that nothing else uses during `'a`.
+pub(crate) unsafe fn object_mut<'a, T>(name: &str, pointer: *mut T) -> Result<&'a mut T> {
+    check_pointer(name, pointer, 1)?;
+    // SAFETY: it is not null, and the caller promises the rest.
+    Ok(unsafe { &mut *pointer })
+}
+
+/// # Safety
+///
 /// The pointer must be null, or point to terminated text that does not change during `'a`.
 pub(crate) unsafe fn text<'a>(name: &str, pointer: *const c_char) -> Result<&'a str> {
     check_pointer(name, pointer, 1)?;

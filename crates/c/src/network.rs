@@ -3,22 +3,26 @@
 use std::{
     ffi::{CString, c_char, c_void},
     ptr,
-    sync::Once,
+    sync::{Arc, Once},
 };
 
-use sparsefold_net::{Device, Model, Result, Voxelization};
+use sparsefold_core::invalid;
+use sparsefold_net::{KernelBundle, Meter, Model, Result, Voxelization};
 
 use crate::{
-    Dtype, SPARSEFOLD_AS_EXPORTED, Status,
-    arguments::{array, create, destroy, float_type, text, type_code},
-    status::terminated,
+    Dtype, Options, SPARSEFOLD_AS_EXPORTED, Status,
+    arguments::{array, create, destroy, float_type, object, text, type_code},
+    status::{guard, terminated},
 };
 
 /// A model on a device. Any number of threads may run it at once.
 pub struct Network {
-    pub(crate) network: sparsefold_net::Network,
+    pub(crate) network: Arc<sparsefold_net::Network>,
+    /// 0 if there is none.
+    pub(crate) row_bound: usize,
+    meter: Arc<Meter>,
     /// The model's own, but with no cap on voxels if the model labels each point by its surroundings.
-    pub(crate) voxelization: Option<Voxelization>,
+    voxelization: Option<Voxelization>,
     pub(crate) cap_warning: Once,
     info: NetworkInfo,
     /// What `info` points to.
@@ -51,12 +55,27 @@ pub struct NetworkInfo {
 impl Network {
     /// # Safety
     ///
-    /// `device` must be null or terminated.
-    unsafe fn new(model: &Model, device: *const c_char, dtype: Dtype, row_bound: usize) -> Result<Box<Self>> {
-        let dtype = if dtype == SPARSEFOLD_AS_EXPORTED { model.dtype() } else { float_type(dtype)? };
+    /// `device` must be null or terminated, and `options` null or valid.
+    unsafe fn new(
+        model: &Model,
+        device: *const c_char,
+        dtype: Dtype,
+        row_bound: usize,
+        options: *const Options,
+    ) -> Result<Box<Self>> {
+        let none = Options::default();
         // SAFETY: the caller promises it.
-        let name = (!device.is_null()).then(|| unsafe { text("device", device) }).transpose()?;
-        let device = name.map_or_else(Device::best, Device::named)?;
+        let (name, options) = unsafe {
+            (
+                (!device.is_null()).then(|| text("device", device)).transpose()?,
+                if options.is_null() { &none } else { object("options", options)? },
+            )
+        };
+        let dtype = match dtype {
+            SPARSEFOLD_AS_EXPORTED => options.bundle.as_ref().map_or(model.dtype(), KernelBundle::dtype),
+            _ => float_type(dtype)?,
+        };
+        let (device, meter) = options.open(name.map(str::parse).transpose()?)?.metered();
         let (selector, outputs) = (device.selector().to_string(), model.outputs());
         let names =
             [&selector].into_iter().chain(outputs.iter().map(|output| &output.name)).chain(model.classes());
@@ -82,10 +101,16 @@ impl Network {
         Ok(Box::new(Self {
             voxelization: model.voxelization().map(lifted).transpose()?,
             cap_warning: Once::new(),
-            network: if row_bound == 0 { network } else { network.with_row_bound(row_bound) },
+            network: Arc::new(if row_bound == 0 { network } else { network.with_row_bound(row_bound) }),
+            row_bound,
+            meter,
             info,
             _texts: (names, pointers),
         }))
+    }
+
+    pub(crate) fn voxelization(&self) -> Result<&Voxelization> {
+        self.voxelization.as_ref().ok_or_else(|| invalid!("the model has no voxeliser; export it with one"))
     }
 }
 
@@ -107,14 +132,33 @@ pub unsafe extern "C" fn sparsefold_network_load(
     network: *mut *mut Network,
 ) -> Status {
     // SAFETY: the caller promises it.
+    unsafe { sparsefold_network_load_with(path, device, dtype, row_bound, ptr::null(), network) }
+}
+
+/// The same with options, which may be null. With kernels among them, `SPARSEFOLD_AS_EXPORTED` is their type, and a
+/// null `device` the first of their vendor.
+///
+/// # Safety
+///
+/// As for `sparsefold_network_load`, and no other call changes the options meanwhile.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparsefold_network_load_with(
+    path: *const c_char,
+    device: *const c_char,
+    dtype: Dtype,
+    row_bound: usize,
+    options: *const Options,
+    network: *mut *mut Network,
+) -> Status {
+    // SAFETY: the caller promises it.
     unsafe {
         create("network", network, || {
-            Network::new(&Model::load(text("path", path)?)?, device, dtype, row_bound)
+            Network::new(&Model::load(text("path", path)?)?, device, dtype, row_bound, options)
         })
     }
 }
 
-/// The same for a file's contents, which are not needed afterwards.
+/// As `sparsefold_network_load`, for a file's contents, which are not needed afterwards.
 ///
 /// # Safety
 ///
@@ -129,11 +173,60 @@ pub unsafe extern "C" fn sparsefold_network_from_bytes(
     network: *mut *mut Network,
 ) -> Status {
     // SAFETY: the caller promises it.
+    unsafe { sparsefold_network_from_bytes_with(bytes, size, device, dtype, row_bound, ptr::null(), network) }
+}
+
+/// The same with options, which may be null.
+///
+/// # Safety
+///
+/// As for `sparsefold_network_from_bytes`, and no other call changes the options meanwhile.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparsefold_network_from_bytes_with(
+    bytes: *const c_void,
+    size: usize,
+    device: *const c_char,
+    dtype: Dtype,
+    row_bound: usize,
+    options: *const Options,
+    network: *mut *mut Network,
+) -> Status {
+    // SAFETY: the caller promises it.
     unsafe {
         create("network", network, || {
-            Network::new(&Model::from_bytes(array("bytes", bytes.cast(), size)?)?, device, dtype, row_bound)
+            Network::new(
+                &Model::from_bytes(array("bytes", bytes.cast(), size)?)?,
+                device,
+                dtype,
+                row_bound,
+                options,
+            )
         })
     }
+}
+
+/// Tells how many bytes of the device the network's weights, recordings, pipelines and results hold now, and the most
+/// that they and its runs ever did. Either place may be null.
+///
+/// # Safety
+///
+/// The network has not been freed, and the places are writable.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparsefold_network_memory(
+    network: *const Network,
+    bytes: *mut usize,
+    peak_bytes: *mut usize,
+) -> Status {
+    // SAFETY: the caller promises it.
+    guard(|| unsafe {
+        let meter = &object("network", network)?.meter;
+        for (place, value) in [(bytes, meter.bytes()), (peak_bytes, meter.peak_bytes())] {
+            if !place.is_null() {
+                place.write_unaligned(value);
+            }
+        }
+        Ok(())
+    })
 }
 
 /// A description that lasts as long as the network, or null if that is null.
@@ -147,7 +240,7 @@ pub unsafe extern "C" fn sparsefold_network_describe(network: *const Network) ->
     unsafe { network.as_ref() }.map_or(ptr::null(), |network| &network.info)
 }
 
-/// Frees a network, unless it is null. Its results stay valid.
+/// Frees a network, unless it is null. Its results and pipelines stay valid.
 ///
 /// # Safety
 ///

@@ -2,75 +2,15 @@
 
 use std::ffi::c_void;
 
-use sparsefold_core::{Format, invalid, require, warn};
-use sparsefold_net::{
-    BackendKind, Buffer, Device, Element, Grid, Result, Sites, Stream, Tensor, Voxelized, Voxelizer, bf16,
-    f16,
-};
+use sparsefold_core::warn;
+use sparsefold_net::{DType, Grid, Result, Sites, Tensor};
 
 use crate::{
-    Dtype, Network, Results, Status,
-    arguments::{array, check_pointer, create, float_type, object},
+    Cloud, Dtype, Memory, Network, Results, Status,
+    arguments::{array, create, float_type, object},
+    call::Call,
+    status::guard,
 };
-
-/// Where a run's input lies.
-pub type Memory = i32;
-/// In host memory, which is free again when the call returns.
-pub const SPARSEFOLD_HOST: Memory = 0;
-/// On the network's device. It must not change until the stream has done the run's work.
-pub const SPARSEFOLD_DEVICE: Memory = 1;
-
-/// `cudaStreamPerThread` and `hipStreamPerThread`. Memory is recycled by stream, and this names many.
-const PER_THREAD: u64 = 2;
-
-/// A network's device on the caller's stream, and the place of the caller's input.
-struct Call {
-    device: Device,
-    is_on_host: bool,
-}
-
-impl Call {
-    /// # Safety
-    ///
-    /// The stream must be null or the device's.
-    unsafe fn new(device: &Device, stream: *mut c_void, memory: Memory) -> Result<Self> {
-        let stream = stream.expose_provenance() as u64;
-        require!(
-            [SPARSEFOLD_HOST, SPARSEFOLD_DEVICE].contains(&memory),
-            "memory is {memory}; use SPARSEFOLD_HOST or SPARSEFOLD_DEVICE"
-        );
-        require!(stream != PER_THREAD, "stream is the per-thread default stream; create one, or pass null");
-        require!(
-            device.selector().backend != BackendKind::OpenCl || (stream, memory) == (0, SPARSEFOLD_HOST),
-            "an OpenCL device has a context of its own; pass a null stream and SPARSEFOLD_HOST"
-        );
-        let mut context = device.context().clone();
-        // SAFETY: the caller promises the stream. A run makes its own sites, and the weights are complete.
-        unsafe { context.set_stream(Stream(stream)) };
-        Ok(Self { device: device.with_context(context)?, is_on_host: memory == SPARSEFOLD_HOST })
-    }
-
-    /// # Safety
-    ///
-    /// `values` must be null, or a matrix of this shape in the call's kind of memory.
-    unsafe fn matrix<T: Element>(
-        &self,
-        name: &str,
-        values: *const T,
-        shape @ [rows, columns]: [usize; 2],
-    ) -> Result<Tensor> {
-        let count =
-            rows.checked_mul(columns).ok_or_else(|| invalid!("{name} cannot have the shape {shape:?}"))?;
-        if self.is_on_host || count == 0 {
-            // SAFETY: the caller promises it.
-            return self.device.upload(unsafe { array(name, values, count) }?, &shape);
-        }
-        check_pointer(name, values, count)?;
-        let buffer = Buffer::new(values.expose_provenance() as u64, ());
-        // SAFETY: it is aligned, and the caller promises the rest.
-        unsafe { Tensor::from_buffer(buffer, self.device.selector(), T::DTYPE, &shape) }
-    }
-}
 
 /// Runs a network on `rows` voxels, and makes `*results`, which is null after a failure.
 ///
@@ -99,17 +39,14 @@ pub unsafe extern "C" fn sparsefold_network_run(
     // SAFETY: the caller promises it.
     unsafe {
         create("results", results, || {
-            let network = &object("network", network)?.network;
-            let call = Call::new(network.device(), stream, memory)?;
+            let handle @ Network { network, .. } = object("network", network)?;
+            let call = Call::new(handle, stream, memory)?;
             let grid = Grid::new(batch, array("shape", shape, network.axes())?)?;
-            let sites = Sites::new(call.matrix("coords", coords, [rows, 1 + network.axes()])?, grid)?;
-            let extents = [rows, network.channels()];
-            let input = match float_type(dtype)?.format() {
-                Format::F16 => call.matrix("features", features.cast::<f16>(), extents),
-                Format::BF16 => call.matrix("features", features.cast::<bf16>(), extents),
-                Format::F32 => call.matrix("features", features.cast::<f32>(), extents),
-                Format::I32 | Format::I8 => unreachable!("the type is a float"),
-            }?;
+            let sites = Sites::new(
+                call.matrix("coords", coords.cast(), DType::I32, [rows, 1 + network.axes()])?,
+                grid,
+            )?;
+            let input = call.matrix("features", features, float_type(dtype)?, [rows, network.channels()])?;
             let outputs = network.run_in(call.device.context(), &sites, &input)?;
             Results::new(call.device, network.outputs(), outputs, None, &[coords.cast(), features])
         })
@@ -138,42 +75,74 @@ pub unsafe extern "C" fn sparsefold_network_run_points(
     // SAFETY: the caller promises it.
     unsafe {
         create("results", results, || {
-            let Network { network, voxelization, cap_warning, .. } = object("network", network)?;
-            let call = Call::new(network.device(), stream, memory)?;
-            let voxelization = voxelization
-                .as_ref()
-                .ok_or_else(|| invalid!("the model has no voxeliser; export it with one"))?;
-            let points = call.matrix("points", points, [count, columns])?;
-            let voxels = voxelization.voxelize(&call.device, &points)?;
-            let capped = capped_points(&call.device, voxelization.voxelizer(), &points, &voxels)?;
-            if capped > 0 {
-                let cap = voxels.sites.rows();
-                cap_warning.call_once(|| {
-                    warn!("{capped} points within the range have no voxel, because the model keeps at most {cap} voxels")
-                });
-            }
-            let outputs = network.run_in(call.device.context(), &voxels.sites, &voxels.features)?;
-            let mut made = Results::new(call.device, network.outputs(), outputs, Some(voxels.ids), &[])?;
-            made.capped_points = capped;
-            Ok(made)
+            let network = object("network", network)?;
+            let call = Call::new(network, stream, memory)?;
+            let points = call.matrix("points", points.cast(), DType::F32, [count, columns])?;
+            run_points(network, call, &points)
         })
     }
 }
 
-/// The points within the range that have no voxel. Only a scan that reaches the cap has to be looked at.
-fn capped_points(
-    device: &Device,
-    voxelizer: &Voxelizer,
-    points: &Tensor,
-    voxels: &Voxelized,
-) -> Result<usize> {
-    if voxels.sites.rows() < voxelizer.max_voxels() {
-        return Ok(0);
+/// The same for points of any stride, with fields of any type at any offsets.
+///
+/// # Safety
+///
+/// As for `sparsefold_network_run`, and the cloud is as it says.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparsefold_network_run_cloud(
+    network: *const Network,
+    stream: *mut c_void,
+    cloud: *const Cloud,
+    results: *mut *mut Results,
+) -> Status {
+    // SAFETY: the caller promises it.
+    unsafe {
+        create("results", results, || run_cloud(object("network", network)?, stream, object("cloud", cloud)?))
     }
-    let (values, ids) = (device.download::<f32>(points)?, device.download::<i32>(&voxels.ids)?);
-    Ok(values
-        .chunks(points.columns())
-        .zip(ids)
-        .filter(|&(point, id)| id < 0 && voxelizer.contains(point))
-        .count())
+}
+
+/// Runs a typical scan until the network has loaded its kernels, recorded its work for `stream` and taken its memory,
+/// and waits. Later scans on that stream are then as quick as any, unless they are over an eighth larger.
+///
+/// # Safety
+///
+/// As for `sparsefold_network_run_cloud`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sparsefold_network_warm_up(
+    network: *const Network,
+    stream: *mut c_void,
+    typical: *const Cloud,
+) -> Status {
+    // SAFETY: the caller promises it.
+    guard(|| unsafe {
+        let (network, cloud) = (object("network", network)?, object("typical", typical)?);
+        // The first run goes layer by layer, and the second is recorded.
+        (0..2).try_for_each(|_| run_cloud(network, stream, cloud)?.device.synchronize())
+    })
+}
+
+/// # Safety
+///
+/// As for `sparsefold_network_run_cloud`.
+unsafe fn run_cloud(network: &Network, stream: *mut c_void, cloud: &Cloud) -> Result<Box<Results>> {
+    // SAFETY: the caller promises it.
+    unsafe {
+        let (call, layout) = (Call::new(network, stream, cloud.memory)?, cloud.layout()?);
+        let points = call.device.unpack_points(&call.records(cloud)?, &layout)?;
+        run_points(network, call, &points)
+    }
+}
+
+fn run_points(handle: &Network, Call { device, .. }: Call, points: &Tensor) -> Result<Box<Results>> {
+    let (network, voxelization) = (&handle.network, handle.voxelization()?);
+    let voxels = voxelization.voxelize(&device, points)?;
+    let rows = voxels.sites.rows();
+    let capped = device.capped_points(voxelization.voxelizer(), points, rows, &voxels.ids)?;
+    if capped > 0 {
+        handle.cap_warning.call_once(|| warn!("{capped} points within the range have no voxel, because the model keeps at most {rows} voxels"));
+    }
+    let outputs = network.run_in(device.context(), &voxels.sites, &voxels.features)?;
+    let mut results = Results::new(device, network.outputs(), outputs, Some(voxels.ids), &[])?;
+    results.capped_points = capped;
+    Ok(results)
 }

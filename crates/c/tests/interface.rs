@@ -1,20 +1,19 @@
 //! The header, the examples as a user builds them, and the functions' answers to bad arguments.
 
+mod common;
+
 use std::{
     env,
     ffi::{CStr, CString},
     fs,
-    path::{Path, PathBuf},
-    process::{Command, Output},
     ptr::{null, null_mut},
     slice,
 };
 
+use common::{ROOT, assert_refused, build, run};
 use sparsefold_c::*;
 use sparsefold_net::{DType, HostTensor, Model};
 use tempfile::TempDir;
-
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// A point's fourth column `v` gives the scores `2 v` and `-v`, which also leave as a dense tensor.
 const GRAPH: &str = r#"{
@@ -45,31 +44,6 @@ fn folder_with(graph: &str) -> TempDir {
     folder
 }
 
-/// Builds an example against the shared library, which Cargo leaves beside this test.
-fn build(folder: &Path, compiler: &str, standard: &str, file: &str) -> PathBuf {
-    let (program, libraries) = (folder.join("example"), env::current_exe().unwrap().with_file_name(""));
-    let status = Command::new(compiler)
-        .args([standard, "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-pthread"])
-        .args([format!("-I{ROOT}/include"), format!("{ROOT}/examples/{file}")])
-        .args([format!("-L{}", libraries.display()), format!("-Wl,-rpath,{}", libraries.display())])
-        .args(["-lsparsefold_c", "-o"])
-        .arg(&program)
-        .status();
-    assert!(status.unwrap().success());
-    program
-}
-
-fn run(program: &Path, arguments: &str) -> Result<String, String> {
-    let mut command = Command::new(program);
-    // Cargo's own path may lead to the library of an earlier build.
-    command.env_remove("LD_LIBRARY_PATH");
-    let Output { status, stdout, stderr } =
-        command.current_dir(program.with_file_name("")).args(arguments.split(' ')).output().unwrap();
-    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(matches!(status.code(), Some(0 | 1)), "{status}: {stderr}");
-    if status.success() { Ok(stdout) } else { Err(stderr) }
-}
-
 #[test]
 fn the_header_is_current() {
     let config = cbindgen::Config::from_file(format!("{ROOT}/cbindgen.toml")).unwrap();
@@ -87,22 +61,29 @@ fn the_header_is_current() {
 #[cfg_attr(not(unix), ignore = "it builds with cc's options")]
 fn the_c_example_labels_a_scan() {
     let folder = folder();
-    let program = build(folder.path(), "cc", "-std=c99", "label.c");
+    let program = build(folder.path(), "cc", "label.c", &["-std=c99"]);
     // Two points share a voxel, and one lies outside the range.
-    let points =
-        [[0.5f32, 0.5, 0.5, 3.0], [0.6, 0.6, 0.6, -1.0], [2.5, 0.5, 0.5, -1.0], [9.0, 0.0, 0.0, 1.0]];
+    let points = [
+        [0.5f32, 0.5, 0.5, 3.0, 7.0],
+        [0.6, 0.6, 0.6, -1.0, 7.0],
+        [2.5, 0.5, 0.5, -1.0, 7.0],
+        [9.0, 0.0, 0.0, 1.0, 7.0],
+    ];
     fs::write(
         folder.path().join("scan.bin"),
         Vec::from_iter(points.as_flattened().iter().flat_map(|x| x.to_le_bytes())),
     )
     .unwrap();
-    fs::write(folder.path().join("empty.bin"), []).unwrap();
+    fs::write(folder.path().join("empty.pcd"), "FIELDS x y z intensity\nPOINTS 0\nDATA ascii\n").unwrap();
     let label = |arguments| run(&program, arguments);
     assert_eq!(
-        label("model.safetensors scan.bin cpu").unwrap(),
+        label("model.safetensors scan.bin cpu 5").unwrap(),
         "4 points in 2 voxels on cpu\nbright: 2\ndark: 1\n"
     );
-    assert!(label("model.safetensors empty.bin cpu").unwrap().starts_with("0 points in 0 voxels"));
+    fs::write(folder.path().join("three.bin"), &fs::read(folder.path().join("scan.bin")).unwrap()[..60])
+        .unwrap();
+    assert!(label("model.safetensors three.bin cpu").unwrap_err().contains("state its number of columns"));
+    assert!(label("model.safetensors empty.pcd cpu").unwrap().starts_with("0 points in 0 voxels"));
     assert!(label("scan.bin scan.bin cpu").unwrap_err().contains("scan.bin"));
     assert!(label("model.safetensors scan.bin abacus").unwrap_err().contains("abacus"));
 }
@@ -111,20 +92,23 @@ fn the_c_example_labels_a_scan() {
 #[cfg_attr(not(unix), ignore = "it builds with cc's options")]
 fn the_cpp_example_shares_a_network_among_threads() {
     let folder = folder();
-    let printed =
-        run(&build(folder.path(), "c++", "-std=c++11", "threads.cpp"), "model.safetensors cpu").unwrap();
     let lines = [0, 8, 128, 512].map(|rows| {
         ["scores", "image"]
             .map(|name| format!("{rows} voxels: {name} has {rows} sites, and sums to {rows}\n"))
     });
-    assert_eq!(printed, lines.as_flattened().concat());
+    // A program that was built with the first release's header runs as well.
+    for header in ["include", "tests/release-0.1.0"] {
+        let program =
+            build(folder.path(), "c++", "threads.cpp", &["-std=c++11", &format!("-I{ROOT}/{header}")]);
+        assert_eq!(run(&program, "model.safetensors cpu").unwrap(), lines.as_flattened().concat());
+    }
 }
 
-#[track_caller]
-fn assert_refused(status: Status, cause: &str) {
-    // SAFETY: the message is terminated, and no call fails while it is read.
-    let message = unsafe { CStr::from_ptr(sparsefold_last_error()) }.to_string_lossy();
-    assert!(status == SPARSEFOLD_INVALID && message.contains(cause), "{status}: {message}");
+#[test]
+fn the_version_macros_are_the_librarys() {
+    let macros = format!("{SPARSEFOLD_VERSION_MAJOR}.{SPARSEFOLD_VERSION_MINOR}.{SPARSEFOLD_VERSION_PATCH}");
+    // SAFETY: the version is terminated.
+    assert_eq!(unsafe { CStr::from_ptr(sparsefold_version()) }.to_str(), Ok(&*macros));
 }
 
 #[test]
