@@ -15,7 +15,7 @@ from .nodes import Refusal, user_line
 
 
 def cover(model: nn.Module) -> Callable[[], bool]:
-    """Refuses a trace that would be wrong, or adds to its guards. It returns one more guard, for each call."""
+    """Refuses a trace that would be wrong, or adds to its guards. It returns one more guard."""
     used = internals.used_by_trace()
     if used is None:
         raise Refusal(f"torch {torch.__version__} does not say what a trace has used")

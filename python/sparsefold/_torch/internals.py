@@ -165,7 +165,7 @@ def _open_trace() -> Any:
 
 
 def used_by_trace() -> tuple[list[Any], list[CodeType]] | None:
-    """From within a backend: the mutable objects and the functions that the trace has used, if that is known."""
+    """From within a backend: the mutable objects and the functions that the trace has used, if known."""
     try:
         return [*_open_trace().side_effects.keepalive], [*_open_trace().tracing_context.traced_code]
     except (AttributeError, TypeError):
