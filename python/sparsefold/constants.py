@@ -18,6 +18,9 @@ SAVED_WEIGHT_LAYOUT: str = os.environ.get("SPCONV_SAVED_WEIGHT_LAYOUT", "")
 if SAVED_WEIGHT_LAYOUT not in ("", "KRSC", "RSKC", "RSCK"):
     raise ValueError(f"SPCONV_SAVED_WEIGHT_LAYOUT is {SAVED_WEIGHT_LAYOUT!r}; set it to KRSC, RSKC or RSCK")
 
+ALL_WEIGHT_IS_KRSC, FILTER_HWIO = True, False
+"""What spconv says of the layout of its weights. Assigning to these has no effect."""
+
 FUSE_BATCH_NORM: bool = True
 """Turning this off leaves every `nn.BatchNorm1d` to torch, in sequences and in blocks."""
 

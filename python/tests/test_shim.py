@@ -50,3 +50,13 @@ def test_a_bad_variable_fails_the_import_with_the_remedy(variable):
     process = python("-c", "import spconv", shim=True, **{variable: "1"})
     assert process.returncode == 1
     assert all(word in process.stderr.splitlines()[-1] for word in (variable, "SAVED_WEIGHT_LAYOUT", "RSCK"))
+
+
+def test_the_voxeliser_for_a_gpu(gpu):
+    program = """if True:
+        import numpy as np, cumm.tensorview as tv, spconv.utils
+        voxelizer = spconv.utils.Point2VoxelGPU3d([1, 1, 1], [0, 0, 0, 4, 4, 4], 3, 9, 1)
+        results = voxelizer.point_to_voxel_hash(tv.from_numpy(np.float32([[1, 2, 3], [9, 9, 9]])).cuda())
+        print([result.cpu().numpy().tolist() for result in results])
+    """
+    assert output_of("-c", program, shim=True) == "[[[[1.0, 2.0, 3.0]]], [[3, 2, 1]], [1]]\n"

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import sparsefold.pytorch as sp
-from samples import TESTS, assert_near, assert_same, scatter
+from samples import TESTS, assert_near, assert_same, output_of, scatter
 
 if not any(importlib.metadata.distributions(name="spconv")):
     pytest.skip("needs spconv's CPU wheel", allow_module_level=True)
@@ -85,3 +85,23 @@ def test_the_voxeliser():
 def test_every_public_class_is_there():
     classes = {name for name, value in vars(spconv).items() if isinstance(value, type)}
     assert classes - set(sp.__all__) == {"Path"}
+
+
+def test_a_whole_model_that_spconv_pickled_loads_through_the_shim(tmp_path):
+    activation = spconv.conv.tv.gemm.Activation
+    layers = spconv.SubMConv3d(16, 8, 3, bias=False), spconv.SparseMaxPool3d(2), spconv.SubMConv3d(8, 8, 1)
+    model, x = spconv.SparseSequential(*layers), scatter("cpu")
+    y = model(spconv.SparseConvTensor(x.features, x.indices, x.spatial_shape, x.batch_size))
+    # The pool's own clamp at zero hides this from the result.
+    layers[0].act_type = activation.ReLU
+    torch.save([model, x, y.dense()], tmp_path / "model")
+    program = """if True:
+        import sys, torch, spconv.pytorch as sp
+        model, x, expected = torch.load(sys.argv[1], weights_only=False)
+        model.load_state_dict(model.state_dict())
+        torch.testing.assert_close(model(x).dense(), expected)
+        print(type(model[0]).__module__, model[0].act_type)
+    """
+    assert (
+        output_of("-c", program, tmp_path / "model", shim=True) == "sparsefold.pytorch.conv Activation.ReLU\n"
+    )

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from .._native import Network
+from .._torch import strays
 from .._torch.operators import attached
 from .analysis import Analysis
 from .int8 import Int8, Int8Report, quantize
@@ -79,7 +80,7 @@ class Call:
         # The first segment checks everything that the call assumes, while the device works.
         check = None
         if not (number or self._has_rebuilt):
-            check = functools.partial(self._is_current, self.built.weights.mark())
+            check = functools.partial(self._is_current, self.built.weights.mark(), coords, grid)
         if program.needs_rows_within[number] and not _lie_within(coords, grid):
             raise Retreat
         shared = attached(coords, grid) if program.shares_rulebooks else None
@@ -97,8 +98,12 @@ class Call:
             return outputs
         return [(output[0].to(dtype), output[1]) for output, dtype in zip(outputs, program.dtypes[number])]
 
-    def _is_current(self, mark: Any) -> bool:
-        return self.passes_guards() and self.program.has_weights_of(self.built, self._all_inputs(), mark)
+    def _is_current(self, mark: Any, coords: Tensor, grid: list[int]) -> bool:
+        if not self.passes_guards():
+            return False
+        for layer in self.program.may_lose_rows:
+            strays.check(layer, coords, grid)
+        return self.program.has_weights_of(self.built, self._all_inputs(), mark)
 
     def _all_inputs(self) -> list[Any]:
         """The graph's inputs, with the weights in place of their fillers."""
@@ -170,6 +175,12 @@ class Program:
             any(map(assumes_rows_within_grid, segment.needed(values)))
             for segment, values in zip(partition.segments, outputs)
         ]
+        first = partition.segments[0]
+        readers = [layer for layer in first.needed(outputs[0]) if layer.inputs[0].level is first.level]
+        self.may_lose_rows = {strays.DENSE for layer in readers if layer.dense_axes}
+        self.may_lose_rows |= {
+            strays.RESAMPLING for layer in readers if layer.own_level and layer.own_level.geometry
+        }
         sources = set().union(*(segment.sources(outputs) for segment, outputs in partition.outputs.items()))
         self.watched = [at for at, node in enumerate(self.placeholders) if node in sources]
         # The graph was traced on the assumption that every level has rows.

@@ -1,6 +1,7 @@
 """spconv's PyTorch interface: `import sparsefold.pytorch as spconv`."""
 
 from .._enums import ConvAlgo
+from . import _reexports as _reexports
 from . import conv, core, functional, hash, identity, modules, ops, pool, spatial, tables, utils
 from ._batch_norm import FusedBatchNorm
 from ._layouts import convert_checkpoint

@@ -13,6 +13,7 @@ from torch.compiler import is_dynamo_compiling
 from .. import _native, constants
 from .._enums import Activation, ConvAlgo
 from .._torch import autograd, operators
+from .._torch.eager import outside_graph
 from .._torch.internals import dispatch_modes
 from . import _rulebooks
 from ._fx import trace_or_refuse
@@ -32,6 +33,10 @@ class SparseConvolution(WindowedLayer):
 
     weight: Tensor
     bias: Tensor | None
+    # spconv's quantised subclasses read these, and its older pickles lack the last two.
+    scale, zero_point = 1.0, 0
+    act_alpha: float = 0
+    act_beta: float = 0
 
     def __init__(
         self,
@@ -94,20 +99,69 @@ class SparseConvolution(WindowedLayer):
     def is_inverseable(self) -> bool:
         return self.indice_key is not None and not self.subm
 
-    def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
-        """Convolves `input`, adds the features of `add_input`, and applies `act_type`."""
+    def forward(
+        self,
+        input: SparseConvTensor,
+        add_input: SparseConvTensor | None = None,
+        *,
+        onto: SparseConvTensor | None = None,
+    ) -> SparseConvTensor:
+        """Convolves `input`, adds the features of `add_input`, and applies `act_type`.
+
+        With `onto` the result has that tensor's sites, in their order.
+        """
         if not isinstance(input, SparseConvTensor):
-            return trace_or_refuse(self, input, add_input)
+            return trace_or_refuse(self, input, add_input, onto=onto)
+        weight, bias = self._weight_and_bias()
+        if onto is not None:
+            output = self._convolve_onto(input, weight, bias, onto)
+            return _finished(output, add_input, self.act_type, self.act_alpha)
+        return self._conv_forward(
+            self.training, input, weight, bias, add_input, act_type=self.act_type, act_alpha=self.act_alpha
+        )
+
+    def _conv_forward(
+        self,
+        training: bool,
+        input: SparseConvTensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        add_input: SparseConvTensor | None = None,
+        channel_scale: Tensor | None = None,
+        output_scale: float | None = None,
+        name: str | None = None,
+        sparse_unique_name: str = "",
+        act_type: Activation = Activation.None_,
+        act_alpha: float = 0,
+        act_beta: float = 0,
+    ) -> SparseConvTensor:
+        """The layer with another weight and bias. Subclasses for quantisation-aware training call this."""
+        if channel_scale is not None or output_scale is not None:
+            raise ValueError("channel_scale and output_scale serve quantised tensors; use optimize(int8=...)")
         output = input.replace_feature(input._features)
         if self.conv1x1 and self.groups == 1:
-            features = self._multiply(output)
+            output._features = self._multiply(output, weight, bias)
         elif is_dynamo_compiling() or dispatch_modes():
-            features = self._convolve_traced(output)
+            output._features = self._convolve_traced(output, weight, bias)
         else:
-            features = autograd.convolve(*self._operands(output))
-        if add_input is not None:
-            features = features + add_input._features
-        output._features = features if self.act_type is _NO_ACTIVATION else self._activate(features)
+            output._features = autograd.convolve(
+                self._rulebook(output), input._features, weight, bias, self.groups
+            )
+        if add_input is None and act_type is _NO_ACTIVATION:
+            return output
+        return _finished(output, add_input, act_type, act_alpha)
+
+    @outside_graph
+    def _convolve_onto(
+        self, input: SparseConvTensor, weight: Tensor, bias: Tensor | None, target: SparseConvTensor
+    ) -> SparseConvTensor:
+        if self.inverse:
+            raise ValueError("an inverse layer writes its key's sites; for others, use a transposed layer")
+        if self.conv1x1 and self.groups == 1:
+            weight = weight.reshape(self.in_channels, self.out_channels).t().reshape(weight.shape)
+        output = input.shadow_copy()
+        rulebook = _rulebooks.onto(self, output, target)
+        output._features = autograd.convolve(rulebook, input._features, weight, bias, self.groups)
         return output
 
     def workspace_size(self, input: SparseConvTensor, gradients: bool = False) -> int:
@@ -123,7 +177,9 @@ class SparseConvolution(WindowedLayer):
 
     def _is_fusible(self) -> bool:
         """Whether a call is one native convolution and nothing else."""
-        is_usual = type(self).forward is _FORWARD and self.act_type is _NO_ACTIVATION
+        kind = type(self)
+        is_usual = (kind.forward, kind._conv_forward, kind.__call__, kind._call_impl) == _USUAL_METHODS
+        is_usual = is_usual and self.act_type is _NO_ACTIVATION
         return is_usual and _native.is_plain(self) and not (self.conv1x1 and self.groups == 1)
 
     # The next four methods take a copy of the input, and turn it into the output but for its features.
@@ -140,14 +196,9 @@ class SparseConvolution(WindowedLayer):
         return rulebook
 
     def _operands(self, tensor: SparseConvTensor) -> autograd.Operands:
-        rulebook = self._rulebook(tensor)
-        # Module's attribute look-up is a fifth of this layer's host time. Parametrisations still need it.
-        parameters: dict[str, Any] = self._parameters
-        weight = parameters["weight"] if "weight" in parameters else self.weight
-        bias = parameters["bias"] if "bias" in parameters else self.bias
-        return rulebook, tensor._features, weight, bias, self.groups
+        return self._rulebook(tensor), tensor._features, *self._weight_and_bias(), self.groups
 
-    def _convolve_traced(self, tensor: SparseConvTensor) -> Tensor:
+    def _convolve_traced(self, tensor: SparseConvTensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         inverse = False
         if self.subm or self.conv1x1:
             rulebook = _rulebooks.traced_submanifold(self, tensor, not self.conv1x1)
@@ -159,17 +210,17 @@ class SparseConvolution(WindowedLayer):
             )
             if self.record_voxel_count:
                 self._count_voxels(rulebook.target.shape[0])
-        return operators.convolve(rulebook, inverse, tensor._features, self.weight, self.bias, self.groups)
+        return operators.convolve(rulebook, inverse, tensor._features, weight, bias, self.groups)
 
-    def _multiply(self, tensor: SparseConvTensor) -> Tensor:
-        features, bias = tensor._features, self.bias
+    def _multiply(self, tensor: SparseConvTensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        features = tensor._features
         if features.ndim != 2 or features.shape[1] != self.in_channels:
             raise ValueError(
                 f"the input has shape {list(features.shape)}; it needs {self.in_channels} channels"
             )
         if self.transposed:
             tensor.spatial_shape = self._grown(tensor)
-        matrix = self.weight.reshape(self.in_channels, self.out_channels)
+        matrix = weight.reshape(self.in_channels, self.out_channels)
         return torch.mm(features, matrix) if bias is None else torch.addmm(bias, features, matrix)
 
     def _grown(self, input: SparseConvTensor) -> list[int]:
@@ -182,10 +233,20 @@ class SparseConvolution(WindowedLayer):
             self.output_padding,
         )
 
-    def _activate(self, features: Tensor) -> Tensor:
-        if self.act_type is Activation.LeakyReLU:
-            return nn.functional.leaky_relu(features, self.act_alpha)
-        return {Activation.ReLU: torch.relu, Activation.Sigmoid: torch.sigmoid}[self.act_type](features)
+    def _weight_and_bias(self) -> tuple[Tensor, Tensor | None]:
+        # Module's attribute look-up is a fifth of this layer's host time. Parametrisations still need it.
+        parameters: dict[str, Any] = self._parameters
+        weight = parameters["weight"] if "weight" in parameters else self.weight
+        return weight, parameters["bias"] if "bias" in parameters else self.bias
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # A layer that spconv pickled has cumm's enumeration, or none.
+        self.act_type = Activation(getattr(state.get("act_type"), "value", 0))
+
+    def _load_weight_different_layout(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
+        """The hook for checkpoints that a layer has if spconv pickled it."""
+        _convert_saved_weight(self, state_dict, prefix)
 
     def extra_repr(self) -> str:
         groups = f", groups={self.groups}" if self.groups != 1 else ""
@@ -193,8 +254,25 @@ class SparseConvolution(WindowedLayer):
         return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}{groups}{bias}"
 
 
-_FORWARD = SparseConvolution.forward
+_USUAL_METHODS = (
+    SparseConvolution.forward,
+    SparseConvolution._conv_forward,
+    nn.Module.__call__,
+    nn.Module._call_impl,
+)
 _NO_ACTIVATION = Activation.None_
+
+
+def _finished(
+    output: SparseConvTensor, addend: SparseConvTensor | None, activation: Activation, alpha: float
+) -> SparseConvTensor:
+    features = output._features if addend is None else output._features + addend._features
+    if activation is Activation.LeakyReLU:
+        features = nn.functional.leaky_relu(features, alpha)
+    elif activation is not _NO_ACTIVATION:
+        features = {Activation.ReLU: torch.relu, Activation.Sigmoid: torch.sigmoid}[activation](features)
+    output._features = features
+    return output
 
 
 def _convert_saved_weight(layer: SparseConvolution, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -10,19 +10,20 @@ from torch.fx import Proxy
 from .core import SparseConvTensor
 
 
-def as_leaf(layer: nn.Module, proxy: Proxy, arguments: tuple[Any, ...]) -> Any:
+def as_leaf(layer: nn.Module, proxy: Proxy, arguments: tuple[Any, ...], **keywords: Any) -> Any:
     """Records a call of the layer in the proxy's graph, whatever the tracer counts as a leaf."""
     tracer: Any = proxy.tracer
     if layer is tracer.root:
         raise TypeError(f"FX cannot trace into a {type(layer).__name__}; put it in a SparseSequential")
-    return tracer.create_proxy("call_module", tracer.path_of_module(layer), arguments, {})
+    return tracer.create_proxy("call_module", tracer.path_of_module(layer), arguments, keywords)
 
 
-def trace_or_refuse(layer: nn.Module, input: object, *others: object) -> Any:
+def trace_or_refuse(layer: nn.Module, input: object, *others: object, onto: object = None) -> Any:
     """Handles an input that should have been a sparse tensor."""
     if not isinstance(input, Proxy):
         raise TypeError(f"{type(layer).__name__} takes a SparseConvTensor, not a {type(input).__name__}")
-    return as_leaf(layer, input, (input, *(other for other in others if other is not None)))
+    keywords = {} if onto is None else {"onto": onto}
+    return as_leaf(layer, input, (input, *(other for other in others if other is not None)), **keywords)
 
 
 def features_of(input: Any) -> Any:

@@ -52,7 +52,13 @@ class WindowedLayer(SparseModule):
         self.kernel_size = per_axis(ndim, kernel_size, "kernel_size", 1)
         self.stride = per_axis(ndim, stride, "stride", 1)
         self.padding = per_axis(ndim, padding, "padding", 0)
-        self.dilation = per_axis(ndim, dilation, "dilation", 1)
+        # The dilation of a single tap means nothing, and programs do pass 0 for it.
+        dilations = zip(per_axis(ndim, dilation, "dilation", 0), self.kernel_size)
+        self.dilation = [1 if (step, size) == (0, 1) else step for step, size in dilations]
+        if 0 in self.dilation:
+            raise ValueError(
+                f"dilation is {dilation!r}; it must be at least 1 where the kernel size is above 1"
+            )
         self.indice_key = indice_key
         self.algo = ConvAlgo.MaskImplicitGemm if algo is None else algo
         self.record_voxel_count = record_voxel_count

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -9,10 +10,13 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .._enums import ConvAlgo
 from .._native import Rulebook
+from .._torch import strays
 from .._torch.deferral import at_exit, defer
 from .._torch.eager import outside_graph
 from .._torch.operators import TracedRulebook, is_traced, ops, rulebook_of
+from . import _pairs
 from .ops import get_conv_output_size
 
 if TYPE_CHECKING:
@@ -30,16 +34,23 @@ class Windowed(Protocol):
     transposed: bool
     indice_key: Hashable
     training: bool
+    algo: ConvAlgo
 
 
 _SETTINGS = (
     *("spatial_shape", "out_spatial_shape", "batch_size", "is_subm", "is_transposed"),
-    *("ksize", "stride", "padding", "dilation"),
+    *("ksize", "stride", "padding", "dilation", "algo"),
 )
 
 
 class IndiceData:
-    """An entry of `indice_dict`: the rows that a layer read and wrote, and its geometry."""
+    """An entry of `indice_dict`: the rows that a layer read and wrote, and its geometry.
+
+    spconv's tables for either of its algorithms, such as `indice_pairs` and `pair_fwd`, are built when read.
+    """
+
+    algo = ConvAlgo.MaskImplicitGemm
+    voxel_num = in_voxel_num = out_voxel_num = None
 
     # An eager layer files the first, and a traced one the second. Pickling leaves neither.
     _rulebook: Rulebook | None = None
@@ -54,6 +65,7 @@ class IndiceData:
         self.is_subm, self.is_transposed = layer.subm, layer.transposed
         self.ksize, self.stride = layer.kernel_size, layer.stride
         self.padding, self.dilation = layer.padding, layer.dilation
+        self.algo = layer.algo
 
     def _geometry(self) -> tuple[list[int], ...]:
         return self.ksize, self.stride, self.padding, self.dilation
@@ -95,7 +107,20 @@ class IndiceData:
             self.indices, self.out_indices, source, target = deferred[0]()
             self._traced, self._deferred = self._with_coords(source, target), None
 
+    @functools.cached_property
+    def indice_pairs(self) -> Tensor:
+        return _pairs.pair_lists(self._rulebook or self._restore())
+
+    @functools.cached_property
+    def indice_pair_num(self) -> Tensor:
+        return _pairs.pair_counts((self._rulebook or self._restore()).table(), self.is_subm)
+
     def __getattr__(self, name: str) -> Any:
+        if name in _pairs.ImplicitGemmTables._fields:
+            self._resolve()
+            tables = _pairs.implicit_gemm_tables(self._rulebook or self._restore(), self.algo, self.is_subm)
+            vars(self).update(tables._asdict())
+            return getattr(tables, name)
         if name not in ("indices", "out_indices", *_SETTINGS):
             raise AttributeError(name)
         self._resolve()
@@ -178,14 +203,43 @@ def resampling(layer: Windowed, tensor: SparseConvTensor, shape: list[int] | Non
             return resampling(layer, tensor, shape)
     _check_unused(layer, tensor)
     entry, sites = IndiceData(layer, tensor), tensor._current_sites()
+    if sites is not tensor._made_sites:
+        strays.check(strays.RESAMPLING, tensor.indices, tensor._grid())
     if shape is None:
         entry._rulebook = Rulebook.strided(sites, entry._geometry())
     else:
         entry._rulebook = Rulebook.transposed(sites, entry._geometry(), shape)
-    tensor._sites = sites = entry._rulebook.output
+    if sites is not tensor._made_sites:
+        strays.poll()
+    tensor._sites = tensor._made_sites = sites = entry._rulebook.output
     tensor.indices = entry.out_indices = sites.indices
     tensor.spatial_shape, entry.out_spatial_shape = sites.shape, sites.shape
     _record(layer, entry, tensor)
+    return entry._rulebook
+
+
+def onto(layer: Windowed, tensor: SparseConvTensor, target: SparseConvTensor) -> Rulebook:
+    """The rulebook of a layer that writes the sites of `target`, in their order."""
+    if not isinstance(target, type(tensor)):
+        raise TypeError(f"onto is a {type(target).__name__}; it must be a SparseConvTensor")
+    if target.batch_size != tensor.batch_size:
+        raise ValueError(
+            f"the input has the batch size {tensor.batch_size}, and onto has {target.batch_size}"
+        )
+    entry, sites = IndiceData(layer, tensor), target._current_sites()
+    if layer.subm:
+        entry.is_subm, entry.stride = False, [1] * len(layer.stride)
+        entry.padding = [size // 2 * dilation for size, dilation in zip(layer.kernel_size, layer.dilation)]
+    entry._rulebook = Rulebook.onto(tensor._current_sites(), sites, entry._geometry(), layer.transposed)
+    tensor._sites, tensor._made_sites = sites, target._made_sites
+    tensor.indices = entry.out_indices = target.indices
+    tensor.spatial_shape, entry.out_spatial_shape = [*target.spatial_shape], [*target.spatial_shape]
+    if not layer.subm:
+        _check_unused(layer, tensor)
+    # The target's keys describe the rows from here on. A submanifold layer's own key is its input's.
+    tensor.indice_dict = {**tensor.indice_dict, **target.indice_dict}
+    if not layer.subm:
+        _record(layer, entry, tensor)
     return entry._rulebook
 
 

@@ -199,3 +199,6 @@ class SparseInverseConv4d(_Inverse):
     """4-D convolution back onto the rows that the layer with the same `indice_key` read."""
 
     ndim = 4
+
+
+DEFAULT_SPARSE_CONV_TYPES = {globals()[name] for name in __all__} - {SparseConvolution}

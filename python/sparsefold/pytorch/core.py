@@ -6,6 +6,7 @@ import dataclasses
 import math
 import operator
 from collections.abc import Hashable, Iterable
+from numbers import Real
 from typing import Any, SupportsIndex, SupportsInt, Union
 
 import torch
@@ -15,22 +16,25 @@ from torch.fx import Proxy
 
 from .._enums import ConvAlgo
 from .._native import Sites
-from .._torch import autograd
+from .._torch import autograd, strays
 from .._torch.internals import is_exporting, jit_tracing_state, pytree_key, register_pytree
 from .._torch.operators import is_traced, ops
 from .._torch.tracing import assumed_extent
 from ._rulebooks import IndiceData
 
-__all__ = ["ConvAlgo", "IndiceData", "SparseConvTensor", "expand_nd"]
+__all__ = ["ConvAlgo", "ImplicitGemmIndiceData", "IndiceData", "SparseConvTensor", "expand_nd", "scatter_nd"]
+
+# One entry has the tables of both algorithms.
+ImplicitGemmIndiceData = IndiceData
 
 PerAxis = Union[SupportsIndex, Iterable[SupportsIndex]]
 
 
 def expand_nd(ndim: int, val: PerAxis, what: str = "the value") -> list[int]:
-    """One integer for each axis, from one for all or from a sequence."""
+    """One integer for each axis, from one for all or from a sequence, whose floats are truncated."""
     try:
         if isinstance(val, Iterable) and getattr(val, "ndim", 1) != 0:
-            values = [operator.index(value) for value in val]
+            values = [int(value) if isinstance(value, Real) else operator.index(value) for value in val]
         else:
             values = [operator.index(val)] * ndim  # type: ignore[arg-type]
     except TypeError:
@@ -38,6 +42,13 @@ def expand_nd(ndim: int, val: PerAxis, what: str = "the value") -> list[int]:
     if len(values) != ndim:
         raise ValueError(f"{what} is {val!r}; it needs one value for each of {ndim} axes")
     return values
+
+
+def scatter_nd(indices: Tensor, updates: Tensor, shape: Iterable[int]) -> Tensor:
+    """Zeros of `shape`, with each of the `updates` at the place that the last axis of `indices` spells."""
+    result, axes = updates.new_zeros(*shape), indices.shape[-1]
+    result[indices.reshape(-1, axes).long().unbind(1)] = updates.reshape(-1, *result.shape[axes:])
+    return result
 
 
 def _check(features: Tensor, indices: Tensor, spatial_shape: list[int], batch_size: int) -> None:
@@ -86,6 +97,8 @@ class SparseConvTensor:
     _timer: Any = None
     # The sites that the last layer knew. Layers set this only on their outputs, so nothing outlives a pass.
     _sites: Sites | None = None
+    # The latest that a layer has made, which therefore lie within the grid.
+    _made_sites: Sites | None = None
 
     def __init__(
         self,
@@ -215,7 +228,10 @@ class SparseConvTensor:
         if is_traced():
             dense: Tensor = ops.densify(self._features, bool(channels_first), *self._traced_sites())
             return dense
-        return autograd.Densify(bool(channels_first), self._current_sites())(self._features)
+        sites = self._current_sites()
+        if sites is not self._made_sites:
+            strays.check(strays.DENSE, self.indices, self._grid())
+        return autograd.Densify(bool(channels_first), sites)(self._features)
 
     def minus(self) -> SparseConvTensor:
         return self.replace_feature(-self._features)
@@ -235,7 +251,7 @@ class SparseConvTensor:
         return _MEMBERS if is_dynamo_compiling() else super().__dir__()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_sites": None}
+        return {**self.__dict__, "_sites": None, "_made_sites": None}
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self._features.shape}]"

@@ -1,0 +1,1 @@
+"""The names by which pickles refer to cumm's compiled types."""
