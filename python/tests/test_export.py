@@ -147,6 +147,29 @@ def remembering(m, x):
     return sum(m.frames)
 
 
+def smoothing(m, x):
+    features = m.a(x).features
+    m.latest = features if getattr(m, "latest", None) is None else m.latest + features
+    return m.latest
+
+
+def doubling_after_the_first_call(m, x):
+    factor, m.seen = 1 + hasattr(m, "seen"), True
+    return m.a(x).features * factor
+
+
+def test_results_that_are_left_in_attributes_are_no_state(path):
+    def forward(m, x):
+        m.latest = m.notes["fine"] = m.a(x)
+        return m.b(m.latest)
+
+    model, x = Written(forward), scan()
+    model.notes = {}
+    sp.export(model, x, path)
+    assert (model.notes, hasattr(model, "latest")) == ({}, False)
+    assert_alike(run_file(path, x)["output"][0], model(x).features)
+
+
 def with_indices(x, indices):
     return sp.SparseConvTensor(x.features, indices, x.spatial_shape, x.batch_size)
 
@@ -164,6 +187,8 @@ REFUSED = {
     f"branches on a row count.*{HERE}": lambda m, x: m.a(x) if x.features.shape[0] > 100 else x,
     f"on another grid.*{HERE}": lambda m, x: m.a(sp.SparseConvTensor(x.features, x.indices, [99] * 3, 2)),
     "uses one as a number": lambda m, x: m.a(x).features / len(x.features),
+    "keeps state from call to call, in latest": smoothing,
+    "keeps state from call to call, in seen": doubling_after_the_first_call,
     "keeps state from call to call, in frames": remembering,
     f"keeps state from call to call, with add_{HERE}": lambda m, x: (m.gain.add_(1), m.a(x))[1],
 }

@@ -21,7 +21,7 @@ from .int8 import Int8, Int8Report, as_arguments, quantize
 from .nodes import Refusal, Retreat, describe, fake, holds_from, is_call, name_of, storages, user_line
 from .program import copy_graph
 from .segment import Segment, Value
-from .state import State
+from .state import Change, State
 from .tracing import untraceable
 from .verification import Reference
 
@@ -75,8 +75,8 @@ class _Notes:
     """The paths of all the tensors in the model's result."""
     is_sparse: dict[str, bool] = field(default_factory=dict)
     """For those that were asked for."""
-    changed: str | None = None
-    """The path of something in the model that the call changed."""
+    changes: list[Change] = field(default_factory=list)
+    """What the call changed in the model."""
 
 
 class _Flat(nn.Module):
@@ -99,7 +99,7 @@ class _Flat(nn.Module):
         try:
             result = self.model(*arguments)
         finally:
-            notes.changed = state.restore()
+            notes.changes = state.restore()
         # What a model was given in a dictionary, and hands back in it, is no result.
         results = {name: leaf for name, leaf in leaves(result) if name == "output" or id(leaf) not in given}
         notes.results, flat = [*results], []
@@ -121,9 +121,9 @@ class _Exported:
             *_with_two_rows(dense_tensors(arguments)),
             *map(_grid_as_sizes, sparse_tensors(arguments)),
         ]
-        self.module, self.fixed, paths = _export(_Flat(model, notes), self.inputs)
-        if notes.changed:
-            raise Refusal(f"it keeps state from call to call, in {notes.changed}")
+        flat = _Flat(model, notes)
+        self.module, self.fixed, paths = _export(flat, self.inputs)
+        _refuse_state(flat, self.inputs, self.module)
         self.results = notes.results
         if missing := [name for name in names or () if name not in self.results]:
             raise ValueError(f"the model has no output named {missing[0]!r}; it has {self.results}")
@@ -252,6 +252,28 @@ def _export(flat: _Flat, tensors: list[Tensor]) -> tuple[torch.fx.GraphModule, l
         [held[target] for target in targets],
         [target.removeprefix("model.") if target not in program.constants else "" for target in targets],
     )
+
+
+def _refuse_state(flat: _Flat, inputs: list[Tensor], graph: torch.fx.GraphModule) -> None:
+    """Refuses a model whose next call could depend on this one.
+
+    Many only leave results in their attributes. Such a model gives the same graph whatever those held before.
+    """
+    model, notes = flat.model, flat.notes()
+    if not notes.changes:
+        return
+    entries, state = [change.entry for change in notes.changes if change.entry], State(model)
+    try:
+        for dictionary, key in entries:
+            dictionary[key] = object()
+        again = type(flat)(model, _Notes(notes.arguments, notes.names))
+        if len(entries) == len(notes.changes) and _export(again, inputs)[0].code == graph.code:
+            return
+    except Refusal:
+        pass
+    finally:
+        state.restore()
+    raise Refusal(f"it keeps state from call to call, in {notes.changes[0].path}")
 
 
 def _free_sizes(tensors: list[Tensor]) -> list[dict[int, Any] | None]:

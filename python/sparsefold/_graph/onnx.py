@@ -24,7 +24,7 @@ from .._native import Model, Network
 from ..onnx import DOMAIN, OPSET
 from .analysis import Analysis
 from .arguments import dense_tensors, is_sparse, leaves, sparse_tensors
-from .export import _branch_on, _export, _Flat, _grid_as_sizes, _Notes
+from .export import _branch_on, _export, _Flat, _grid_as_sizes, _Notes, _refuse_state
 from .int8 import as_arguments
 from .nodes import Refusal, Retreat, describe, fake, is_call, name_of
 from .partition import Partition
@@ -114,9 +114,9 @@ class _Traced:
             for tensor in leaf._parts()[:2]
         ):
             raise Refusal("its example has no rows, or only one, which a tracer takes for a constant")
-        module, self.fixed, paths = _export(_OnOneGrid(model, notes), self.inputs)
-        if notes.changed:
-            raise Refusal(f"it keeps state from call to call, in {notes.changed}")
+        flat = _OnOneGrid(model, notes)
+        module, self.fixed, paths = _export(flat, self.inputs)
+        _refuse_state(flat, self.inputs, module)
         if missing := [name for name in names or () if name not in notes.results]:
             raise ValueError(f"the model has no output named {missing[0]!r}; it has {notes.results}")
         self.input_names = _input_names(arguments, self.inputs)

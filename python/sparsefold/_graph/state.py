@@ -6,10 +6,16 @@ import copy
 from collections import deque
 from collections.abc import Iterable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
+
+
+class Change(NamedTuple):
+    path: str
+    entry: tuple[dict[Any, Any], Any] | None = None
+    """The dictionary and the key, if an attribute or an item was assigned."""
 
 
 class State:
@@ -28,10 +34,9 @@ class State:
             for key, member in _members(container):
                 pending.append((path if key == "_modules" else _join(path, key), member))
 
-    def restore(self) -> str | None:
-        """Puts the contents back, and returns the path of the first thing that had changed."""
-        changes = [_restore(*held) for held in self._held]
-        return next(filter(None, changes), None)
+    def restore(self) -> list[Change]:
+        """Puts the contents back, and returns what had changed."""
+        return [change for held in self._held for change in _restore(*held)]
 
 
 def _join(path: str, key: Any) -> str:
@@ -53,20 +58,19 @@ def _members(container: Any) -> Iterable[tuple[Any, Any]]:
     return container.items() if isinstance(container, dict) else enumerate(container)
 
 
-def _restore(path: str, container: Any, before: Any) -> str | None:
-    """The path of what had changed in one container."""
+def _restore(path: str, container: Any, before: Any) -> list[Change]:
     if isinstance(container, np.ndarray):
         if container.tobytes() == before.tobytes():
-            return None
+            return []
         container[...] = before
-        return path
+        return [Change(path)]
     if isinstance(container, dict):
         keys = (key for key in {**before, **container} if container.get(key, ...) is not before.get(key, ...))
-        changed = next((_join(path, key) for key in keys), None)
+        changes = [Change(_join(path, key), (container, key)) for key in keys]
     else:
         collect = set if isinstance(container, set) else list
-        changed = None if collect(map(id, container)) == collect(map(id, before)) else path
-    if changed:
+        changes = [] if collect(map(id, container)) == collect(map(id, before)) else [Change(path)]
+    if changes:
         container.clear()
         (container.update if isinstance(container, (dict, set)) else container.extend)(before)
-    return changed
+    return changes
