@@ -4,7 +4,7 @@
 #![no_main]
 
 // These parsers are private to their crates.
-#[path = "../../crates/gpu/src/cache.rs"]
+#[path = "../../crates/gpu/src/program/cache.rs"]
 #[expect(dead_code)]
 mod cache;
 #[path = "../../crates/opencl/src/report.rs"]
@@ -23,8 +23,8 @@ use std::{env, fs, sync::LazyLock};
 use sparsefold_core::{Config, Problem, Splits, invalid};
 use sparsefold_io::{Axes, Export, OpenOptions, OutputFormat, Point, Reader, Scalar, Summary, Unit};
 use sparsefold_net::{
-    Constraints, Convolution, DType, Device, Grid, HostTensor, KernelBundle, Model, Network, Plan, Result, Selector, Sites,
-    Solvers, Tiling,
+    Constraints, Convolution, DType, Device, Grid, HostTensor, KernelBundle, Model, Network, Plan, Result,
+    Selector, Sites, Solvers, Tiling,
 };
 use sparsefold_tune::{Entry, Failure, Record};
 
@@ -139,7 +139,9 @@ fn graph(json: &str) -> Result<()> {
 /// The bytes are those after a bundle's checksum, which would stop nearly every mutation.
 fn bundle(body: &[u8]) {
     let checksum = xxhash_rust::xxh3::xxh3_128(body).to_le_bytes();
-    let file = [b"sparsefold kernel bundle\n", &KernelBundle::FORMAT_VERSION.to_le_bytes()[..], &checksum, body].concat();
+    let file =
+        [b"sparsefold kernel bundle\n", &KernelBundle::FORMAT_VERSION.to_le_bytes()[..], &checksum, body]
+            .concat();
     if let Ok(bundle) = KernelBundle::from_bytes(&file) {
         assert!(Device::with_bundle(Some(Selector::CPU), &bundle).is_err());
     }
