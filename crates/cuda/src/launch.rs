@@ -4,7 +4,7 @@ use std::{ffi::CString, ptr, time::Duration};
 
 use cudarc::driver::sys::{self, CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES};
 use smallvec::SmallVec;
-use sparsefold_core::{DeviceInfo, Result, Stream, invalid};
+use sparsefold_core::{Buffer, DeviceInfo, Result, Stream, invalid};
 use sparsefold_gpu::{Argument, Backend, Compiler, Discover, Graph, Launch, Node};
 
 use crate::{
@@ -137,9 +137,13 @@ unsafe impl Backend for Cuda {
         })
     }
 
-    unsafe fn counter(&self, stream: Stream) -> Result<Option<u64>> {
+    unsafe fn counter(&self, stream: Stream) -> Result<Option<Buffer>> {
         // SAFETY: the caller vouches for the stream.
         unsafe { self.counter_of(stream) }
+    }
+
+    fn release_counters(&self) {
+        self.counters.clear();
     }
 
     unsafe fn graph(&self, nodes: &[Node<Kernel>]) -> Result<Option<Box<dyn Graph>>> {

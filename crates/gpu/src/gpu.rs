@@ -6,8 +6,9 @@ use std::{
 };
 
 use sparsefold_core::{
-    Allocator, Call, Compile, DeviceInfo, DeviceKind, ExecutionContext, Footprint, Op, Operations, Pass,
-    Plan, Planner, Policy, Pool, Problem, Result, Rulebook, Tape, Tensor, Transfer, ops::Tensors,
+    Allocator, Buffer, Call, Compile, DeviceInfo, DeviceKind, ExecutionContext, Footprint, Op, Operations,
+    Pass, Plan, Planner, Policy, Pool, Problem, Request, Result, Rulebook, Tape, Tensor, Transfer,
+    ops::Tensors,
 };
 use xxhash_rust::xxh3::Xxh3;
 
@@ -52,7 +53,26 @@ impl<B: Backend> Gpu<B> {
 
     /// A new pool of this device's memory.
     pub fn allocator(&self) -> Arc<dyn Allocator> {
-        Arc::new(Pool::new(self.backend.clone()))
+        Arc::new(OwnPool { pool: Pool::new(self.backend.clone()), backend: self.backend.clone() })
+    }
+}
+
+/// Takes the backend's counters with it, so that a program that frees its networks leaves nothing on the device.
+struct OwnPool<B: Backend> {
+    pool: Pool<B>,
+    backend: Arc<B>,
+}
+
+// SAFETY: every buffer is the pool's.
+unsafe impl<B: Backend> Allocator for OwnPool<B> {
+    fn allocate(&self, request: &Request<'_>) -> Result<Buffer> {
+        self.pool.allocate(request)
+    }
+}
+
+impl<B: Backend> Drop for OwnPool<B> {
+    fn drop(&mut self) {
+        self.backend.release_counters();
     }
 }
 

@@ -6,7 +6,7 @@ mod launch;
 
 use std::time::Duration;
 
-use sparsefold_core::{ALIGNMENT, DeviceInfo, Heap, Result, Stream};
+use sparsefold_core::{ALIGNMENT, Buffer, DeviceInfo, Heap, Result, Stream};
 
 pub use self::{
     absent::Absent,
@@ -67,15 +67,18 @@ pub unsafe trait Backend: Heap + Sized {
         arguments: &[Argument],
     ) -> Result<()>;
 
-    /// The address of a word that only this stream's launches use, if the backend keeps one. It is zero, and each
+    /// A word that only this stream's launches use, if the backend keeps one. It is zero, and each
     /// kernel must leave it so.
     ///
     /// # Safety
     ///
     /// The stream must be this device's.
-    unsafe fn counter(&self, _stream: Stream) -> Result<Option<u64>> {
+    unsafe fn counter(&self, _stream: Stream) -> Result<Option<Buffer>> {
         Ok(None)
     }
+
+    /// Lets go of those words. A stream that needs one again gets a new one.
+    fn release_counters(&self) {}
 
     /// Joins launches into one, if the vendor has a way. Otherwise they are replayed one by one.
     ///

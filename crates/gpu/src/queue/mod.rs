@@ -7,7 +7,7 @@ pub(crate) mod tape;
 
 use std::{any::Any, ops::Deref};
 
-use sparsefold_core::{Buffer, Compile, DType, ExecutionContext, Extents, Result, Role, Tensor, require};
+use sparsefold_core::{Compile, DType, ExecutionContext, Extents, Result, Role, Tensor, require};
 
 use crate::{
     Backend, Gpu, Launch, Program, Target, TiledKernel, constants,
@@ -159,14 +159,11 @@ impl<'a, B: Backend> Queue<'a, B> {
     /// A word that is zero when the next launch starts. Sharing a tape's or a stream's spares a launch to clear it.
     fn counter(&self) -> Result<Tensor> {
         let cleared = || Ok(self.zeros(Role::Workspace, 1)?.buffer().clone());
-        // SAFETY: the stream is the device's. Each buffer is a word there, and a stream's lasts as long as the device.
+        // SAFETY: the stream is the device's. Each buffer is a word there.
         unsafe {
             let word = match self.tape() {
                 Some(tape) => tape.counter(cleared)?,
-                None => match self.gpu.backend.counter(self.context.stream())? {
-                    Some(address) => Buffer::new(address, ()),
-                    None => cleared()?,
-                },
+                None => self.gpu.backend.counter(self.context.stream())?.map_or_else(cleared, Ok)?,
             };
             Tensor::from_buffer(word, self.context.device(), DType::I32, &[1])
         }
