@@ -4,7 +4,7 @@
 //   ./latency MODEL.safetensors SCAN COLUMNS ROW_BOUND [KERNELS]
 //
 // Each scan is a random run of the file's points, which lie in device memory. A time is the wall time from the call
-// until the stream has finished.
+// until the stream has finished. With a bound other than 0, a pipeline is timed too.
 
 #include <cuda_runtime_api.h>
 
@@ -104,6 +104,7 @@ int main(int argc, char** argv) {
     check(sparsefold_network_warm_up(network, stream, &whole));
     measure("sparsefold_network_run_cloud", network, stream, whole, run);
 
+    if (std::atoi(argv[4]) == 0) return 0;
     sparsefold_pipeline* pipeline;
     check(sparsefold_pipeline_for_clouds(network, stream, &whole, whole.count, &pipeline));
     measure("sparsefold_pipeline_queue_cloud", network, stream, whole,

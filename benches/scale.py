@@ -57,13 +57,14 @@ def csv(points: int) -> Iterator[bytes]:
 
 
 def measure(*command: str | Path) -> str:
-    """A command's wall time and peak resident memory, which is never below this process's own."""
+    """A command's times, and its peak resident memory, which is never below this process's own."""
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{command} failed")
-    return f"{time.perf_counter() - start:.2f} s, {usage.ru_maxrss / 1024:.0f} MiB"
+    wall, busy = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    return f"{wall:.2f} s, {busy:.2f} s of processor time, {usage.ru_maxrss / 1024:.0f} MiB"
 
 
 def main(binary: str, *options: str) -> None:
