@@ -150,13 +150,14 @@ class Accelerator:
         self._streak = 0
         # How often it has been refused, the latest reason, and how long that took to find.
         self._refusals, self._reason, self._seconds = 0, "", 0.0
-        self._grid_varies = False
+        self._grid_varies = self._is_hopeless = False
+        self._looks = 0
         self._lock = threading.RLock()
         self._told: set[str] = set()
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._refusals >= _MAX_REFUSALS and not self.traces:
-            return self.stand_in.forward(*args, **kwargs)
+        if self._is_refused():
+            return self._call_children(args, kwargs)
         if reason := self._observer():
             return self._leave(reason, args, kwargs)
         arguments, result, tried = (args, kwargs), MISS, self.traces
@@ -183,6 +184,19 @@ class Accelerator:
         self._refuse(
             reason, _MAX_REFUSALS if self._attempts < 1 or self._seconds > _SECONDS_FOR_A_RETRY else 1
         )
+        return result
+
+    def _is_refused(self) -> bool:
+        return self._refusals >= _MAX_REFUSALS and not self.traces
+
+    def _call_children(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs the module's own `forward`, over accelerated children unless all of those were refused too."""
+        if self._is_hopeless:
+            return self.module.forward(*args, **kwargs)
+        result = self.stand_in.forward(*args, **kwargs)
+        if self._looks < _MAX_REFUSALS:
+            self._looks += 1
+            self._is_hopeless = all(part._is_refused() for part in self._all() if part.last is not None)
         return result
 
     def _observer(self) -> str | None:

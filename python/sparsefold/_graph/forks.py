@@ -20,16 +20,20 @@ class _Gate:
         self._inside = [thread for thread in getattr(self, "_inside", ()) if thread == threading.get_ident()]
 
     def __enter__(self) -> None:
+        # A call announces itself before it looks for a fork, and a fork before it looks for calls. So one
+        # of the two sees the other, and the usual call takes no lock.
         thread = threading.get_ident()
-        with self._changed:
-            while self._forks and thread not in self._inside:
-                self._changed.wait()
+        self._inside.append(thread)
+        while self._forks and self._inside.count(thread) == 1:
+            self.__exit__()
+            with self._changed:
+                self._changed.wait_for(lambda: not self._forks)
             self._inside.append(thread)
 
     def __exit__(self, *_: object) -> None:
-        with self._changed:
-            self._inside.remove(threading.get_ident())
-            if self._forks:
+        self._inside.remove(threading.get_ident())
+        if self._forks:
+            with self._changed:
                 self._changed.notify_all()
 
     def _close(self) -> None:

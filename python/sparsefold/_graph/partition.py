@@ -63,6 +63,11 @@ class Partition:
             )
         self.segments = [segment for segment in analysis.segments if segment in self.outputs]
         self.commit = self._first_irreversible()
+        self._arithmetic = GridArithmetic(
+            [node for node in self.nodes if node in self.in_torch], self.deferred
+        )
+        self._late_coords = self._coords_that_can_wait()
+        self.copies_coords_late = False
         self.forward: Callable[..., Any] = GraphModule(module, self._rewrite()).forward
 
     @staticmethod
@@ -187,6 +192,15 @@ class Partition:
                 return node
         return self.nodes[-1]
 
+    def _coords_that_can_wait(self) -> Node | None:
+        """The first segment's coords, if it can read the indices themselves and no operation needs them."""
+        first, analysis = self.segments[0], self.analysis
+        coords: Node = first.operands()[1]
+        if self.shares_rulebooks or name_of(coords) != "sparsefold::sites":
+            return None
+        is_written = any(changed & storages(coords.args[0]) for changed in analysis.writes.values())
+        return None if is_written or self.in_torch & coords.users.keys() else coords
+
     # Rewriting.
 
     def _rewrite(self) -> Graph:
@@ -195,7 +209,7 @@ class Partition:
         copies: dict[Any, Any] = {}
         placeholders = [node for node in self.nodes if node.op == "placeholder"]
         starts = {segment.start: number for number, segment in enumerate(self.segments)}
-        arithmetic = GridArithmetic([node for node in self.nodes if node in self.in_torch], self.deferred)
+        arithmetic = self._arithmetic
         if arithmetic.nodes:
             arrays = [
                 graph.call_function(operator.getitem, (inputs, placeholders.index(node)))
@@ -215,7 +229,7 @@ class Partition:
                 graph.call_method("commit", (call,))
             if node.op == "output":
                 self._defer(graph, copies)
-            if node not in self.in_torch or node in arithmetic.nodes:
+            if node not in self.in_torch or node in arithmetic.nodes or node is self._late_coords:
                 continue
             if node.op == "placeholder":
                 copies[node] = graph.call_function(operator.getitem, (inputs, placeholders.index(node)))
@@ -229,8 +243,13 @@ class Partition:
 
     def _call_segment(self, graph: Graph, call: Node, number: int, copies: dict[Any, Any]) -> None:
         segment = self.segments[number]
+        late = self._late_coords
+        if late:
+            copies[late] = copies[late.args[0]]
         features, coords, *grid = (copies[x] if isinstance(x, Node) else x for x in segment.operands())
         results = graph.call_method("run_segment", (call, number, features, coords, grid))
+        if late and self.deferred & late.users.keys():
+            copies[late], self.copies_coords_late = graph.call_method("private_coords", (call, coords)), True
         given: set[Any] = set()
         for node, value in self.served.items():
             if value.segment is segment:
@@ -279,7 +298,9 @@ class Partition:
     def operations(self) -> list[str]:
         """The names of the operations on tensors that stay in PyTorch."""
         calls = [node for node in self.nodes if node in self.in_torch and is_call(node)]
-        names = (name_of(node) for node in calls if self._computes(node))
+        names = (
+            name_of(node) for node in calls if self._computes(node) and node not in self._arithmetic.nodes
+        )
         return [*dict.fromkeys(name.removeprefix("sparsefold::") for name in names)]
 
     def _computes(self, node: Node) -> bool:
@@ -304,18 +325,39 @@ class Partition:
         return [*dict.fromkeys(map(describe, sorted(causes, key=self.analysis.order.__getitem__)))]
 
     def is_harmless_to_start(self) -> bool:
-        """Whether what runs before the first segment is safe on any arguments, and waits for nothing."""
+        """Whether what runs before the first segment can at worst raise an exception, on any arguments."""
         before = itertools.takewhile(lambda node: node is not self.segments[0].start, self.nodes)
-        tensors = [
-            node for node in before if node in self.in_torch and is_call(node) and self._computes(node)
-        ]
-        return all(
-            name_of(node) in _HARMLESS or all(map(is_on_host, (node, *node.all_input_nodes)))
-            for node in tensors
-        )
+        calls = (node for node in before if node in self.in_torch and is_call(node))
+        return all(_is_harmless(node) for node in calls if self._computes(node))
 
 
-_HARMLESS = {"int", "float", "half", "to", "contiguous", "cat", "clone"}
+# An operation that reads where a tensor's values say could stop a GPU with an assertion.
+_HARMLESS = {
+    *(
+        "int",
+        "long",
+        "float",
+        "half",
+        "to",
+        "contiguous",
+        "clone",
+        "cat",
+        "stack",
+        "tensor",
+        "arange",
+        "item",
+    ),
+    *("unsqueeze", "view", "reshape", "flip", "add", "sub", "mul", "truediv", "diff", "cumsum", "bincount"),
+    *("max", "min", "amax", "amin", "sum", "mean"),
+}
+
+
+def _is_harmless(node: Node) -> bool:
+    name = name_of(node)
+    if name == "getitem" and not storages(*node.all_input_nodes[1:]):
+        return True
+    is_checked = name == "repeat_interleave" and "output_size" not in node.kwargs
+    return name in _HARMLESS or is_checked or all(map(is_on_host, (node, *node.all_input_nodes)))
 
 
 def _compute_once(compute: Callable[..., Any], arguments: Any, found: list[Any], at: int) -> Any:

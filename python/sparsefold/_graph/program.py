@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from .._native import Network
+from .._native import Fingerprint, Network
 from .._torch import strays
 from .._torch.operators import attached
 from .analysis import Analysis
@@ -21,7 +21,6 @@ from .moves import assumes_rows_within_grid
 from .nodes import Refusal, Retreat
 from .partition import Partition
 from .verification import Reference, RunRefused
-from .weights import Weights
 
 # Weights that change before this many calls in a row are read where they are, until they rest.
 _MAX_REBUILDS = 3
@@ -44,7 +43,7 @@ class Built(NamedTuple):
     """The native networks, and the weights that they copied."""
 
     networks: list[Network]
-    weights: Weights
+    hasher: Fingerprint
     fingerprint: int
     int8: Int8Report | None
 
@@ -60,6 +59,7 @@ class Call:
     guards: Callable[[], bool] | None = None
     """Dynamo's guards, while they have yet to be checked."""
     is_missed = is_committed = is_refused_scan = _has_rebuilt = False
+    _coords: Tensor | None = None
 
     def passes_guards(self) -> bool:
         if self.guards is not None:
@@ -80,7 +80,7 @@ class Call:
         # The first segment checks everything that the call assumes, while the device works.
         check = None
         if not (number or self._has_rebuilt):
-            check = functools.partial(self._is_current, self.built.weights.mark(), coords, grid)
+            check = functools.partial(self._is_current, coords, grid)
         if program.needs_rows_within[number] and not _lie_within(coords, grid):
             raise Retreat
         shared = attached(coords, grid) if program.shares_rulebooks else None
@@ -98,12 +98,14 @@ class Call:
             return outputs
         return [(output[0].to(dtype), output[1]) for output, dtype in zip(outputs, program.dtypes[number])]
 
-    def _is_current(self, mark: Any, coords: Tensor, grid: list[int]) -> bool:
+    def _is_current(self, coords: Tensor, grid: list[int]) -> bool:
         if not self.passes_guards():
             return False
+        if self.program.partition.copies_coords_late:
+            self._coords = coords.clone(memory_format=torch.contiguous_format)
         for layer in self.program.may_lose_rows:
             strays.check(layer, coords, grid)
-        return self.program.has_weights_of(self.built, self._all_inputs(), mark)
+        return self.program.has_weights_of(self.built, self._all_inputs())
 
     def _all_inputs(self) -> list[Any]:
         """The graph's inputs, with the weights in place of their fillers."""
@@ -111,6 +113,10 @@ class Call:
         for at, weight in zip(places, look_up(self.scope)):
             inputs[at] = weight
         return inputs
+
+    def private_coords(self, indices: Tensor) -> Tensor:
+        """A copy of the first segment's indices, which was made while the device worked if possible."""
+        return indices.clone(memory_format=torch.contiguous_format) if self._coords is None else self._coords
 
     def commit(self) -> None:
         self.is_committed = True
@@ -193,11 +199,12 @@ class Program:
         """The numbers of the inputs that the partitioned graph does not read."""
         return [at for at in self.watched if self.placeholders[at] not in self.partition.in_torch]
 
-    def has_weights_of(self, built: Built, inputs: Sequence[Any], mark: Any) -> bool:
+    def has_weights_of(self, built: Built, inputs: Sequence[Any]) -> bool:
+        """No counter of torch's sees every write, so this hashes the weights' memory."""
         # A graph that is being captured cannot wait for the hash.
         if is_capturing():
             return True
-        found = built.weights.fingerprint([inputs[at] for at in self.watched], mark)
+        found = built.hasher.of([inputs[at] for at in self.watched])
         self._changes = 0 if found in (self._latest, built.fingerprint) else self._changes + 1
         self._latest = found
         return found == built.fingerprint
@@ -211,8 +218,8 @@ class Program:
         """Copies the weights into new networks, and checks those on these inputs."""
         with self._lock:
             partition, watched = self.partition, [inputs[at] for at in self.watched]
-            weights = Weights(max(watched, key=Tensor.numel, default=torch.empty(0, device="cpu")))
-            fingerprint = weights.fingerprint(watched)
+            hasher = Fingerprint(max(watched, key=Tensor.numel, default=torch.empty(0, device="cpu")))
+            fingerprint = hasher.of(watched)
             # Another thread may have done so meanwhile.
             if self.built is not None and self.built.fingerprint == fingerprint:
                 return self.built
@@ -234,7 +241,7 @@ class Program:
                         raise ScanRefused(ValueError(*error.args)) from None
                     raise Refusal(str(error)) from None
                 networks.append(network)
-            self.built = Built(networks, weights, fingerprint, report)
+            self.built = Built(networks, hasher, fingerprint, report)
             return self.built
 
 

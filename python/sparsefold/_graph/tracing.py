@@ -139,6 +139,8 @@ class Trace:
             raise Refusal("it draws Python's random numbers")
         self._function = FunctionType(cached, entry.__globals__) if cached else internals.run_only(entry)
         self._has_guards = cached is not None
+        if cached:
+            internals.call_directly(entry.__globals__, _run_graph)
         self._may_start_early = self._has_guards and self.program.partition.is_harmless_to_start()
 
     @property

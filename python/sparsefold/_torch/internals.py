@@ -220,6 +220,11 @@ def cached_code(code: CodeType) -> CodeType | None:
     return entries[0].code if has_guards else None
 
 
+def call_directly(scope: dict[str, Any], function: Callable[..., Any]) -> None:
+    """In a traced function's globals, frees the backend's function of a wrapper that turns Dynamo off."""
+    scope.update({name: function for name in scope if name.startswith("__compiled_fn")})
+
+
 def passes_guards(code: CodeType, scope: dict[str, Any]) -> bool:
     """Whether the code of `cached_code` holds for these arguments. Dynamo may have dropped it since."""
     return any(entry.guard_manager.check(scope) for entry in _cache_entries(code))
