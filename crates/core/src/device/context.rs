@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    Allocator, DType, Placeholder, Policy, Request, Result, Role, Selector, Tape, Tensor, require,
+    Allocator, DType, Error, Placeholder, Policy, Request, Result, Role, Selector, Tape, Tensor, require,
     size_in_bytes,
 };
 
@@ -131,7 +131,12 @@ impl ExecutionContext {
     #[doc(hidden)]
     pub fn allocate(&self, role: Role, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let bytes = size_in_bytes(dtype, shape)?;
-        let buffer = self.allocator.allocate(&Request { role, dtype, shape, bytes, stream: self.stream })?;
+        let request = Request { role, dtype, shape, bytes, stream: self.stream };
+        // A backend that wraps another passes on errors that name the wrong device.
+        let buffer = self.allocator.allocate(&request).map_err(|error| match error {
+            Error::OutOfMemory { bytes, .. } => Error::OutOfMemory { device: self.device, bytes },
+            other => other,
+        })?;
         // SAFETY: the allocator's contract covers the device, size, alignment and lifetime.
         unsafe { Tensor::from_buffer(buffer, self.device, dtype, shape) }
     }
