@@ -20,11 +20,11 @@ KERNEL(THREADS) merge_duplicates(GLOBAL const Element* upstream, GLOBAL const in
     }
 }
 
-// `sources`, `order` and `masks` are the backward map's tiles, `links` those of its targets, and `weight` the layer's.
-// `centre` is `offsets` unless the layer is submanifold.
+// `sources`, `order` and `masks` are the backward map's tiles, `links` those of its targets, and `weight` is as
+// `arrange_weight` left it. `centre` is `offsets` unless the layer is submanifold.
 KERNEL(THREADS) redo_duplicates(GLOBAL const Element* upstream, GLOBAL const Element* merged, GLOBAL const int* links,
                                 GLOBAL const Element* weight, uint groups, uint outputs, uint offsets, uint inputs,
-                                uint centre, uint mirrored, GLOBAL const int* sources, GLOBAL const int* order,
+                                uint centre, uint padded, GLOBAL const int* sources, GLOBAL const int* order,
                                 GLOBAL const uint* masks, uint rows, uint pitch, GLOBAL Element* gradient) {
     if (!has_duplicates(links)) return;
     const uint columns = groups * inputs;
@@ -40,9 +40,9 @@ KERNEL(THREADS) redo_duplicates(GLOBAL const Element* upstream, GLOBAL const Ele
             const int source = used ? sources[(u64)offset * pitch + slot] : -1;
             if (source < 0 || !(lowest || offset == centre)) continue;
             GLOBAL const Element* from = (offset == centre ? upstream : merged) + (u64)source * groups * outputs;
-            const uint tap = mirrored ? offsets - 1 - offset : offset;
-            for (u64 output = first_output; output < first_output + outputs; output++)
-                sum = fma(widen(from[output]), widen(weight[(output * offsets + tap) * inputs + column % inputs]), sum);
+            GLOBAL const Element* taps = weight + ((u64)column * offsets + offset) * padded;
+            for (uint output = 0; output < outputs; output++)
+                sum = fma(widen(from[first_output + output]), widen(taps[output]), sum);
         }
         gradient[(u64)row * columns + column] = narrow(sum);
     }

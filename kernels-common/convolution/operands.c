@@ -2,6 +2,7 @@
 
 #include "../dialect/element.h"
 #include "../sites/links.h"
+#include "layout.h"
 
 // Widens each run of `channels` elements to `padded` with zeros, four elements to a thread. If `links` has
 // duplicates, it reads `merged`.
@@ -17,24 +18,27 @@ KERNEL(THREADS) pad(GLOBAL const Element* input, GLOBAL const Element* merged, G
     }
 }
 
-// Makes the weight of an input gradient: [group][output][offset][input] becomes [group][input][offset][padded
-// output], with the offsets reversed if `mirrored`. A work-group turns one SQUARE of channels.
-KERNEL(THREADS) transpose_weight(GLOBAL const Element* weight, uint outputs, uint offsets, uint inputs, uint padded,
-                                 uint mirrored, GLOBAL Element* transposed) {
+// Copies a weight of any layout to [group][row][offset][padded column], with the offsets reversed if `mirrored`. Rows
+// are the channels that a pass writes, and columns those that it reads. A work-group takes one SQUARE of them.
+KERNEL(THREADS) arrange_weight(GLOBAL const Element* weight, u64 group_stride, uint rows, u64 row_stride, uint offsets,
+                               OFFSET_PARAMETERS, uint columns, u64 column_stride, uint padded, uint mirrored,
+                               GLOBAL Element* arranged) {
     SHARED uint square[SQUARE][SQUARE + 1];
-    const uint across = DIVIDE_UP(inputs, SQUARE), down = DIVIDE_UP(padded, SQUARE), x = THREAD % SQUARE;
-    const uint first_input = GROUP % across * SQUARE, first_output = GROUP / across % down * SQUARE;
+    const uint across = DIVIDE_UP(rows, SQUARE), down = DIVIDE_UP(padded, SQUARE), x = THREAD % SQUARE;
+    const uint first_row = GROUP % across * SQUARE, first_column = GROUP / across % down * SQUARE;
     const uint offset = GROUP / across / down % offsets, turned = mirrored ? offsets - 1 - offset : offset;
     const u64 group = GROUP / across / down / offsets;
+    weight += group * group_stride + start_of(offset, OFFSET_ARGUMENTS);
     UNROLL for (uint step = 0; step < SQUARE; step += THREADS / SQUARE) {
-        const uint y = step + THREAD / SQUARE, output = first_output + y, input = first_input + x;
-        const bool inside = output < outputs && input < inputs;
-        square[y][x] = inside ? weight[((group * outputs + output) * offsets + offset) * inputs + input] : 0;
+        // Neighbouring threads read neighbouring elements.
+        const uint y = step + THREAD / SQUARE, i = row_stride == 1 ? x : y, j = row_stride == 1 ? y : x;
+        const bool inside = first_row + i < rows && first_column + j < columns;
+        square[i][j] = inside ? weight[(first_row + i) * row_stride + (first_column + j) * column_stride] : 0;
     }
     BARRIER();
     UNROLL for (uint step = 0; step < SQUARE; step += THREADS / SQUARE) {
-        const uint y = step + THREAD / SQUARE, output = first_output + x, input = first_input + y;
-        if (output < padded && input < inputs)
-            transposed[((group * inputs + input) * offsets + turned) * padded + output] = (Element)square[x][y];
+        const uint y = step + THREAD / SQUARE, row = first_row + y, column = first_column + x;
+        if (row < rows && column < padded)
+            arranged[((group * rows + row) * offsets + turned) * padded + column] = (Element)square[y][x];
     }
 }

@@ -2,10 +2,12 @@
 // The gradient has fewer than 2^31 elements.
 
 #include "../dialect/element.h"
+#include "layout.h"
 #include "workers.h"
 
 KERNEL(THREADS) sum_partials(GLOBAL const float* RESTRICT partials, WORKER_PARAMETERS, uint count, uint groups,
                              uint outputs, uint offsets, uint inputs, uint padded_outputs, uint padded_inputs,
+                             uint output_stride, OFFSET_PARAMETERS, uint input_stride,
                              GLOBAL Element* RESTRICT gradient) {
     const u64 worker_size = (u64)groups * padded_outputs * padded_inputs;
     FOR_EACH(i, count) {
@@ -15,6 +17,7 @@ KERNEL(THREADS) sum_partials(GLOBAL const float* RESTRICT partials, WORKER_PARAM
         float sum = 0.0f;
         UNROLL_BY_8 for (uint worker = first_worker(WORKERS, offsets, offset); worker < end; worker++)
             sum += partials[worker * worker_size + at];
-        gradient[i] = narrow(sum);
+        gradient[channel * output_stride + start_of(offset, OFFSET_ARGUMENTS) + (uint)i % inputs * input_stride] =
+            narrow(sum);
     }
 }

@@ -30,11 +30,16 @@
 #define POOL_AVERAGE 2
 #define POOL_SUM 3
 
+// The words of an index of sites that come before its ranks.
+#define INDEX_HEAD 16
+// The listed offsets that one launch writes out.
+#define LISTED_AT_ONCE 8
+
 // The items that one thread of a counting or compacting kernel takes.
 #define RUN 8
 // The columns that one work-group of a sum over rows takes.
 #define STRIP 32
-// The side of the square of channels that one work-group of `transpose_weight` turns.
+// The side of the square of channels that one work-group of `arrange_weight` takes.
 #define SQUARE 32
 // The values of a digit of the radix sort.
 #define DIGITS 16

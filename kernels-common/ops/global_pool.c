@@ -62,6 +62,6 @@ KERNEL(THREADS) global_pool_gradient(uint mode, GLOBAL const uint* coords, uint 
         const u64 row = i / columns, sample = coords[row * width], at = sample * columns + i % columns;
         if (sample >= batch) gradient[i] = 0;
         else if (mode == POOL_AVERAGE) gradient[i] = narrow(divide(widen(upstream[at]), (float)tallies[at]));
-        else gradient[i] = tallies[at] == ~(uint)row ? upstream[at] : 0;
+        else gradient[i] = mode == POOL_SUM || tallies[at] == ~(uint)row ? upstream[at] : 0;
     }
 }

@@ -1,4 +1,4 @@
-// Group norm over the rows of each sample, in three launches. All sums have a fixed order.
+// Group norm over the rows of each sample, in three launches, and its gradient in five. All sums have a fixed order.
 //
 // The host sets TYPE; PARAMETER_TYPE, that of the weight and the bias, either of which may be null; WIDTH, which is 1
 // or 4 and divides the channels; and what chain.h asks for. A group has `size` channels.
@@ -79,5 +79,87 @@ KERNEL(THREADS) normalize_groups(GLOBAL const Element* RESTRICT input, EXTENTS_P
                 fma(sample < batch ? (values[j] - own[0]) * own[1] : 0.0f, weight ? weights[j] : 1.0f, biases[j]);
         }
         finish_chain(CHAIN, at, channel, WIDTH, values);
+    }
+}
+
+// Writes sums[sample][part][channel][2], of the gradients times the standardised values and of the gradients alone. The
+// rows outside the batch count as one more sample.
+KERNEL(THREADS) sum_gradients(GLOBAL const Element* RESTRICT input, GLOBAL const Element* RESTRICT upstream, uint rows,
+                              uint channels, uint size, GLOBAL const u64* RESTRICT keys, uint parts, uint batch,
+                              GLOBAL const float* RESTRICT statistics, GLOBAL float* RESTRICT sums) {
+    SHARED float lines[2][THREADS];
+    const uint strips = DIVIDE_UP(channels, STRIP), channel = GROUP % strips * STRIP + THREAD % STRIP;
+    const uint part = GROUP / strips % parts, sample = GROUP / strips / parts, step = parts * (THREADS / STRIP);
+    const uint end = channel < channels ? rows_before(keys, rows, sample + 1) : 0;
+    GLOBAL const float* own = statistics + 2 * ((u64)sample * (channels / size) + channel / size);
+    float stretch = 0.0f, shift = 0.0f;
+    UNROLL_BY_4 for (uint i = rows_before(keys, rows, sample) + part * (THREADS / STRIP) + THREAD / STRIP; i < end;
+                     i += step) {
+        const u64 at = (u64)(uint)keys[i] * channels + channel;
+        if (sample < batch) stretch = fma(widen(upstream[at]), (widen(input[at]) - own[0]) * own[1], stretch);
+        shift += widen(upstream[at]);
+    }
+    lines[0][THREAD] = stretch, lines[1][THREAD] = shift;
+    BARRIER();
+    if (THREAD >= STRIP || channel >= channels) return;
+    for (uint i = THREAD + STRIP; i < THREADS; i += STRIP) stretch += lines[0][i], shift += lines[1][i];
+    sums += 2 * ((u64)(GROUP / strips) * channels + channel);
+    sums[0] = stretch, sums[1] = shift;
+}
+
+// Each of the first `batch * groups` work-groups writes means[sample][group][2], of those sums times the weight. Each
+// further one writes a channel of the weight's and the bias's gradients, which may be null.
+KERNEL(THREADS) conclude_gradients(GLOBAL const float* RESTRICT sums, uint rows, uint channels, uint size,
+                                   GLOBAL const u64* RESTRICT keys, uint parts, uint batch,
+                                   GLOBAL const Byte* RESTRICT weight, GLOBAL float* RESTRICT means,
+                                   GLOBAL Byte* of_weight, GLOBAL Byte* of_bias) {
+    SHARED float threads[2][THREADS];
+    const uint groups = channels / size, sample = GROUP / groups;
+    const bool is_group = sample < batch;
+    const uint first_channel = is_group ? GROUP % groups * size : GROUP - batch * groups, width = is_group ? size : 1;
+    float own[2] = {0.0f, 0.0f};
+    for (uint i = THREAD; i < (is_group ? size : batch + 1) * parts; i += THREADS) {
+        const uint channel = first_channel + i % width;
+        const u64 at = 2 * (((is_group ? (u64)sample * parts : 0) + i / width) * channels + channel);
+        float factor[4];
+        fetch_as(PARAMETER_TYPE, 1, is_group && weight != 0, weight + channel * size_of(PARAMETER_TYPE), factor);
+        UNROLL for (int j = 0; j < 2; j++) own[j] = fma(sums[at + j], is_group && weight ? factor[0] : 1.0f, own[j]);
+    }
+    NO_UNROLL for (uint span = THREADS / 2; span > 0; span /= 2) {
+        threads[0][THREAD] = own[0], threads[1][THREAD] = own[1];
+        BARRIER();
+        if (THREAD < span) own[0] += threads[0][THREAD + span], own[1] += threads[1][THREAD + span];
+        BARRIER();
+    }
+    if (THREAD > 0) return;
+    if (is_group) {
+        const float count = (float)(rows_before(keys, rows, sample + 1) - rows_before(keys, rows, sample)) * size;
+        UNROLL for (int j = 0; j < 2; j++) means[2 * (u64)GROUP + j] = divide(own[j], max(count, 1.0f));
+        return;
+    }
+    if (of_weight) store_as(PARAMETER_TYPE, 1, own, of_weight + first_channel * size_of(PARAMETER_TYPE));
+    if (of_bias) store_as(PARAMETER_TYPE, 1, own + 1, of_bias + first_channel * size_of(PARAMETER_TYPE));
+}
+
+KERNEL(THREADS) group_norm_gradient(GLOBAL const Element* RESTRICT input, GLOBAL const Element* RESTRICT upstream,
+                                    u64 count, uint channels, uint size, GLOBAL const uint* RESTRICT coords, uint width,
+                                    uint batch, GLOBAL const float* RESTRICT statistics,
+                                    GLOBAL const float* RESTRICT means, GLOBAL const Byte* RESTRICT weight,
+                                    GLOBAL Byte* RESTRICT output) {
+    FOR_EACH(i, count / WIDTH) {
+        const u64 at = i * WIDTH, row = divide_sizes(at, channels), sample = coords[row * width];
+        const uint channel = (uint)(at - row * channels);
+        float values[4], gradients[4], weights[4];
+        fetch_as(TYPE, WIDTH, true, (GLOBAL const Byte*)(input + at), values);
+        fetch_as(TYPE, WIDTH, sample < batch, (GLOBAL const Byte*)(upstream + at), gradients);
+        fetch_as(PARAMETER_TYPE, WIDTH, weight != 0, weight + channel * size_of(PARAMETER_TYPE), weights);
+        UNROLL for (int j = 0; j < WIDTH; j++) {
+            if (sample >= batch) continue;
+            const u64 own = 2 * (sample * (channels / size) + (channel + j) / size);
+            const float inverse = statistics[own + 1], standard = (values[j] - statistics[own]) * inverse;
+            gradients[j] =
+                (gradients[j] * (weight ? weights[j] : 1.0f) - fma(standard, means[own], means[own + 1])) * inverse;
+        }
+        store_as(TYPE, WIDTH, gradients, output + at * sizeof(Element));
     }
 }

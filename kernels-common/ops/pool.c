@@ -41,7 +41,7 @@ KERNEL(THREADS) pool_gradient(uint mode, GLOBAL const Element* input, GLOBAL con
             for (; reader >= 0; reader = offset == centre ? -1 : next_duplicate(output_links, reader)) {
                 const u64 at = (u64)reader * columns + i % columns;
                 if (mode == POOL_AVERAGE) sum += divide(widen(upstream[at]), (float)counts[reader]);
-                else if (widen(input[i]) == widen(pooled[at])) sum += widen(upstream[at]);
+                else if (mode == POOL_SUM || widen(input[i]) == widen(pooled[at])) sum += widen(upstream[at]);
             }
         }
         gradient[i] = narrow(sum);

@@ -75,3 +75,52 @@ KERNEL(THREADS) list_candidates(REACH_PARAMETERS, uint fanout, uint start, GLOBA
         while (listed < fanout) cells[row * fanout + listed++] = NO_CELL;
     }
 }
+
+// Sets each of `ends`, which start at zero, to the greatest position on its axis with the sign bit flipped.
+KERNEL(THREADS) find_ends(GLOBAL const int* RESTRICT coords, EXTENTS_PARAMETERS(const), GLOBAL uint* ends) {
+    SHARED uint shared_ends[AXES];
+    uint own[AXES] = {0};
+    const uint rows = LIVE_ROWS;
+    if (THREAD < AXES) shared_ends[THREAD] = 0;
+    FOR_EACH(row, rows) {
+        const Site site = load_site(coords, (uint)row);
+        UNROLL for (int axis = 0; axis < AXES; axis++)
+            own[axis] = max(own[axis], (uint)site.at[1 + axis] ^ 0x80000000u);
+    }
+    BARRIER();
+    UNROLL for (int axis = 0; axis < AXES; axis++) atomic_max(&shared_ends[axis], own[axis]);
+    BARRIER();
+    if (THREAD < AXES) atomic_max(&ends[THREAD], shared_ends[THREAD]);
+}
+
+// Whether a strided layer would make this cell of the grid from zero to `ends`.
+DEVICE bool is_within(Site cell, GLOBAL const uint* ends) {
+    bool inside = true;
+    UNROLL for (int axis = 0; axis < AXES; axis++) {
+        const i64 at = cell.at[1 + axis], span = (i64)(ON_AXIS(KERNEL, axis) - 1) * ON_AXIS(DILATION, axis);
+        const i64 end = (i64)(int)(ends[axis] ^ 0x80000000u) + 2 * (i64)ON_AXIS(PADDING, axis);
+        inside &= at >= 0 && at * ON_AXIS(STRIDE, axis) + span <= end;
+    }
+    return inside;
+}
+
+// For lattices and for listed offsets: `fanout` candidates for each row, from number `start` on. One that is unused has
+// a batch index of -1, and `exists` tells it from a cell that has that too. Any `ends` trim the cells.
+KERNEL(THREADS) spread_rows(GLOBAL const int* RESTRICT coords, EXTENTS_PARAMETERS(const),
+                            GLOBAL const u64* RESTRICT list, GLOBAL const uint* RESTRICT ends, uint fanout, uint start,
+                            GLOBAL int* RESTRICT candidates, GLOBAL uint* RESTRICT exists) {
+    const uint rows = LIVE_ROWS;
+    FOR_EACH(row, most_rows) {
+        const uint end = start + ((uint)row + 1) * fanout;
+        uint next = end - fanout;
+        Site site = load_site(coords, (uint)row), reached;
+        if (row < rows) {
+            FOR_EACH_BATCH(first) for (int i = 0; i < BATCH; i++) {
+                const Taps taps = LISTED ? unpack_taps(list[first + i]) : taps_of(first, i);
+                if (site_read(site, taps, &reached) && (!ends || is_within(reached, ends)))
+                    store_site(candidates, next, reached), exists[next++] = 1;
+            }
+        }
+        for (site.at[0] = -1; next < end; next++) store_site(candidates, next, site), exists[next] = 0;
+    }
+}

@@ -4,6 +4,7 @@
 
 #include "surroundings.h"
 #include "sectors.h"
+#include "masks.h"
 
 #define MAP_PARAMETERS(qualifier) \
     INDEX_PARAMETERS(qualifier), GLOBAL const int* RESTRICT target_coords, EXTENTS_PARAMETERS(const)
@@ -12,19 +13,6 @@
 #define TILE_PARAMETERS \
     GLOBAL const uint2* RESTRICT sorted, uint pitch, GLOBAL int* RESTRICT sources, GLOBAL int* RESTRICT order, \
         GLOBAL uint* RESTRICT masks
-
-// The slots that share a mask.
-#define MASKED 32
-
-// Sets `used` to one word of the masks of a work-group's slots, and stores it.
-DEVICE void store_masks(GLOBAL uint* masks, uint pitch, int word, uint offsets, LOCAL uint* used) {
-    if (THREAD < THREADS / MASKED) used[THREAD] = 0;
-    BARRIER();
-    if (offsets) atomic_or(&used[THREAD / MASKED], offsets);
-    BARRIER();
-    if (THREAD < THREADS / MASKED)
-        masks[(u64)word * (pitch / MASKED) + GROUP * (THREADS / MASKED) + THREAD] = used[THREAD];
-}
 
 // Writes every entry of the first `pitch` slots.
 KERNEL(THREADS) write_tiles(MAP_PARAMETERS(const), TILE_PARAMETERS) {

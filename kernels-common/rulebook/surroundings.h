@@ -57,14 +57,16 @@ DEVICE uint bricks_across(uint number, int axis) { return number / brick_stride(
 
 // The bricks that have numbers and that the slice touches, as a bit for each.
 DEVICE uint touched_bricks(const Index* index, const Surroundings* around) {
-    uint bricks = (uint)around->sample < index->box[0] ? ~0u : 0;
+    uint bricks = (uint)around->sample - (uint)index->origin[0] < index->box[0] ? ~0u : 0;
     UNROLL for (int axis = 0; axis < AXES; axis++) {
         const uint last = cells_to(around, TRANSPOSED ? 0 : taps_on(axis) - 1, axis) >> brick_shift(axis);
         UNROLL for (uint across = 0; across < BRICKS_ON(axis); across++) {
             uint others = 0;
             UNROLL for (int number = 0; number < BRICKS; number++)
                 others |= (uint)(bricks_across(number, axis) != across) << number;
-            if ((across > last) | ((u64)(around->first_brick[axis] + across) >= index->box[1 + axis])) bricks &= others;
+            if ((across > last) |
+                ((u64)(around->first_brick[axis] + across - index->origin[1 + axis]) >= index->box[1 + axis]))
+                bricks &= others;
         }
     }
     return bricks;
@@ -91,9 +93,9 @@ DEVICE bool is_read(const Surroundings* around, uint offsets, uint number) {
 
 // What `key_of` gives for one of the bricks, if it has a number.
 DEVICE uint nearby_key(const Index* index, const Surroundings* around, uint number) {
-    uint first = (uint)around->sample, beyond = 0;
+    uint first = (uint)around->sample - (uint)index->origin[0], beyond = 0;
     UNROLL for (int axis = 0; axis < AXES; axis++) {
-        first = first * index->box[1 + axis] + (uint)around->first_brick[axis];
+        first = first * index->box[1 + axis] + (uint)around->first_brick[axis] - (uint)index->origin[1 + axis];
         beyond = beyond * index->box[1 + axis] + bricks_across(number, axis);
     }
     return first + 1 + beyond;

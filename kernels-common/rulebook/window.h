@@ -1,7 +1,8 @@
 // A window and a rule that are known at compile time.
 //
-// The host sets KERNEL0, STRIDE0, PADDING0 and DILATION0 and their like for all four axes, OFFSETS, and
-// TRANSPOSED for the rule. Positions are 64 bits wide, so that no coords overflow.
+// The host sets KERNEL0, STRIDE0, PADDING0 and DILATION0 and their like for all four axes, OFFSETS, LISTED if
+// the offsets are not those of a box, and TRANSPOSED for the rule. Positions are 64 bits wide, so that no coords
+// overflow.
 
 #pragma once
 
@@ -34,6 +35,13 @@ DEVICE Taps taps_of(int first, int i) {
     Taps taps;
     UNROLL for (int axis = 0; axis < AXES; axis++)
         taps.on[axis] = tap_of(OFFSETS_BELOW(axis) < BATCH ? i : first, axis);
+    return taps;
+}
+
+// The taps of a listed offset, which has 16 bits for each axis.
+DEVICE Taps unpack_taps(u64 offset) {
+    Taps taps;
+    UNROLL for (int axis = 0; axis < AXES; axis++) taps.on[axis] = (short)(offset >> 16 * axis);
     return taps;
 }
 

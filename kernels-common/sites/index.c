@@ -1,9 +1,29 @@
-// Builds the index that index.h describes, in three launches over the rows.
+// Builds the index that index.h describes, in three launches over the rows, or on a lattice in four.
 
 #include "index.h"
 
 // Marks the entry in `slot_of` of the row that claimed the slot.
 #define CLAIMED 0x80000000u
+
+#if LATTICE
+KERNEL(THREADS) measure_box(GLOBAL const int* RESTRICT coords, EXTENTS_PARAMETERS(const), GLOBAL uint* words) {
+    SHARED uint bounds[2 * (1 + AXES)];
+    uint own[2 * (1 + AXES)] = {0};
+    const uint rows = LIVE_ROWS;
+    if (THREAD < 2 * (1 + AXES)) bounds[THREAD] = 0;
+    FOR_EACH(row, rows) {
+        const Site brick = brick_of(load_site(coords, (uint)row));
+        UNROLL for (int i = 0; i <= AXES; i++) {
+            own[2 * i] = max(own[2 * i], lower_bound((uint)brick.at[i]));
+            own[2 * i + 1] = max(own[2 * i + 1], upper_bound((uint)brick.at[i]));
+        }
+    }
+    BARRIER();
+    UNROLL for (int i = 0; i < 2 * (1 + AXES); i++) atomic_max(&bounds[i], own[i]);
+    BARRIER();
+    if (THREAD < 2 * (1 + AXES)) atomic_max(&words[BOUNDS + THREAD], bounds[THREAD]);
+}
+#endif
 
 // Finds or claims a slot for each row's brick, and sets the row's bit there.
 KERNEL(THREADS) claim_slots(INDEX_PARAMETERS(), EXTENTS_PARAMETERS(const), GLOBAL uint* slot_of) {

@@ -5,12 +5,13 @@
 //
 // A brick within `box`, which covers the grid, has a 31-bit number, and one comparison recognises its slot.
 // Any other is a stray: its slot names one of its rows, whose coords are then compared. So any coords work,
-// with 32-bit atomics.
+// with 32-bit atomics. On a LATTICE the box is the one that the rows' bricks span, which the device measures.
 //
 // The index is one array of words, all zero at first:
 //   [HAS_STRAYS]   1 if any brick is a stray
 //   [SITES]        the ranks that have been given out, and so the number of distinct sites
 //   [NO_ENTRY]     stays zero
+//   from [BOUNDS]  on a lattice, for each column of the coords, its `lower_bound` and `upper_bound` in bricks
 //   from [RANKS]   `capacity / 2` words: for each rank, the complement of the lowest row at that site
 //   after those    `capacity` slots of four words: 1 + a number, or STRAY + a row; the first rank; the bitmap
 //   last           a slot that stays empty
@@ -24,7 +25,8 @@
 #define HAS_STRAYS 0
 #define SITES 1
 #define NO_ENTRY 3
-#define RANKS 4
+#define BOUNDS 4
+#define RANKS INDEX_HEAD
 #define SLOT(capacity, number) (4 * (u64)(RANKS / 4 + (capacity) / 8 + (number)))
 #define STRAY 0x80000000u
 
@@ -32,12 +34,35 @@ typedef struct {
     GLOBAL const int* coords;
     GLOBAL const uint* words;
     uint capacity, seed, box[5];
+    int origin[5];
 } Index;
 
 // The box comes as a grid of bricks.
 #define INDEX_PARAMETERS(qualifier) \
     GLOBAL const int* RESTRICT coords, GLOBAL qualifier uint* RESTRICT words, uint capacity, uint seed, GRID_PARAMETERS
-#define INDEX(name) const Index name = {coords, words, capacity, seed, {batch, extent0, extent1, extent2, extent3}}
+#if LATTICE
+#define INDEX(name) const Index name = measured_index(coords, words, capacity, seed)
+#else
+#define INDEX(name) const Index name = {coords, words, capacity, seed, {batch, extent0, extent1, extent2, extent3}, {0}}
+#endif
+
+// Words of which the largest stands for the least position, and for the greatest. Each function is its own inverse.
+DEVICE uint lower_bound(uint position) { return position ^ 0x7FFFFFFFu; }
+DEVICE uint upper_bound(uint position) { return position ^ 0x80000000u; }
+
+// If 31 bits cannot number the box, it is left empty and every brick is a stray.
+DEVICE Index measured_index(GLOBAL const int* coords, GLOBAL const uint* words, uint capacity, uint seed) {
+    Index index = {coords, words, capacity, seed, {0}, {0}};
+    u64 bricks = 1;
+    UNROLL for (int i = 0; i <= AXES; i++) {
+        const uint low = lower_bound(words[BOUNDS + 2 * i]), span = upper_bound(words[BOUNDS + 2 * i + 1]) - low;
+        index.origin[i] = (int)low, index.box[i] = span + 1;
+        bricks *= (u64)span + 1;
+        if (bricks > STRAY) bricks = STRAY;
+    }
+    if (bricks == STRAY) index.box[0] = 0;
+    return index;
+}
 
 // Bricks are 64, 8x8, 4x4x4 or 1x4x4x4 cells.
 DEVICE int brick_shift(int axis) { return AXES < 4 ? 6 / AXES : axis == 0 ? 0 : 2; }
@@ -62,8 +87,9 @@ DEVICE uint key_of(const Index* index, Site brick) {
     uint number = 0;
     bool inside = true;
     UNROLL for (int i = 0; i <= AXES; i++) {
-        inside &= (uint)brick.at[i] < index->box[i];
-        number = number * index->box[i] + (uint)brick.at[i];
+        const uint within = (uint)brick.at[i] - (uint)index->origin[i];
+        inside &= within < index->box[i];
+        number = number * index->box[i] + within;
     }
     return inside ? number + 1 : 0;
 }

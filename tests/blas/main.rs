@@ -82,7 +82,7 @@ impl Bench {
         let call = Call { plan: Some((*problem, plan)), ..Call::new(&self.context, inputs) };
         // SAFETY: all is this device's, the layer's shapes are the problem's, and so is the plan.
         unsafe {
-            self.gpu.run(&Convolve { groups: 1 }.into(), &call, &mut outputs)?;
+            self.gpu.run(&Convolve { groups: 1, layout: Default::default() }.into(), &call, &mut outputs)?;
             self.gpu.download(&self.context, outputs.result(), bytemuck::cast_slice_mut(&mut values))?;
         }
         Ok(values)

@@ -12,7 +12,8 @@ use crate::{
 };
 
 /// The window that most cases share, so that they share kernels.
-pub const CUBE: Geometry = Geometry { kernel: &[3; 3], stride: &[2; 3], padding: &[1; 3], dilation: &[1; 3] };
+pub const CUBE: Geometry =
+    Geometry { kernel: &[3; 3], stride: &[2; 3], padding: &[1; 3], dilation: &[1; 3], listed: &[] };
 
 /// Windows that tile the grid.
 pub const OCTANTS: Geometry = Geometry { kernel: &[2; 3], padding: &[0; 3], ..CUBE };
@@ -24,12 +25,15 @@ pub const WINDOWS: [(&str, Geometry); 11] = [
     ("1x1x1", Geometry { kernel: &[1; 3], ..OCTANTS }),
     ("3x3x3-dilated", Geometry { stride: &[2, 1, 3], padding: &[2, 0, 4], dilation: &[2, 2, 3], ..CUBE }),
     ("3x1x1", Geometry { kernel: &[3, 1, 1], stride: &[2, 1, 1], ..OCTANTS }),
-    ("5", Geometry { kernel: &[5], stride: &[3], padding: &[1], dilation: &[2] }),
-    ("4x2", Geometry { kernel: &[4, 2], stride: &[1, 3], padding: &[3, 0], dilation: &[1, 2] }),
-    ("7x7", Geometry { kernel: &[7, 7], stride: &[2, 2], padding: &[3, 3], dilation: &[1, 1] }),
+    ("5", Geometry { kernel: &[5], stride: &[3], padding: &[1], dilation: &[2], listed: &[] }),
+    ("4x2", Geometry { kernel: &[4, 2], stride: &[1, 3], padding: &[3, 0], dilation: &[1, 2], listed: &[] }),
+    ("7x7", Geometry { kernel: &[7, 7], stride: &[2, 2], padding: &[3, 3], dilation: &[1, 1], listed: &[] }),
     ("4x4x4", Geometry { kernel: &[4; 3], ..CUBE }),
     ("5x5x7", Geometry { kernel: &[5, 5, 7], padding: &[5, 2, 3], dilation: &[2, 1, 1], ..CUBE }),
-    ("3x3x3x3", Geometry { kernel: &[3; 4], stride: &[1, 2, 2, 2], padding: &[1; 4], dilation: &[1; 4] }),
+    (
+        "3x3x3x3",
+        Geometry { kernel: &[3; 4], stride: &[1, 2, 2, 2], padding: &[1; 4], dilation: &[1; 4], listed: &[] },
+    ),
 ];
 
 /// The ways to make a rulebook.
@@ -62,8 +66,9 @@ impl Kind {
 }
 
 pub fn window(geometry: Geometry) -> Result<Window> {
-    let Geometry { kernel, stride, padding, dilation } = geometry;
-    Window::new(kernel)?.with_stride(stride)?.with_padding(padding)?.with_dilation(dilation)
+    let Geometry { kernel, stride, padding, dilation, listed } = geometry;
+    let window = if listed.is_empty() { Window::new(kernel) } else { Window::listed(listed) };
+    window?.with_stride(stride)?.with_padding(padding)?.with_dilation(dilation)
 }
 
 /// A scene and its sites on the device.
@@ -134,6 +139,9 @@ impl Layer {
 
     /// The shape of a weight with these output channels, and these input channels in each group.
     pub fn weight_shape(&self, outputs: usize, inputs: usize) -> Vec<usize> {
+        if !self.geometry.listed.is_empty() {
+            return vec![outputs, self.geometry.listed.len(), inputs];
+        }
         let kernel = self.geometry.kernel.iter().map(|&taps| taps as usize);
         [outputs].into_iter().chain(kernel).chain([inputs]).collect()
     }

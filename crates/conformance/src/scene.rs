@@ -10,7 +10,7 @@ use crate::array::Array;
 /// Rows of coords, batch index first, in a grid.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scene {
-    /// The batch size, then the extent of each axis.
+    /// The batch size, then the extent of each axis, or zeros for a lattice.
     pub extents: Vec<u32>,
     pub rows: Vec<Vec<i32>>,
 }
@@ -34,6 +34,10 @@ pub enum Flavor {
     Hostile,
     /// No rows.
     Empty,
+    /// Duplicates around the origin of a lattice. Not every operation takes a lattice, so `ALL` has none.
+    Lattice,
+    /// Hostile rows on a lattice.
+    HostileLattice,
 }
 
 impl Flavor {
@@ -54,6 +58,15 @@ impl Flavor {
 
     /// A scene of about this many rows, in which about a third of a row's neighbours are present.
     pub fn scene(self, random: &mut Rng, axes: usize, rows: usize) -> Scene {
+        if let Self::Lattice | Self::HostileLattice = self {
+            let mut scene = if self == Self::Lattice { Self::Duplicates } else { Self::Hostile }
+                .scene(random, axes, rows);
+            if self == Self::Lattice {
+                scene.rows.iter_mut().flat_map(|row| &mut row[1..]).for_each(|position| *position -= 3);
+            }
+            scene.extents[1..].fill(0);
+            return scene;
+        }
         let is_vast = matches!(self, Self::Vast | Self::Hostile);
         let room = if is_vast { rows / 3 } else { 3 * rows / 2 };
         let side = ((room as f64).powf(1.0 / axes as f64).ceil() as u32).max(3);
@@ -131,12 +144,28 @@ impl Scene {
         self.extents.len() - 1
     }
 
+    pub fn is_lattice(&self) -> bool {
+        self.extents[1] == 0
+    }
+
+    /// Keeps the first of equal rows, and in a grid puts those that lie inside it in order.
+    pub fn distinct(extents: Vec<u32>, rows: impl Iterator<Item = Vec<i32>>) -> Self {
+        let (mut scene, mut seen) = (Self { extents, rows: Vec::new() }, HashSet::new());
+        scene.rows = rows
+            .filter(|row| (scene.is_lattice() || scene.contains(row)) && seen.insert(row.clone()))
+            .collect();
+        if !scene.is_lattice() {
+            scene.rows.sort();
+        }
+        scene
+    }
+
     pub fn contains(&self, row: &[i32]) -> bool {
         row.iter().zip(&self.extents).all(|(&position, &extent)| (0..extent as i32).contains(&position))
     }
 
     pub fn grid(&self) -> Result<Grid> {
-        Grid::new(self.extents[0], &self.extents[1..])
+        Grid::with_shape(self.extents[0], &self.extents[1..])
     }
 
     pub fn coords(&self) -> Array {

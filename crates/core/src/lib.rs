@@ -6,7 +6,7 @@
 //! | Term | Meaning |
 //! |---|---|
 //! | coords | One `i32` row for each row of features: the batch index, then a cell on each axis |
-//! | [`Sites`] | Coords in a [`Grid`] |
+//! | [`Sites`] | Coords in a [`Grid`], which may be a *lattice* with no bounds |
 //! | offset | One position of a [`Window`], numbered row-major with the last axis fastest |
 //! | [`Map`] | For each offset and *target* row, the *source* row that it reads |
 //! | [`Rulebook`] | A layer's map from inputs to outputs, and the map back |
@@ -40,7 +40,7 @@ pub use ops::{
     batch_norm::{BatchNorm, NormGradients, NormState, Running},
     chain::{MAX_POST_OPS, PostOp, before_store},
     check::MAX_CHANNELS,
-    convolution::Channels,
+    convolution::{Channels, WeightLayout},
     dense::Layout,
     pool::Pooling,
 };

@@ -6,7 +6,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use sparsefold_core::{Axis, Result, Rule, Sites};
+use sparsefold_core::{Axis, MAX_AXES, Result, Rule, Sites};
 
 use crate::{
     memory::{collect, filled, push, view},
@@ -34,7 +34,7 @@ impl Line {
 
     /// The line that this one reads through a tap on each of the leading axes, if there is such a line.
     #[inline]
-    pub fn source(self, leading: &[Axis], rule: Rule, taps: &[u32]) -> Option<Self> {
+    pub fn source(self, leading: &[Axis], rule: Rule, taps: &[i32]) -> Option<Self> {
         let mut key = self.0 >> (32 * leading.len());
         for (later, (axis, &tap)) in (0..leading.len()).rev().zip(leading.iter().zip(taps)) {
             key = key << 32 | Self::new(&[axis.source(rule, self.get(later), tap)?]).0;
@@ -66,7 +66,11 @@ impl Index {
 
     fn build(team: &Team, sites: &Sites) -> Result<Self> {
         let (coords, axes) = (view::<i32>(sites.coords()), sites.grid().axes());
-        let rows = order(team, sites)?;
+        let rows = if sites.is_ordered() {
+            collect(0..sites.rows() as u32)?
+        } else {
+            order(team, coords, 1 + axes)?
+        };
         let (mut lines, mut starts) = (Vec::new(), Vec::new());
         let (mut positions, mut repeats) = (filled(0, rows.len())?, filled(false, rows.len())?);
         for (rank, &row) in rows.iter().enumerate() {
@@ -101,24 +105,30 @@ impl Index {
     }
 }
 
-/// The row of each rank.
-fn order(team: &Team, sites: &Sites) -> Result<Vec<u32>> {
-    let (grid, axes) = (sites.grid(), sites.grid().axes());
-    let numbered = || view::<i32>(sites.coords()).chunks_exact(axes + 1).zip(0..sites.rows() as u32);
-    if sites.is_ordered() {
-        return collect(0..sites.rows() as u32);
-    }
-    // One word that holds both the cell and the row sorts several times faster than whole coords.
-    let row_bits = usize::BITS - sites.rows().leading_zeros();
-    if grid.cells().leading_zeros() >= row_bits {
-        let word = |(site, row)| grid.cell(site).map_or(u64::MAX, |cell| cell << row_bits | u64::from(row));
-        let mut words = collect(numbered().map(word))?;
-        if !words.contains(&u64::MAX) {
-            team.sort(&mut words);
-            return collect(words.iter().map(|word| (word & ((1 << row_bits) - 1)) as u32));
+/// The numbers of some rows of `width` coords, ordered by their coords and then by those numbers.
+pub fn order(team: &Team, coords: &[i32], width: usize) -> Result<Vec<u32>> {
+    let numbered = || coords.chunks_exact(width).zip(0..(coords.len() / width) as u32);
+    let (mut low, mut high) = ([i32::MAX; MAX_AXES + 1], [i32::MIN; MAX_AXES + 1]);
+    for site in coords.chunks_exact(width) {
+        for (column, &position) in site.iter().enumerate() {
+            (low[column], high[column]) = (low[column].min(position), high[column].max(position));
         }
     }
-    let mut keys = collect(numbered().map(|(site, row)| (Line::new(&site[..axes]), site[axes], row)))?;
+    // One word that holds both the cell of the rows' bounding box and the row sorts several times faster than whole coords.
+    let bits: [u32; MAX_AXES + 1] =
+        std::array::from_fn(|column| u32::BITS - high[column].abs_diff(low[column]).leading_zeros());
+    let row_bits = usize::BITS - (coords.len() / width).leading_zeros();
+    if bits[..width].iter().sum::<u32>() + row_bits <= u64::BITS {
+        let cell = |site: &[i32]| {
+            (0..width)
+                .fold(0, |cell, column| cell << bits[column] | u64::from(site[column].abs_diff(low[column])))
+        };
+        let mut words = collect(numbered().map(|(site, row)| cell(site) << row_bits | u64::from(row)))?;
+        team.sort(&mut words);
+        return collect(words.iter().map(|word| (word & ((1 << row_bits) - 1)) as u32));
+    }
+    let mut keys =
+        collect(numbered().map(|(site, row)| (Line::new(&site[..width - 1]), site[width - 1], row)))?;
     team.sort(&mut keys);
     collect(keys.iter().map(|&(.., row)| row))
 }

@@ -47,21 +47,21 @@ impl Found {
 
 impl Matches {
     pub fn new(axis: Axis, rule: Rule) -> Result<Self> {
-        let [stride, padding, dilation] = [axis.stride, axis.padding, axis.dilation].map(i64::from);
-        let (source_scale, target_scale, shift) = match rule {
-            Rule::Strided => (1, stride, -padding),
-            Rule::Transposed => (stride, 1, padding - axis.span()),
-        };
+        let [stride, dilation] = [axis.stride, axis.dilation].map(i64::from);
+        let (source_scale, target_scale) = if rule == Rule::Strided { (1, stride) } else { (stride, 1) };
         let found = filled(Found { len: 0, pairs: [Pair::default(); BLOCK_ROWS] }, axis.kernel as usize)?;
-        Ok(Self { rule, source_scale, target_scale, shift, dilation, found, table: [u32::MAX; STRETCH] })
+        Ok(Self { rule, source_scale, target_scale, shift: 0, dilation, found, table: [u32::MAX; STRETCH] })
+    }
+
+    /// Forgets the matches, and looks for those of the taps from this one on.
+    pub fn start_at(&mut self, axis: Axis, tap: i32) {
+        self.found.iter_mut().for_each(|found| found.len = 0);
+        let distance = i64::from(tap) * self.dilation - i64::from(axis.padding);
+        self.shift = if self.rule == Rule::Strided { distance } else { -distance - axis.span() };
     }
 
     pub fn taps(&self) -> usize {
         self.found.len()
-    }
-
-    pub fn clear(&mut self) {
-        self.found.iter_mut().for_each(|found| found.len = 0);
     }
 
     pub fn of(&self, tap: usize) -> &[Pair] {

@@ -173,7 +173,7 @@ impl<'a> Builder<'a> {
         for first_offset in (0..map.window.offsets()).step_by(taps) {
             let leading_taps = map.window.taps(first_offset);
             let mut at = 0;
-            self.matches.clear();
+            self.matches.start_at(map.window.axes()[leading.len()], leading_taps[leading.len()]);
             for line in lines.clone() {
                 let Some(wanted) = targets.lines[line].source(leading, map.rule, &leading_taps) else {
                     continue;

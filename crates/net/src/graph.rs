@@ -2,6 +2,8 @@
 //!
 //! A graph belongs to no device. It refers to its weights by their numbers.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 use sparsefold::{DType, PostOp, Result, Tensor, Window};
 use sparsefold_core::{
@@ -43,8 +45,38 @@ pub struct RulebookSpec {
     /// The sites that it reads.
     pub level: Level,
     pub window: Window,
-    /// What makes the sites that it writes, unless it is a submanifold layer's.
-    pub reach: Option<Reach>,
+    pub target: Target,
+}
+
+/// The sites that a rulebook writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    /// Those that it reads, as in a submanifold layer.
+    Same,
+    /// Those that an operation makes of them, and the first rulebook that writes these.
+    Reached(Reach, RulebookId),
+    /// Another value's.
+    Given(Level, Rule),
+}
+
+impl RulebookSpec {
+    /// How it joins rows, unless it is a submanifold layer's.
+    pub fn rule(&self) -> Option<Rule> {
+        match self.target {
+            Target::Same => None,
+            Target::Reached(reach, _) => Some(reach.rule),
+            Target::Given(_, rule) => Some(rule),
+        }
+    }
+
+    /// The level that it writes.
+    pub fn output(&self) -> Level {
+        match self.target {
+            Target::Same => self.level,
+            Target::Reached(_, first) => Level::Resampled(first),
+            Target::Given(level, _) => level,
+        }
+    }
 }
 
 /// A rulebook, and which way a layer goes through it.
@@ -58,7 +90,7 @@ impl Route {
     /// The level at which it ends.
     pub fn output(self, rulebooks: &[RulebookSpec]) -> Level {
         let spec = &rulebooks[self.id.0];
-        if self.is_inverse || spec.reach.is_none() { spec.level } else { Level::Resampled(self.id) }
+        if self.is_inverse { spec.level } else { spec.output() }
     }
 }
 
@@ -192,11 +224,15 @@ impl Graph {
             layer.reads().for_each(|value| last_readers[value.0] = Some(number));
             layer.rulebook().into_iter().for_each(|id| last_users[id.0] = Some(number));
         }
-        let mut stages = vec![Stage::Sparse];
+        let (mut stages, mut sparse_levels) = (vec![Stage::Sparse], HashSet::from([Level::Input]));
         for layer in &layers {
+            let is_given =
+                |route: Route| route.is_inverse || matches!(rulebooks[route.id.0].target, Target::Given(..));
             let is_final = !layer.op.signature().is_replayable
-                || layer.reads().any(|value| stages[value.0] == Stage::Final);
+                || layer.reads().any(|value| stages[value.0] == Stage::Final)
+                || (layer.route.is_some_and(is_given) && !sparse_levels.contains(&layer.level));
             stages.push(if is_final { Stage::Final } else { Stage::Sparse });
+            sparse_levels.extend((!is_final).then_some(layer.level));
         }
         // The final stage has none of the other's rulebooks. If it needs any on a scan's sites, it takes every layer.
         let needs_rulebook = |layer: &Layer| layer.route.is_some() && layer.level != Level::Samples;
@@ -232,6 +268,15 @@ impl Graph {
         &self.rulebooks
     }
 
+    /// Whether a layer may need the sites of a level that none of its inputs lies on, and that no rulebook holds.
+    pub fn revisits_levels(&self) -> bool {
+        self.rulebooks.iter().enumerate().any(|(id, spec)| match spec.target {
+            Target::Same => false,
+            Target::Reached(_, first) => first.0 != id,
+            Target::Given(..) => true,
+        })
+    }
+
     pub fn layers(&self) -> &[Layer] {
         &self.layers
     }
@@ -252,7 +297,7 @@ impl Graph {
         let Some(route) = layer.route.filter(|_| layer.convolution().is_some()) else {
             return layer.op.signature().name;
         };
-        match self.rulebooks[route.id.0].reach.map(|reach| reach.rule) {
+        match self.rulebooks[route.id.0].rule() {
             _ if route.is_inverse => "inverse",
             None => "submanifold",
             Some(Rule::Strided) => "strided",

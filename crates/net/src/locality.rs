@@ -35,6 +35,8 @@ pub enum NotLocal {
     Unbounded(String),
     /// The layer with this name makes features of the coords, which count from the corner of the model's own range.
     ReadsCoords(String),
+    /// The layer with this name lies on a lattice, lists its offsets or writes given sites.
+    UnknownReach(String),
     /// Its voxels do not have the axes x, y and z.
     OtherAxes,
 }
@@ -50,6 +52,7 @@ impl fmt::Display for NotLocal {
             Self::ReadsCoords(layer) => {
                 write!(f, "the network's layer {layer} reads the coords of its own grid")
             }
+            Self::UnknownReach(layer) => write!(f, "the reach of the network's layer {layer} is not known"),
             Self::OtherAxes => write!(f, "the model's voxels do not have three axes"),
         }
     }
@@ -150,7 +153,13 @@ impl Model {
             let window: &Window = &rulebook.expect("a layer with a window has a rulebook").window;
             Ok(input.iter().zip(window.axes()).map(|(&span, axis)| rule(span, axis)).collect())
         };
+        // A span follows only a box of offsets, from one level's step to the next.
+        let is_listed = rulebook.is_some_and(|rulebook| rulebook.window.list().is_some());
+        if is_listed || self.description.input.lattice || layer.lower().onto.is_some() {
+            return Err(NotLocal::UnknownReach(layer.name.clone()));
+        }
         match &layer.operation {
+            Operation::Pool { transposed: true, .. } => through(Span::scattered),
             Operation::Convolution(convolution) => match convolution.geometry {
                 Geometry::Linear => Ok(input),
                 Geometry::Submanifold { .. } => through(|span, axis| {
@@ -158,12 +167,10 @@ impl Model {
                 }),
                 Geometry::Strided { .. } => through(Span::gathered),
                 Geometry::Transposed { .. } => through(Span::scattered),
-                Geometry::Inverse => {
-                    match rulebook.and_then(|rulebook| rulebook.reach).map(|reach| reach.rule) {
-                        Some(Rule::Transposed) => through(Span::gathered),
-                        _ => through(Span::scattered),
-                    }
-                }
+                Geometry::Inverse => match rulebook.and_then(|rulebook| rulebook.rule()) {
+                    Some(Rule::Transposed) => through(Span::gathered),
+                    _ => through(Span::scattered),
+                },
             },
             Operation::Pool { .. } => through(Span::gathered),
             Operation::GlobalPool { .. }

@@ -3,8 +3,8 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use sparsefold::{
-    Blueprint, Choice, Convolution, DType, Device, ExecutionContext, Form, Pass, Replayer, Result, Rulebook,
-    Sites, Tensor,
+    Blueprint, Choice, Convolution, DType, Device, ExecutionContext, Form, Grid, Pass, Replayer, Result,
+    Rulebook, Sites, Tensor,
 };
 use sparsefold_core::{Op, invalid, ops::Definition, require};
 
@@ -29,6 +29,7 @@ pub struct Network {
     replayer: Replayer,
     dtype: DType,
     axes: usize,
+    is_lattice: bool,
     channels: usize,
     outputs: Vec<OutputInfo>,
     classes: Vec<String>,
@@ -111,6 +112,7 @@ impl Network {
             replayer: Replayer::default(),
             dtype,
             axes: model.axes(),
+            is_lattice: model.description.input.lattice,
             channels: model.channels(),
             outputs: model.outputs().into(),
             classes: model.classes().into(),
@@ -193,24 +195,11 @@ impl Network {
         sites: &Sites,
         features: &Tensor,
     ) -> Result<Vec<Output>> {
-        self.run_beside(context, sites, features, &mut || ())
+        Ok(self.run_segment(context, sites, features, None, &mut || ())?.0)
     }
 
-    /// Like [`run_in`](Self::run_in). A run that succeeds has called `meanwhile`, at a moment when the device
-    /// was busy and the host would otherwise have waited.
-    #[doc(hidden)]
-    pub fn run_beside(
-        &self,
-        context: &ExecutionContext,
-        sites: &Sites,
-        features: &Tensor,
-        meanwhile: &mut dyn FnMut(),
-    ) -> Result<Vec<Output>> {
-        Ok(self.run_segment(context, sites, features, None, meanwhile)?.0)
-    }
-
-    /// Like [`run_beside`](Self::run_beside), for a network that is part of a larger program. It also returns the fewest
-    /// rows of any level.
+    /// Like [`run_in`](Self::run_in), for a network that is part of a larger program. It also returns the fewest rows of
+    /// any level. A run that succeeds has called `meanwhile`, at a moment when the host would otherwise have waited.
     ///
     /// Given `shared` rulebooks it goes layer by layer, takes those that fit, and adds those that it builds. A strided or
     /// transposed one among them must write all the cells that its input reaches.
@@ -225,6 +214,7 @@ impl Network {
     ) -> Result<(Vec<Output>, usize)> {
         let device = self.device.with_context(context.clone())?;
         self.check_input(sites, features)?;
+        let sites = &self.unbounded(sites)?;
         let cast = self.cast(&device, features)?;
         let features = cast.as_ref().unwrap_or(features);
         let mut run = Run::new(&device, &self.graph, &self.constants, (sites, features));
@@ -245,6 +235,7 @@ impl Network {
     /// What a [`Pipeline`](sparsefold::Pipeline) needs to run it on input of this form.
     #[doc(hidden)]
     pub fn blueprint(self: &Arc<Self>, form: Form, bound: usize) -> Result<Blueprint> {
+        require!(!self.is_lattice, "a pipeline needs a grid, but the model is for a lattice; run the network by itself");
         let is_recordable =
             |layer: &&Layer| layer.op.signature().is_replayable || matches!(layer.op, Op::Densify(_));
         if let Some(Layer { name, op, .. }) = self.graph.layers().iter().find(|layer| !is_recordable(layer)) {
@@ -317,9 +308,23 @@ impl Network {
         step: impl FnMut(&mut Run<'_>, &Layer) -> Result<Output>,
     ) -> Result<Vec<Output>> {
         self.check_input(sites, features)?;
+        let sites = &self.unbounded(sites)?;
         let cast = self.cast(&self.device, features)?;
         Run::new(&self.device, &self.graph, &self.constants, (sites, cast.as_ref().unwrap_or(features)))
             .walk(step)
+    }
+
+    /// The sites without their grid's bounds, if the model was made for a lattice.
+    fn unbounded(&self, sites: &Sites) -> Result<Sites> {
+        let grid = sites.grid();
+        require!(
+            self.is_lattice || !grid.is_lattice(),
+            "the sites lie on a lattice, but the network needs a grid"
+        );
+        if self.is_lattice == grid.is_lattice() {
+            return Ok(sites.clone());
+        }
+        Sites::new(sites.coords().share(), Grid::lattice(grid.batch(), grid.axes())?)
     }
 
     fn cast(&self, device: &Device, features: &Tensor) -> Result<Option<Tensor>> {

@@ -1,11 +1,16 @@
 //! One pass over a graph.
 
+use std::collections::HashMap;
+
 use sparsefold::{Convolution, Device, Grid, PostOp, Result, Rulebook, Sites, Sparse, Tensor};
-use sparsefold_core::ops::{Definition, Geometry, Inputs, SiteRule};
+use sparsefold_core::{
+    Rule, invalid,
+    ops::{Definition, Geometry, Inputs, SiteRule, reach::Reach},
+};
 
 use crate::{
     Output,
-    graph::{Constant, Graph, Layer, RulebookSpec, Stage, Value},
+    graph::{Constant, Graph, Layer, Level, Route, Stage, Target, Value},
     host::Uploaded,
 };
 
@@ -17,6 +22,8 @@ pub struct Run<'a> {
     input: (&'a Sites, &'a Tensor),
     values: Vec<Option<Output>>,
     rulebooks: Vec<Option<Rulebook>>,
+    /// The sites of each level so far, if the graph [revisits](Graph::revisits_levels) any.
+    levels: Option<HashMap<Level, Sites>>,
     /// Rulebooks that other runs have built, which this one uses and adds to.
     pub shared: Option<&'a mut Vec<Rulebook>>,
     /// The fewest rows that any layer has written.
@@ -37,6 +44,7 @@ impl<'a> Run<'a> {
             input,
             values: (0..=graph.layers().len()).map(|_| None).collect(),
             rulebooks: vec![None; graph.rulebooks().len()],
+            levels: graph.revisits_levels().then(|| HashMap::from([(Level::Input, input.0.clone())])),
             shared: None,
             fewest_rows: input.0.rows(),
         }
@@ -80,6 +88,9 @@ impl<'a> Run<'a> {
             }
             let output = step(self, layer)?;
             self.fewest_rows = self.fewest_rows.min(output.sites.rows());
+            if let Some(levels) = &mut self.levels {
+                levels.entry(layer.level).or_insert_with(|| output.sites.clone());
+            }
             self.values[number + 1] = Some(output);
             let (values, rulebook) = graph.spent_by(number);
             values.for_each(|value| self.values[value.0] = None);
@@ -95,9 +106,9 @@ impl<'a> Run<'a> {
     }
 
     pub fn compute(&mut self, layer: &Layer) -> Result<Output> {
-        if let Some(id) = layer.route.map(|route| route.id).filter(|id| self.rulebooks[id.0].is_none()) {
+        if let Some(route) = layer.route.filter(|route| self.rulebooks[route.id.0].is_none()) {
             let sites = self.get(layer.inputs[0]).0.clone();
-            self.rulebooks[id.0] = Some(self.find_or_build(&self.graph.rulebooks()[id.0], &sites)?);
+            self.rulebooks[route.id.0] = Some(self.find_or_build(route, &sites, layer.level)?);
         }
         let (signature, rulebook, chain) = (layer.op.signature(), self.rulebook(layer), self.chain(layer));
         let (all_sites, mut tensors): (Vec<_>, Vec<_>) = layer
@@ -172,27 +183,65 @@ impl<'a> Run<'a> {
             .collect()
     }
 
-    fn find_or_build(&mut self, spec: &RulebookSpec, sites: &Sites) -> Result<Rulebook> {
-        let submanifold =
-            spec.reach.is_none().then(|| Rulebook::submanifold(sites, &spec.window)).transpose()?;
-        let is_same = |known: &&Rulebook| {
-            let (map, grid) = (known.forward(), known.output().grid());
-            known.input().is(sites)
-                && match (spec.reach, &submanifold) {
-                    (Some(reach), _) => {
-                        (map.window, map.rule, map.centre) == (reach.window, reach.rule, None)
-                            && reach.grid(&[*sites.grid()]).is_ok_and(|own| own == *grid)
-                    }
-                    (None, own) => {
-                        map.centre.is_some() && own.iter().all(|own| own.forward().window == map.window)
-                    }
+    /// The rulebook of a layer that reads `sites` and writes `level`.
+    fn find_or_build(&mut self, route: Route, sites: &Sites, level: Level) -> Result<Rulebook> {
+        let spec = self.graph.rulebooks()[route.id.0];
+        let known = self.levels.as_ref().and_then(|levels| levels.get(&level)).cloned();
+        let output = match (spec.target, known) {
+            (Target::Same, _) => {
+                let own = Rulebook::submanifold(sites, &spec.window)?;
+                let window = own.forward().window;
+                return self.share(
+                    sites,
+                    |known| known.forward().centre.is_some() && known.forward().window == window,
+                    |_| Ok(own),
+                );
+            }
+            (_, Some(known)) => known,
+            (Target::Reached(reach, _), None) if !route.is_inverse => {
+                let rulebook = self.reach(sites, reach)?;
+                if reach.window == spec.window {
+                    return Ok(rulebook);
                 }
+                rulebook.output().clone()
+            }
+            // Only a layer that leads to no output, and so has not run, can have been the way here.
+            (_, None) => {
+                return Err(invalid!("the model returns to sites that none of its layers has written"));
+            }
         };
-        if let Some(known) = self.shared.iter().flat_map(|shared| shared.iter()).find(is_same) {
+        let (input, output) = if route.is_inverse { (&output, sites) } else { (sites, &output) };
+        match spec.rule() {
+            Some(Rule::Transposed) => Rulebook::transposed_onto(input, output, &spec.window),
+            _ => Rulebook::strided_onto(input, output, &spec.window),
+        }
+    }
+
+    fn reach(&mut self, sites: &Sites, reach: Reach) -> Result<Rulebook> {
+        // A rulebook does not say that it was trimmed, so no other run could tell.
+        if reach.is_trimmed {
+            return self.device.reach(sites, reach);
+        }
+        let fits = |known: &Rulebook| {
+            let map = known.forward();
+            (map.window, map.rule, map.centre) == (reach.window, reach.rule, None)
+                && reach.grid(&[*sites.grid()]).is_ok_and(|own| own == *known.output().grid())
+        };
+        self.share(sites, fits, |device| device.reach(sites, reach))
+    }
+
+    /// A shared rulebook that reads these sites and fits, or else a new one, which is shared in turn.
+    fn share(
+        &mut self,
+        sites: &Sites,
+        fits: impl Fn(&Rulebook) -> bool,
+        build: impl FnOnce(&Device) -> Result<Rulebook>,
+    ) -> Result<Rulebook> {
+        let mut shared = self.shared.iter().flat_map(|shared| shared.iter());
+        if let Some(known) = shared.find(|known| known.input().is(sites) && fits(known)) {
             return Ok(known.clone());
         }
-        let built = spec.reach.map(|reach| self.device.reach(sites, reach)).transpose()?.or(submanifold);
-        let built = built.expect("a rulebook is of one kind or the other");
+        let built = build(self.device)?;
         self.shared.iter_mut().for_each(|shared| shared.push(built.clone()));
         Ok(built)
     }

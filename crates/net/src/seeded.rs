@@ -55,7 +55,7 @@ impl Builder {
 
     pub fn finish(self, output: Node) -> Result<Model> {
         let description = Description {
-            input: Input { axes: 3, channels: self.input_channels, dtype: DType::F32 },
+            input: Input { axes: 3, channels: self.input_channels, dtype: DType::F32, lattice: false },
             layers: self.layers,
             outputs: vec![Output { name: "output".into(), value: output.value }],
             voxelization: None,
@@ -77,7 +77,7 @@ impl Builder {
     }
 
     pub fn strided(&mut self, name: String, input: Node, window: Window, channels: usize) -> Result<Node> {
-        let geometry = (window.offsets(), Geometry::Strided { window });
+        let geometry = (window.offsets(), Geometry::Strided { window, sites: None });
         self.convolve(name, input, geometry, channels, Ending::Relu)
     }
 

@@ -57,47 +57,56 @@ impl StandIn {
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Object<'py>> {
-        let py = args.py();
-        if args.len() == 1 && kwargs.is_none_or(|kwargs| kwargs.is_empty()) {
-            match self.normalize(&args.get_item(0)?) {
-                Ok(Some(output)) => return Ok(output),
-                Ok(None) => {}
-                // Nothing has changed yet, and programs expect torch's own error.
-                Err(error)
-                    if error.is_instance_of::<PyTypeError>(py)
-                        || error.is_instance_of::<PyValueError>(py) => {}
-                Err(error) => return Err(error),
-            }
+        let norm = self.norm.bind(args.py());
+        if args.len() == 1
+            && kwargs.is_none_or(|kwargs| kwargs.is_empty())
+            && is_plain_norm(norm)?
+            && let Some(output) = normalize(norm, &args.get_item(0)?, self.on_cpu)?
+        {
+            return Ok(output);
         }
-        call_plainly(self.norm.bind(py), args, kwargs)
+        call_plainly(norm, args, kwargs)
     }
 }
 
-impl StandIn {
-    /// The norm's result, unless torch could give another, or something could tell who gave it.
-    fn normalize<'py>(&self, features: &Object<'py>) -> PyResult<Option<Object<'py>>> {
-        static TRAIN: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let py = features.py();
-        let (norm, torch) = (self.norm.bind(py), Torch::get(py)?);
-        let is_fit = is_native(features)?
-            && (self.on_cpu || features.getattr(intern!(py, "is_cuda"))?.is_truthy()?)
-            && features.call_method0(intern!(py, "is_contiguous"))?.is_truthy()?;
-        if !(is_fit && may_fuse(py)? && is_plain_norm(norm)?) {
-            return Ok(None);
-        }
-        if norm.getattr(intern!(py, "training"))?.is_truthy()? {
-            return Ok(TRAIN
-                .import(py, "sparsefold._torch.adoption", "train")?
-                .call1((norm, features))?
-                .extract()?);
-        }
-        let Some(folded) = FoldedNorm::of(norm, false)? else { return Ok(None) };
-        let FoldedNorm { mean, variance, weight, bias, .. } = &folded;
-        if torch.has_torch_function.bind(py).call1(((mean, variance, weight, bias),))?.is_truthy()? {
-            return Ok(None);
-        }
-        folded.apply(features).map(Some)
+/// What torch's `BatchNorm1d.forward` gives for a norm, unless that could differ, or something could tell who gave it.
+#[pyfunction]
+pub(crate) fn normalize<'py>(
+    norm: &Object<'py>,
+    features: &Object<'py>,
+    on_cpu: bool,
+) -> PyResult<Option<Object<'py>>> {
+    let py = norm.py();
+    let is_fit = is_native(features)?
+        && (on_cpu || features.getattr(intern!(py, "is_cuda"))?.is_truthy()?)
+        && features.call_method0(intern!(py, "is_contiguous"))?.is_truthy()?;
+    if !(is_fit && may_fuse(py)?) {
+        return Ok(None);
     }
+    match run_natively(norm, features) {
+        // Nothing has changed yet, and programs expect torch's own error.
+        Err(error) if error.is_instance_of::<PyTypeError>(py) || error.is_instance_of::<PyValueError>(py) => {
+            Ok(None)
+        }
+        result => result,
+    }
+}
+
+fn run_natively<'py>(norm: &Object<'py>, features: &Object<'py>) -> PyResult<Option<Object<'py>>> {
+    static TRAIN: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let py = norm.py();
+    if norm.getattr(intern!(py, "training"))?.is_truthy()? {
+        return Ok(TRAIN
+            .import(py, "sparsefold._torch.adoption", "train")?
+            .call1((norm, features))?
+            .extract()?);
+    }
+    let Some(folded) = FoldedNorm::of(norm, false)? else { return Ok(None) };
+    let FoldedNorm { mean, variance, weight, bias, .. } = &folded;
+    if Torch::get(py)?.has_torch_function.bind(py).call1(((mean, variance, weight, bias),))?.is_truthy()? {
+        return Ok(None);
+    }
+    folded.apply(features).map(Some)
 }
 
 /// A running block's claim on a stand-in, and the attributes of its norm.

@@ -3,8 +3,12 @@
 //! Under autocast the parameters keep their own type. They are cast here, where it costs a launch and neither
 //! a torch operation nor a node of its graph.
 
-use pyo3::prelude::*;
-use sparsefold::{Convolution, DType, Device, Pass, Result, Tensor};
+use pyo3::{exceptions::PyValueError, prelude::*, types::PyString};
+use sparsefold::{Convolution, DType, Device, Pass, Result, Tensor, WeightLayout};
+use sparsefold_core::ops::{
+    Inputs,
+    convolution::{Convolve, ConvolveWeightGradient},
+};
 
 use crate::{
     folded_norm::{FoldedNorm, NormViews},
@@ -16,19 +20,31 @@ fn with_dtype(device: &Device, tensor: Tensor, dtype: DType) -> Result<Tensor> {
     if tensor.dtype() == dtype { Ok(tensor) } else { device.cast(&tensor, dtype) }
 }
 
+/// A rulebook, the groups, and the name of the weight's layout.
+type Layer<'py> = (Bound<'py, Rulebook>, usize, Bound<'py, PyString>);
+
+fn layout_named(name: &Bound<'_, PyString>) -> PyResult<WeightLayout> {
+    match &*name.to_cow()? {
+        "outputs_first" => Ok(WeightLayout::OutputsFirst),
+        "offsets_first" => Ok(WeightLayout::OffsetsFirst),
+        "column_major_offsets_first" => Ok(WeightLayout::ColumnMajorOffsetsFirst),
+        other => Err(PyValueError::new_err(format!("there is no weight layout named {other:?}"))),
+    }
+}
+
 /// A layer's output, and the weight that it read. With `autocast`, the weight and bias are first cast to the
 /// features' type.
 #[pyfunction]
 pub(crate) fn convolve<'py>(
-    rulebook: &Rulebook,
+    layer: Layer<'py>,
     features: &Bound<'py, PyAny>,
     weight: &Bound<'py, PyAny>,
     bias: Option<&Bound<'py, PyAny>>,
-    groups: usize,
     autocast: bool,
     norm: Option<&FoldedNorm>,
 ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
-    let (call, rulebook) = rulebook.enter(features.py())?;
+    let ((call, rulebook), groups, layout) =
+        (layer.0.get().enter(features.py())?, layer.1, layout_named(&layer.2)?);
     let features = call.view("the input", features)?;
     let (weight, bias) = (call.view("the weight", weight)?, call.view_optional("the bias", bias)?);
     let norm = norm.map(|norm| norm.view(&call)).transpose()?;
@@ -36,7 +52,7 @@ pub(crate) fn convolve<'py>(
         let cast = |tensor| if autocast { with_dtype(device, tensor, features.dtype()) } else { Ok(tensor) };
         let (weight, bias) = (cast(weight)?, bias.map(cast).transpose()?);
         let chain = norm.as_ref().map(NormViews::chain).unwrap_or_default();
-        let layer = Convolution::new(&weight).with_groups(groups).with_post_ops(&chain);
+        let layer = Convolution::new(&weight).with_groups(groups).with_layout(layout).with_post_ops(&chain);
         let layer = bias.as_ref().map_or(layer, |bias| layer.with_bias(bias));
         Ok((device.convolve(&rulebook, &features, &layer)?, weight))
     })?;
@@ -68,28 +84,36 @@ type Gradient<'py> = Option<Bound<'py, PyAny>>;
 /// The first is computed if `weight` is given, the second if `features` is, and the third if `bias` is set.
 #[pyfunction]
 pub(crate) fn convolve_backward<'py>(
-    rulebook: &Rulebook,
+    layer: Layer<'py>,
     upstream: &Bound<'py, PyAny>,
     features: Option<&Bound<'py, PyAny>>,
     weight: Option<&Bound<'py, PyAny>>,
     bias: bool,
-    groups: usize,
     dtype: &Bound<'py, PyAny>,
 ) -> PyResult<(Gradient<'py>, Gradient<'py>, Gradient<'py>)> {
-    let (call, rulebook) = rulebook.enter(upstream.py())?;
+    let ((call, rulebook), groups, layout) =
+        (layer.0.get().enter(upstream.py())?, layer.1, layout_named(&layer.2)?);
     let dtype = call.place().get().dtype("the weight", dtype)?;
     let upstream = call.view("the upstream gradient", upstream)?;
     let (features, weight) =
         (call.view_optional("the input", features)?, call.view_optional("the weight", weight)?);
     let (of_features, of_weight, of_bias) = call.run(|device| {
         // The largest result comes last, when the workspace of the others is free again.
-        let of_weight = features
-            .map(|features| device.weight_gradient_as(dtype, &rulebook, &features, &upstream, groups));
+        let of_weight = features.map(|features| {
+            let op = ConvolveWeightGradient { layer: Convolve { groups, layout }, dtype }.into();
+            let outcome =
+                device.run(&op, Inputs::new(&[Some(&features), Some(&upstream)]).through(&rulebook))?;
+            Result::Ok(outcome.tensors.into_result())
+        });
         let of_bias = bias.then(|| with_dtype(device, device.bias_gradient(&upstream)?, dtype));
         let (of_weight, of_bias) = (of_weight.transpose()?, of_bias.transpose()?);
         let of_features = weight.map(|weight| {
             let weight = with_dtype(device, weight, upstream.dtype())?;
-            device.input_gradient(&rulebook, &upstream, &Convolution::new(&weight).with_groups(groups))
+            device.input_gradient(
+                &rulebook,
+                &upstream,
+                &Convolution::new(&weight).with_groups(groups).with_layout(layout),
+            )
         });
         Ok((of_features.transpose()?, of_weight, of_bias))
     })?;

@@ -16,10 +16,10 @@ mod fusion;
 mod kernel;
 mod memory;
 mod network;
+mod operation;
 mod place;
 mod points;
 mod policy;
-mod pooling;
 mod queue;
 mod rulebook;
 mod sites;
@@ -33,7 +33,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        adoption::{StandIn, call_adopting},
+        adoption::{StandIn, call_adopting, normalize},
         batch_norm::{batch_norm, batch_norm_backward},
         convolution::{convolve, convolve_backward, workspace_size},
         fingerprint::Fingerprint,
@@ -41,10 +41,10 @@ mod _native {
         fusion::{is_native, is_plain, is_transformed, may_fuse},
         kernel::Kernel,
         network::{Model, Network},
+        operation::Operation,
         place::Place,
         points::read_points,
         policy::set_policy,
-        pooling::{Pooling, global_pool, global_pool_gradient, pool, pool_gradient},
         rulebook::Rulebook,
         sites::Sites,
         voxelize::Voxelizer,

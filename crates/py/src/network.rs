@@ -145,8 +145,9 @@ impl Network {
         let mut rulebooks = None;
         if let Some((known, list)) = &shared {
             sites = known.get().local(&call)?;
-            let local = |rulebook: Bound<'_, PyAny>| rulebook.cast::<Rulebook>()?.get().local(&call);
-            rulebooks = Some(list.iter().map(local).collect::<PyResult<Vec<_>>>()?);
+            let all = list.extract::<Vec<Bound<'_, Rulebook>>>()?;
+            let fit = all.iter().map(Bound::get).filter(|rulebook| rulebook.may_serve_a_network());
+            rulebooks = Some(fit.map(|rulebook| rulebook.local(&call)).collect::<PyResult<Vec<_>>>()?);
         }
         let given = rulebooks.as_ref().map_or(0, Vec::len);
 
@@ -223,7 +224,7 @@ impl Network {
 fn view(call: &Call<'_>, [features, indices, grid]: [&Bound<'_, PyAny>; 3]) -> PyResult<(Sites, Tensor)> {
     let extents = sizes("grid", grid)?;
     let (&batch, shape) = extents.split_first().ok_or_else(|| PyValueError::new_err("the grid is empty"))?;
-    let grid = Grid::new(batch, shape).map_err(exception)?;
+    let grid = Grid::with_shape(batch, shape).map_err(exception)?;
     let sites = Sites::new(call.view("the tensor of indices", indices)?, grid).map_err(exception)?;
     Ok((sites, call.view("the input", features)?))
 }

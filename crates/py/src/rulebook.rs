@@ -2,9 +2,9 @@
 
 use std::iter;
 
-use pyo3::{intern, prelude::*, sync::PyOnceLock, types::PyList};
+use pyo3::{exceptions::PyValueError, intern, prelude::*, sync::PyOnceLock, types::PyList};
 use sparsefold::Window;
-use sparsefold_core::{Axis, Rule};
+use sparsefold_core::{Axis, Rule, ops::reach::Reach};
 
 use crate::{
     call::Call,
@@ -17,6 +17,7 @@ use crate::{
 enum Kind {
     Submanifold,
     Strided,
+    Trimmed,
     Transposed,
 }
 
@@ -25,6 +26,7 @@ impl Kind {
         match self {
             Self::Submanifold => "submanifold",
             Self::Strided => "strided",
+            Self::Trimmed => "trimmed",
             Self::Transposed => "transposed",
         }
     }
@@ -39,7 +41,9 @@ impl Kind {
         let input = input.local(call)?;
         match self {
             Self::Submanifold => sparsefold::Rulebook::submanifold(&input, window),
-            Self::Strided => sparsefold::Rulebook::strided_onto(&input, &output.local(call)?, window),
+            Self::Strided | Self::Trimmed => {
+                sparsefold::Rulebook::strided_onto(&input, &output.local(call)?, window)
+            }
             Self::Transposed => sparsefold::Rulebook::transposed_onto(&input, &output.local(call)?, window),
         }
         .map_err(exception)
@@ -56,16 +60,25 @@ pub(crate) struct Rulebook {
     kind: Kind,
     window: Window,
     inverted: bool,
+    /// Whether its output is all that its window reaches, and was not given.
+    is_reached: bool,
     rulebook: PerQueue<sparsefold::Rulebook>,
 }
 
-/// A kernel size, stride, padding and dilation, each a list.
-type Geometry<'py> = [Bound<'py, PyAny>; 4];
+/// A kernel size, stride, padding and dilation, each a list. A fifth may have the taps of listed offsets.
+type Geometry<'py> = Vec<Bound<'py, PyAny>>;
 
-fn window([kernel, stride, padding, dilation]: &Geometry<'_>) -> PyResult<Window> {
+fn window(geometry: &Geometry<'_>) -> PyResult<Window> {
+    let [kernel, stride, padding, dilation, rest @ ..] = &geometry[..] else {
+        return Err(PyValueError::new_err(
+            "a window needs a kernel size, a stride, a padding and a dilation",
+        ));
+    };
     let (kernel, stride) = (sizes("kernel size", kernel)?, sizes("stride", stride)?);
     let (padding, dilation) = (sizes("padding", padding)?, sizes("dilation", dilation)?);
-    Window::new(&kernel)
+    let taps: Vec<i32> = rest.first().map(|taps| taps.extract()).transpose()?.unwrap_or_default();
+    let offsets = Vec::from_iter(taps.chunks(kernel.len().max(1)));
+    if offsets.is_empty() { Window::new(&kernel) } else { Window::listed(&offsets) }
         .and_then(|window| window.with_stride(&stride)?.with_padding(&padding)?.with_dilation(&dilation))
         .map_err(exception)
 }
@@ -77,20 +90,18 @@ impl Rulebook {
         Self::between(Kind::Submanifold, sites, sites, window(&geometry)?)
     }
 
-    /// Finds the output sites of a strided layer, and waits for their number.
+    /// Finds the cells that a strided layer reaches, perhaps trimmed, and waits for their number.
     #[staticmethod]
-    fn strided(input: &Bound<'_, Sites>, geometry: Geometry<'_>) -> PyResult<Self> {
+    #[pyo3(signature = (input, geometry, is_trimmed=false))]
+    fn strided(input: &Bound<'_, Sites>, geometry: Geometry<'_>, is_trimmed: bool) -> PyResult<Self> {
         let ((call, sites), window) = (input.get().enter(input.py())?, window(&geometry)?);
-        Self::publish(
-            &call,
-            Kind::Strided,
-            input,
-            window,
-            call.run(|device| device.strided(&sites, &window))?,
-        )
+        let rulebook =
+            call.run(|device| device.reach(&sites, Reach { is_trimmed, ..Reach::strided(window) }))?;
+        Self::publish(&call, if is_trimmed { Kind::Trimmed } else { Kind::Strided }, input, window, rulebook)
     }
 
-    /// Finds the output sites of a transposed layer within a grid of `shape`, and waits for their number.
+    /// Finds the output sites of a transposed layer, in a grid of `shape` unless they are on a lattice, and waits for
+    /// their number.
     #[staticmethod]
     fn transposed(
         input: &Bound<'_, Sites>,
@@ -99,7 +110,13 @@ impl Rulebook {
     ) -> PyResult<Self> {
         let ((call, sites), window) = (input.get().enter(input.py())?, window(&geometry)?);
         let shape = sizes("output's spatial shape", shape)?;
-        let rulebook = call.run(|device| device.transposed_within(&sites, &window, &shape))?;
+        let rulebook = call.run(|device| {
+            if sites.grid().is_lattice() {
+                device.transposed(&sites, &window)
+            } else {
+                device.transposed_within(&sites, &window, &shape)
+            }
+        })?;
         Self::publish(&call, Kind::Transposed, input, window, rulebook)
     }
 
@@ -115,6 +132,12 @@ impl Rulebook {
         Self::between(kind, input, output, window(&geometry)?)
     }
 
+    /// The dimensions that its offsets have in a weight.
+    #[getter]
+    fn kernel(&self) -> Vec<usize> {
+        self.window.kernel().collect()
+    }
+
     /// The rulebook of the inverse layer.
     fn inverse(&self, py: Python<'_>) -> PyResult<Self> {
         let (call, rulebook) = self.enter(py)?;
@@ -128,14 +151,18 @@ impl Rulebook {
     }
 
     /// Whether this is the rulebook of such a layer on these sites, whose output has the spatial shape `shape`.
+    /// That output is the given one, or else all that the layer reaches.
     fn matches(
         &self,
         input: &Bound<'_, Sites>,
+        output: Option<&Bound<'_, Sites>>,
         geometry: Geometry<'_>,
         kind: &str,
         shape: Vec<u32>,
     ) -> PyResult<bool> {
-        if !(input.is(&self.input) && kind == self.kind.name() && self.output.get().grid().shape() == shape) {
+        let joins_them =
+            input.is(&self.input) && output.map_or(self.is_reached, |output| output.is(&self.output));
+        if !(joins_them && kind == self.kind.name() && self.output.get().grid().shape() == shape) {
             return Ok(false);
         }
         let (ours, theirs) = (self.window, window(&geometry)?);
@@ -143,7 +170,7 @@ impl Rulebook {
         let taps = |axis: &Axis| (axis.kernel, axis.dilation);
         Ok(match self.kind {
             Kind::Submanifold => ours.axes().iter().map(taps).eq(theirs.axes().iter().map(taps)),
-            Kind::Strided | Kind::Transposed => ours == theirs,
+            Kind::Strided | Kind::Trimmed | Kind::Transposed => ours == theirs,
         })
     }
 
@@ -196,7 +223,15 @@ impl Rulebook {
         rulebook: sparsefold::Rulebook,
     ) -> Self {
         let (input, output) = (input.clone().unbind(), output.clone().unbind());
-        Self { input, output, kind, window, inverted: false, rulebook: PerQueue::new(call.queue, rulebook) }
+        Self {
+            input,
+            output,
+            kind,
+            window,
+            inverted: false,
+            is_reached: false,
+            rulebook: PerQueue::new(call.queue, rulebook),
+        }
     }
 
     /// Wraps a rulebook whose output sites are new.
@@ -208,7 +243,12 @@ impl Rulebook {
         rulebook: sparsefold::Rulebook,
     ) -> PyResult<Self> {
         let output = Sites::publish(call, rulebook.output().clone())?;
-        Ok(Self::wrap(call, kind, input, &output, window, rulebook))
+        Ok(Self { is_reached: true, ..Self::wrap(call, kind, input, &output, window, rulebook) })
+    }
+
+    /// Whether a network may take it for that of any layer with its input and its window.
+    pub(crate) fn may_serve_a_network(&self) -> bool {
+        !self.inverted && (self.kind == Kind::Submanifold || (self.is_reached && self.kind != Kind::Trimmed))
     }
 
     /// Adds a rulebook that a network has built to a list, if it reads the `first` sites or others that the list has.

@@ -2,6 +2,7 @@
 
 use pyo3::{intern, prelude::*};
 use sparsefold::{DType, Grid, Layout};
+use sparsefold_core::ops::{Inputs, union::Union};
 
 use crate::{
     call::Call,
@@ -53,7 +54,7 @@ fn layout(channels_first: bool) -> Layout {
 
 #[pymethods]
 impl Sites {
-    /// The sites of `indices`: `known` if that still describes them, or else new ones.
+    /// The sites of `indices`: `known` if that still describes them, or else new ones. A shape of zeros is a lattice's.
     #[staticmethod]
     fn of<'py>(
         indices: &Bound<'py, PyAny>,
@@ -62,8 +63,8 @@ impl Sites {
         known: Option<Bound<'py, Self>>,
     ) -> PyResult<Bound<'py, Self>> {
         let py = indices.py();
-        let grid =
-            Grid::new(size("batch size", batch)?, &sizes("spatial shape", shape)?).map_err(exception)?;
+        let grid = Grid::with_shape(size("batch size", batch)?, &sizes("spatial shape", shape)?)
+            .map_err(exception)?;
         if let Some(known) = known
             && known.get().describes(indices, &grid)?
         {
@@ -76,18 +77,26 @@ impl Sites {
         Self::wrap(&call, sites, indices.clone())
     }
 
-    /// The cells that are active in any of the parts, in ascending order.
+    /// The cells that are active in any of the parts.
     #[pyo3(signature = (*others))]
     fn union<'py>(&self, py: Python<'py>, others: Vec<Bound<'py, Self>>) -> PyResult<Bound<'py, Self>> {
         let call = Call::new(py, &self.place)?;
         let parts = [self].into_iter().chain(others.iter().map(Bound::get));
         let parts = parts.map(|part| part.local(&call)).collect::<PyResult<Vec<_>>>()?;
-        Self::publish(&call, call.run(|device| device.union(&parts.iter().collect::<Vec<_>>()))?)
+        let outcome = call.run(|device| {
+            device.run(&Union::default().into(), Inputs::default().on(&Vec::from_iter(&parts)))
+        })?;
+        Self::publish(&call, outcome.sites.expect("a union makes sites"))
     }
 
     #[getter]
     fn shape(&self) -> Vec<u32> {
         self.grid().shape().to_vec()
+    }
+
+    #[getter]
+    fn batch(&self) -> u32 {
+        self.grid().batch()
     }
 
     #[getter]

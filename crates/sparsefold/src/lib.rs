@@ -25,7 +25,8 @@
 //!
 //! - Values equal dense convolution at the active sites. Sums are kept in `f32` or wider.
 //! - Submanifold and inverse layers keep the order of their rows. Strided and transposed layers order theirs
-//!   by batch index and position. Coords and rulebooks are identical on all devices.
+//!   by batch index and position, or on a [lattice](Grid::lattice) by the first input row that reaches each.
+//!   Coords and rulebooks are identical on all devices.
 //! - One device, plan and input give the same bits on every run, gradients included.
 //! - Rows may repeat a site. A submanifold layer keeps them all, and each reads itself through the centre
 //!   offset; every other look-up finds the lowest row at a site. Gradients are exact for that rule.
@@ -75,7 +76,8 @@ pub use sparsefold_core::{
     Allocator, BackendKind, BatchNorm, Buffer, Compile, Constraints, DType, DeviceClass, DeviceId,
     DeviceInfo, DeviceKind, Dimension, Element, Error, ExecutionContext, Grid, Layout, Limit, MAX_POST_OPS,
     NormGradients, NormState, Pass, Plan, Policy, Pooling, PostOp, Request, Result, Role, Rulebook, Running,
-    Search, Selector, Sites, Solvers, Splits, Stream, Subject, Tensor, Tiling, Voxelizer, Voxels, Window,
+    Search, Selector, Sites, Solvers, Splits, Stream, Subject, Tensor, Tiling, Voxelizer, Voxels,
+    WeightLayout, Window,
 };
 #[doc(inline)]
 pub use sparsefold_gpu::{KernelBundle, KernelSource};

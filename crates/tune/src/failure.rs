@@ -31,6 +31,8 @@ pub struct Failure {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SavedRulebook {
     kernel: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    offsets: Vec<Vec<i32>>,
     stride: Vec<u32>,
     padding: Vec<u32>,
     dilation: Vec<u32>,
@@ -79,6 +81,7 @@ impl SavedRulebook {
         };
         Ok(Self {
             kernel: each(|axis| axis.kernel),
+            offsets: window.listed_offsets(),
             stride: each(|axis| axis.stride),
             padding: each(|axis| axis.padding),
             dilation: each(|axis| axis.dilation),
@@ -91,7 +94,7 @@ impl SavedRulebook {
     /// Builds the rulebook on the device to which `upload` copies values of a shape.
     pub fn restore(&self, upload: impl Fn(&[i32], &[usize]) -> Result<Tensor>) -> Result<Rulebook> {
         let restore = |SavedSites { batch, shape, coords }: &SavedSites| {
-            let (grid, width) = (Grid::new(*batch, shape)?, 1 + shape.len());
+            let (grid, width) = (Grid::with_shape(*batch, shape)?, 1 + shape.len());
             require!(
                 coords.len().is_multiple_of(width),
                 "{} coords do not make rows of {width}",
@@ -99,7 +102,9 @@ impl SavedRulebook {
             );
             Sites::new(upload(coords, &[coords.len() / width, width])?, grid)
         };
-        let window = Window::new(&self.kernel)?.with_stride(&self.stride)?.with_padding(&self.padding)?;
+        let window =
+            if self.offsets.is_empty() { Window::new(&self.kernel)? } else { Window::listed(&self.offsets)? };
+        let window = window.with_stride(&self.stride)?.with_padding(&self.padding)?;
         let (window, input) = (window.with_dilation(&self.dilation)?, restore(&self.input)?);
         match (&self.output, self.transposed) {
             (None, false) => Rulebook::submanifold(&input, &window),

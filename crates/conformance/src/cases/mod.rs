@@ -9,9 +9,12 @@ mod gradients;
 mod huge;
 mod int8;
 mod kernels;
+mod lattices;
+mod layouts;
 mod memory;
 mod norms;
 mod pitfalls;
+mod points;
 mod pooling;
 mod repeatability;
 mod replay;
@@ -28,8 +31,10 @@ pub fn all() -> Vec<Case> {
         tensors::cases,
         voxels::cases,
         rulebooks::cases,
+        lattices::cases,
         blas::cases,
         convolution::cases,
+        layouts::cases,
         chains::cases,
         gradients::cases,
         int8::cases,
@@ -37,6 +42,7 @@ pub fn all() -> Vec<Case> {
         batch_norm::cases,
         norms::cases,
         pooling::cases,
+        points::cases,
         rows::cases,
         dense::cases,
         pitfalls::cases,

@@ -1,10 +1,14 @@
-//! Layer norm with its gradients, group norm and softmax.
+//! Layer norm and group norm with their gradients, and softmax.
 
 use sparsefold::{
     DType::{self, BF16, F16, F32},
     LayerNorm,
 };
-use sparsefold_core::ops::{Inputs, group_norm::GroupNorm, softmax::Softmax};
+use sparsefold_core::ops::{
+    Inputs,
+    group_norm::{GroupNorm, GroupNormGradient},
+    softmax::Softmax,
+};
 
 use super::small_if;
 use crate::{
@@ -190,23 +194,52 @@ fn group_norm(
 ) -> Check {
     let Staged { scene, sites } = Staged::flavored(trial, flavor, 3, rows)?;
     let operands = Operands::new(trial, Spec { shape: [sites.rows(), channels], ..spec })?;
-    let (mut standard, size) = (vec![Sum::default(); sites.rows() * channels], channels / groups);
+    let upstream = Operand::new(trial, trial.array(Data::Reals, spec.dtype, &[sites.rows(), channels]))?;
+    let ([mut standard, mut of_input], size) =
+        ([(); 2].map(|()| vec![Sum::default(); sites.rows() * channels]), channels / groups);
+    let mut of_affine = [(); 2].map(|()| vec![Sum::default(); channels]);
     for sample in 0..scene.extents[0] as i32 {
         let rows = Vec::from_iter((0..sites.rows()).filter(|&row| scene.rows[row][0] == sample));
         for start in (0..channels).step_by(size) {
             let positions =
                 || rows.iter().flat_map(|row| (0..size).map(move |channel| row * channels + start + channel));
             let values = Vec::from_iter(positions().map(|position| operands.input.0.values[position]));
-            positions()
-                .zip(Standardized::new(&values, EPSILON, true).values)
-                .for_each(|(position, value)| standard[position] = value);
+            let set = Standardized::new(&values, EPSILON, true);
+            let passed = Vec::from_iter(
+                positions().map(|at| Sum::about(upstream.0.values[at] * operands.affine_at(at)[0], 1.0)),
+            );
+            for ((at, value), gradient) in positions().zip(&set.values).zip(set.gradient(&passed)) {
+                (standard[at], of_input[at]) = (*value, gradient);
+            }
         }
+    }
+    for (at, (standard, own)) in standard.iter().zip(&upstream.0.values).enumerate() {
+        of_affine[0][at % channels].include(Sum::about(own * standard.value, standard.magnitude));
+        of_affine[1][at % channels].add(*own);
     }
     let [weight, bias] = operands.affine.each_ref().map(|operand| operand.as_ref().map(|operand| &operand.1));
     let (tensors, post_ops) = ([Some(&operands.input.1), weight, bias], operands.chain.post_ops());
     let output = trial
         .run(GroupNorm { groups, epsilon: EPSILON }, Inputs::new(&tensors).on(&[&sites]).then(&post_ops))?;
-    trial.expect("the output", &output, &operands.expected(&operands.scaled(&standard)))
+    trial.expect("the output", &output, &operands.expected(&operands.scaled(&standard)))?;
+
+    let op = GroupNormGradient(GroupNorm { groups, epsilon: EPSILON }).into();
+    let tensors = [Some(&operands.input.1), Some(&upstream.1), weight, bias];
+    let gradients = trial.device().run(&op, Inputs::new(&tensors).on(&[&sites]))?.tensors;
+    let expected = [("input", &of_input), ("weight", &of_affine[0]), ("bias", &of_affine[1])];
+    for ((what, sums), (given, actual)) in
+        expected.into_iter().zip([tensors[0], weight, bias].into_iter().zip(&*gradients))
+    {
+        if let Some(given) = given {
+            let expected = Expected::sums(given.dtype(), given.shape(), sums, Accuracy::Single);
+            trial.expect(
+                &format!("the {what}'s gradient"),
+                actual.as_ref().expect("it was given"),
+                &expected,
+            )?;
+        }
+    }
+    Ok(())
 }
 
 fn softmax(trial: &Trial, shape @ [_, channels]: [usize; 2], dtype: DType) -> Check {

@@ -95,8 +95,8 @@ struct Pooler<'a> {
 impl Pooler<'_> {
     fn check(&self, trial: &Trial, dtype: DType, shape: [usize; 2]) -> Check {
         let pooled_shape = [self.pools.rows(), shape[1]];
-        for pooling in [Pooling::Max, Pooling::MaxFromZero, Pooling::Average] {
-            let accuracy = if pooling == Pooling::Average { Accuracy::Single } else { Accuracy::Exact };
+        for pooling in [Pooling::Max, Pooling::MaxFromZero, Pooling::Average, Pooling::Sum] {
+            let accuracy = if pooling.takes_maximum() { Accuracy::Exact } else { Accuracy::Single };
             let what = format!("the {} {pooling:?} pooling", self.name);
             let check_forward = |input| -> Check<_> {
                 let tensor = trial.upload(&input)?;

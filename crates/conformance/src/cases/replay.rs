@@ -14,6 +14,7 @@ use sparsefold_core::{
         copy::Slice,
         group_norm::GroupNorm,
         prune::Prune,
+        reach::Reach,
         union::Union,
     },
 };
@@ -33,6 +34,7 @@ pub fn cases() -> Vec<Case> {
         Case::new("replay/sorts", Tier::Normal, |trial| changing_scans(trial, false, true)),
         Case::new("replay/fixed", Tier::Normal, fixed_bound),
         Case::new("replay/levels-from-values", Tier::Normal, levels_from_values),
+        Case::new("replay/lattice", Tier::Normal, lattice),
         Case::new("replay/refused-memory", Tier::Normal, refused_memory),
         Case::new("replay/after-a-huge-scan", Tier::Normal, after_a_huge_scan),
         Case::new("replay/kept-tensor", Tier::Normal, kept_tensor),
@@ -228,6 +230,30 @@ fn levels_from_values(trial: &Trial) -> Check {
         ([2, 8, 8, 8], 30, 0),
     ];
     Network::new(trial, Network::pruning)?.compare_scans(trial, &device, &Replayer::default(), &scans)
+}
+
+/// A lattice's index measures its box on the device, so one recording serves rows wherever they lie.
+fn lattice(trial: &Trial) -> Check {
+    let (device, replayer) = (recorder(trial)?, Replayer::default());
+    let network = Network::new(trial, |network, device, sites, features| {
+        let halving = Window::new(&[3; 3])?.with_stride(&[2])?.with_padding(&[1])?;
+        let down = device.strided(sites, &halving)?;
+        let coarse = network.convolve(device, &down, features)?;
+        let trimmed = device.reach(down.output(), Reach::trimmed(halving))?;
+        Ok(vec![
+            (sites.clone(), network.convolve(device, &down.inverse(), &coarse)?),
+            (trimmed.output().clone(), network.convolve(device, &trimmed, &coarse)?),
+        ])
+    })?;
+    for (shift, rows, wanted) in [(0, 90, 1), (0, 80, 1), (-4, 60, 0), (-1_000_000, 70, 0), (1 << 30, 9, 0)] {
+        let mut scene = Scene::scattered(&mut trial.random(), &[2, 9, 9, 9], rows);
+        scene.rows.iter_mut().for_each(|row| row[2] += shift);
+        scene.extents[1..].fill(0);
+        if network.compare(trial, &device, &replayer, &scene)? != wanted {
+            trial.fail(format!("the rows that were moved by {shift} did not run the layers {wanted} times"));
+        }
+    }
+    Ok(())
 }
 
 /// A recording that fails for lack of memory is tried again at the next scan.

@@ -9,7 +9,8 @@ use crate::{
     scene::{Flavor, Scene},
 };
 
-const WINDOW: Geometry = Geometry { kernel: &[3, 2], stride: &[2, 3], padding: &[1, 2], dilation: &[1, 2] };
+const WINDOW: Geometry =
+    Geometry { kernel: &[3, 2], stride: &[2, 3], padding: &[1, 2], dilation: &[1, 2], listed: &[] };
 const GROUPS: usize = 2;
 const INPUTS: usize = 4;
 const OUTPUTS: usize = 6;

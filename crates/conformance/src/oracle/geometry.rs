@@ -1,6 +1,6 @@
 //! Which rows a layer joins.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use sparsefold::DType;
 
@@ -13,6 +13,8 @@ pub struct Geometry {
     pub stride: &'static [u32],
     pub padding: &'static [u32],
     pub dilation: &'static [u32],
+    /// The taps of each offset, if they are not a box. The kernel size is then 1.
+    pub listed: &'static [&'static [i32]],
 }
 
 /// The rows that a layer joins.
@@ -30,6 +32,9 @@ type Step<'a> = &'a dyn Fn(usize, i64, i64) -> Option<i64>;
 impl Geometry {
     /// The taps of each offset.
     fn offsets(&self) -> Vec<Vec<i64>> {
+        if !self.listed.is_empty() {
+            return self.listed.iter().map(|taps| taps.iter().map(|&tap| tap.into()).collect()).collect();
+        }
         self.kernel.iter().fold(vec![vec![]], |offsets, &taps| {
             offsets
                 .iter()
@@ -52,6 +57,9 @@ impl Geometry {
     }
 
     fn resized(&self, input: &Scene, extent: impl Fn(u32, [u32; 3]) -> u32) -> Vec<u32> {
+        if input.is_lattice() {
+            return input.extents.clone();
+        }
         let axes = (0..self.kernel.len()).map(|axis| {
             let span = (self.kernel[axis] - 1) * self.dilation[axis] + 1;
             extent(input.extents[1 + axis], [span, self.stride[axis], self.padding[axis]])
@@ -60,6 +68,18 @@ impl Geometry {
     }
 
     pub fn strided_output(&self, input: &Scene) -> Scene {
+        if !input.is_lattice() {
+            return self.reading_cells(input);
+        }
+        let floored = |row: &Vec<i32>| {
+            let axes = row[1..].iter().zip(self.stride).map(|(at, &stride)| at.div_euclid(stride as i32));
+            [row[0]].into_iter().chain(axes).collect()
+        };
+        Scene::distinct(input.extents.clone(), input.rows.iter().map(floored))
+    }
+
+    /// The cells of a strided layer that read any row.
+    pub fn reading_cells(&self, input: &Scene) -> Scene {
         let extents =
             self.resized(input, |extent, [span, stride, pad]| (extent + 2 * pad - span) / stride + 1);
         self.reached(input, extents, &|axis, position, tap| self.coarse(axis, position, tap))
@@ -73,14 +93,10 @@ impl Geometry {
     }
 
     fn reached(&self, input: &Scene, extents: Vec<u32>, step: Step<'_>) -> Scene {
-        let mut output = Scene { extents, rows: Vec::new() };
-        let mut cells = BTreeSet::new();
-        for taps in self.offsets() {
-            let moved = input.rows.iter().filter_map(|row| moved(row, &taps, step));
-            cells.extend(moved.filter(|row| output.contains(row)));
-        }
-        output.rows = cells.into_iter().collect();
-        output
+        let offsets = self.offsets();
+        let cells =
+            input.rows.iter().flat_map(|row| offsets.iter().filter_map(|taps| moved(row, taps, step)));
+        Scene::distinct(extents, cells)
     }
 
     pub fn strided(&self, input: &Scene, output: &Scene) -> Table {

@@ -39,7 +39,7 @@ impl Pools {
             match pooling {
                 Pooling::Max => sum.add(values.reduce(larger).unwrap_or(0.0)),
                 Pooling::MaxFromZero => sum.add(values.fold(0.0, larger)),
-                _ => values.for_each(|value| sum.add(value / members.len() as f64)),
+                _ => values.for_each(|value| sum.add(value / divisor(pooling, members))),
             }
             sum
         };
@@ -56,8 +56,8 @@ impl Pools {
         for (position, pooled) in self.forward(pooling, input).iter().enumerate() {
             let (members, gradient) = (&self.members[position / channels], upstream.values[position]);
             let elements = members.iter().map(|row| row * channels + position % channels);
-            if pooling == Pooling::Average {
-                elements.for_each(|element| sums[element].add(gradient / members.len() as f64));
+            if let Pooling::Average | Pooling::Sum = pooling {
+                elements.for_each(|element| sums[element].add(gradient / divisor(pooling, members)));
             } else {
                 let ties = elements.filter(|&element| input.values[element] == pooled.value);
                 ties.take(self.winners).for_each(|element| sums[element].add(gradient));
@@ -65,4 +65,8 @@ impl Pools {
         }
         sums
     }
+}
+
+fn divisor(pooling: Pooling, members: &[usize]) -> f64 {
+    if pooling == Pooling::Average { members.len() as f64 } else { 1.0 }
 }

@@ -1,7 +1,5 @@
 //! The operations that only move rows.
 
-use std::collections::BTreeSet;
-
 use sparsefold::Layout;
 
 use super::geometry::lowest_rows;
@@ -27,11 +25,7 @@ pub fn locate(scene: &Scene, queries: &Scene) -> Vec<i32> {
 }
 
 pub fn union(parts: &[&Scene]) -> Scene {
-    let inside = parts.iter().flat_map(|part| &part.rows).filter(|row| parts[0].contains(row));
-    Scene {
-        extents: parts[0].extents.clone(),
-        rows: inside.collect::<BTreeSet<_>>().into_iter().cloned().collect(),
-    }
+    Scene::distinct(parts[0].extents.clone(), parts.iter().flat_map(|part| part.rows.clone()))
 }
 
 /// Where the elements of a sparse tensor lie in the dense one.

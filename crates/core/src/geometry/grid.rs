@@ -5,7 +5,7 @@ use crate::{Result, require};
 /// The most spatial axes that a grid may have.
 pub const MAX_AXES: usize = 4;
 
-/// A batch of equal boxes of cells, in one to four dimensions.
+/// A batch of equal boxes of cells, in one to four dimensions, or else of [lattices](Self::lattice).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Grid {
     batch: u32,
@@ -33,6 +33,26 @@ impl Grid {
         let mut grid = Self { batch, shape: [1; MAX_AXES], axes };
         grid.shape[..axes].copy_from_slice(shape);
         Ok(grid)
+    }
+
+    /// `batch` samples that have no bounds: every `i32` is a position, and no layer drops a row for where it lies.
+    ///
+    /// Its [`shape`](Self::shape) is all zeros, and it has no dense form.
+    pub fn lattice(batch: u32, axes: usize) -> Result<Self> {
+        require!((1..=MAX_AXES).contains(&axes), "the lattice has {axes} axes; it needs 1 to {MAX_AXES}");
+        Ok(Self { shape: [0; MAX_AXES], ..Self::new(batch, &[1; MAX_AXES][..axes])? })
+    }
+
+    /// The grid or the lattice that has this [`shape`](Self::shape).
+    #[doc(hidden)]
+    pub fn with_shape(batch: u32, shape: &[u32]) -> Result<Self> {
+        let is_lattice = !shape.is_empty() && shape.iter().all(|&extent| extent == 0);
+        if is_lattice { Self::lattice(batch, shape.len()) } else { Self::new(batch, shape) }
+    }
+
+    /// Whether it has no bounds.
+    pub fn is_lattice(&self) -> bool {
+        self.shape[0] == 0
     }
 
     /// The number of samples.

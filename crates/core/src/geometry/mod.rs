@@ -14,4 +14,4 @@ pub use points::{FieldKind, PointField, PointLayout, VoxelFeature};
 pub use rulebook::{Map, Rulebook};
 pub use sites::{MAX_ROWS, Sites};
 pub use voxelizer::{Voxelizer, Voxels};
-pub use window::{Axis, MAX_OFFSETS, Rule, Window};
+pub use window::{Axis, MAX_OFFSETS, Rule, Taps, Window};

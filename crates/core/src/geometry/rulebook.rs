@@ -45,11 +45,11 @@ pub struct Rulebook {
 impl Rulebook {
     /// The rulebook of a submanifold layer, whose output has the rows of its input.
     ///
-    /// A row reads the cells at `(tap - kernel / 2) * dilation` from its own. The window's stride and
-    /// padding play no part.
+    /// A row reads the cells at `(tap - kernel / 2) * dilation` from its own, or at `tap * dilation` for listed
+    /// taps. The window's stride and padding play no part.
     pub fn submanifold(sites: &Sites, window: &Window) -> Result<Self> {
         let (window, centre) = window.centred();
-        Self::new(sites, sites, &window, Rule::Strided, Some(centre))
+        Self::new(sites, sites, &window, Rule::Strided, centre)
     }
 
     /// The rulebook of a strided layer that writes the given output sites, in their order.
@@ -123,7 +123,7 @@ impl Rulebook {
     #[doc(hidden)]
     pub fn backward(&self) -> (&Map, bool) {
         let Map { centre, window, .. } = &*self.forward;
-        let mirrored = centre.is_some() && window.offsets() % 2 == 1;
+        let mirrored = centre.is_some() && window.list().is_none() && window.offsets() % 2 == 1;
         (if mirrored { &self.forward } else { &self.backward }, mirrored)
     }
 }

@@ -34,8 +34,8 @@ impl Sites {
     ///
     /// # Safety
     ///
-    /// Any record must exist. If `is_ordered`, the rows in use must lie inside the grid, in strictly ascending order:
-    /// backends leave out checks for such sites.
+    /// Any record must exist. If `is_ordered`, the rows in use must be distinct and, unless the grid is a lattice, lie
+    /// inside it in ascending order: backends leave out checks for such sites.
     #[doc(hidden)]
     pub unsafe fn derive(
         coords: Tensor,
@@ -93,6 +93,12 @@ impl Sites {
     /// Whether the rows are known to be distinct, inside the grid and in ascending order.
     #[doc(hidden)]
     pub fn is_ordered(&self) -> bool {
+        self.0.is_ordered && !self.0.grid.is_lattice()
+    }
+
+    /// Whether the rows are known to be distinct.
+    #[doc(hidden)]
+    pub fn is_distinct(&self) -> bool {
         self.0.is_ordered
     }
 

@@ -1,5 +1,8 @@
 //! The geometry of a convolution or a pooling layer.
 
+use std::{collections::BTreeSet, iter};
+
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Grid, MAX_AXES, Result, invalid, require};
@@ -60,7 +63,7 @@ impl Axis {
 
     /// The position that `target` reads through `tap`, if there is such a position.
     #[inline]
-    pub fn source(&self, rule: Rule, target: i32, tap: u32) -> Option<i32> {
+    pub fn source(&self, rule: Rule, target: i32, tap: i32) -> Option<i32> {
         let shift = i64::from(tap) * i64::from(self.dilation) - i64::from(self.padding);
         let (target, stride) = (i64::from(target), i64::from(self.stride));
         match rule {
@@ -73,19 +76,37 @@ impl Axis {
 
 /// A kernel size, stride, padding and dilation on each of one to four axes.
 ///
-/// Offsets are numbered row-major, with the last axis fastest, and are not flipped.
+/// Offsets are numbered row-major, with the last axis fastest, and are not flipped. A window may instead
+/// [list](Self::listed) them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Lists", into = "Lists")]
 pub struct Window {
     axes: [Axis; MAX_AXES],
     len: usize,
+    /// The taps of each offset, if they are not those of a box. The kernel size is then 1.
+    list: Option<&'static [Taps]>,
+}
+
+/// A listed offset's tap on each axis.
+pub type Taps = [i16; MAX_AXES];
+
+/// Keeps one copy of each list for as long as the process lasts, so that windows stay small and `Copy`.
+fn intern(list: Vec<Taps>) -> &'static [Taps] {
+    static LISTS: Mutex<BTreeSet<&'static [Taps]>> = Mutex::new(BTreeSet::new());
+    let mut lists = LISTS.lock();
+    let known = lists.get(&*list).copied().unwrap_or_else(|| list.leak());
+    lists.insert(known);
+    known
 }
 
 /// A window as files spell it.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Lists {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     kernel: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    offsets: Vec<Vec<i32>>,
     stride: Vec<u32>,
     padding: Vec<u32>,
     dilation: Vec<u32>,
@@ -94,8 +115,13 @@ struct Lists {
 impl TryFrom<Lists> for Window {
     type Error = Error;
 
-    fn try_from(Lists { kernel, stride, padding, dilation }: Lists) -> Result<Self> {
-        Self::new(&kernel)?.with_stride(&stride)?.with_padding(&padding)?.with_dilation(&dilation)
+    fn try_from(Lists { kernel, offsets, stride, padding, dilation }: Lists) -> Result<Self> {
+        require!(
+            kernel.is_empty() || offsets.is_empty(),
+            "a window has both a kernel size and offsets; give one"
+        );
+        let window = if offsets.is_empty() { Self::new(&kernel)? } else { Self::listed(&offsets)? };
+        window.with_stride(&stride)?.with_padding(&padding)?.with_dilation(&dilation)
     }
 }
 
@@ -103,7 +129,8 @@ impl From<Window> for Lists {
     fn from(window: Window) -> Self {
         let list = |field: fn(&Axis) -> u32| window.axes().iter().map(field).collect();
         Self {
-            kernel: list(|axis| axis.kernel),
+            kernel: if window.list.is_some() { Vec::new() } else { list(|axis| axis.kernel) },
+            offsets: window.listed_offsets(),
             stride: list(|axis| axis.stride),
             padding: list(|axis| axis.padding),
             dilation: list(|axis| axis.dilation),
@@ -121,8 +148,43 @@ impl Window {
         );
         let offsets = kernel.iter().fold(1usize, |offsets, &taps| offsets.saturating_mul(taps as usize));
         require!(offsets <= MAX_OFFSETS, "the kernel {kernel:?} has more than {MAX_OFFSETS} offsets");
-        let window = Self { axes: [Axis { kernel: 1, stride: 1, padding: 0, dilation: 1 }; MAX_AXES], len };
+        let window = Self {
+            axes: [Axis { kernel: 1, stride: 1, padding: 0, dilation: 1 }; MAX_AXES],
+            len,
+            list: None,
+        };
         window.with("kernel size", kernel, 1, |axis| &mut axis.kernel)
+    }
+
+    /// A window of any shape. Each offset has a tap, which may be negative, for each axis. The stride, padding and
+    /// dilation act on them as on the taps of a box, and a weight is `[output channels, offsets, input channels]`.
+    ///
+    /// ```
+    /// let cross = sparsefold_core::Window::listed(&[[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])?;
+    /// assert_eq!(cross.offsets(), 5);
+    /// # Ok::<(), sparsefold_core::Error>(())
+    /// ```
+    pub fn listed(offsets: &[impl AsRef<[i32]>]) -> Result<Self> {
+        let count = offsets.len();
+        require!(
+            (1..=MAX_OFFSETS).contains(&count),
+            "a window lists {count} offsets; it needs 1 to {MAX_OFFSETS}"
+        );
+        let window = Self::point(offsets[0].as_ref().len())?;
+        let narrow = |offset: &[i32]| {
+            let fits = offset.len() == window.len && offset.iter().all(|&tap| i16::try_from(tap).is_ok());
+            require!(fits, "the offset {offset:?} needs {} values from -32768 to 32767", window.len);
+            Ok(std::array::from_fn(|axis| offset.get(axis).map_or(0, |&tap| tap as i16)))
+        };
+        let list = offsets.iter().map(|offset| narrow(offset.as_ref())).collect::<Result<_>>()?;
+        Ok(Self { list: Some(intern(list)), ..window })
+    }
+
+    /// The window whose cells tile the space at this one's stride, so that each position lies in exactly one.
+    #[doc(hidden)]
+    pub fn tiling(&self) -> Result<Self> {
+        let stride = Vec::from_iter(self.axes().iter().map(|axis| axis.stride));
+        Self::new(&stride)?.with_stride(&stride)
     }
 
     /// The window that joins equal coords.
@@ -168,7 +230,30 @@ impl Window {
 
     /// The number of offsets.
     pub fn offsets(&self) -> usize {
-        self.axes().iter().map(|axis| axis.kernel as usize).product()
+        self.list.map_or_else(|| self.kernel().product(), <[Taps]>::len)
+    }
+
+    /// The dimensions that its offsets have in a weight.
+    #[doc(hidden)]
+    pub fn kernel(&self) -> impl Iterator<Item = usize> {
+        let sizes = self.axes().iter().filter(|_| self.list.is_none()).map(|axis| axis.kernel as usize);
+        sizes.chain(self.list.map(<[Taps]>::len))
+    }
+
+    /// Its offsets, if they are listed.
+    #[doc(hidden)]
+    pub fn list(&self) -> Option<&'static [Taps]> {
+        self.list
+    }
+
+    /// What [`listed`](Self::listed) was given, or nothing.
+    #[doc(hidden)]
+    pub fn listed_offsets(&self) -> Vec<Vec<i32>> {
+        self.list
+            .into_iter()
+            .flatten()
+            .map(|taps| taps[..self.len].iter().map(|&tap| tap.into()).collect())
+            .collect()
     }
 
     /// The grid that a strided layer with this window makes of `input`.
@@ -184,6 +269,9 @@ impl Window {
     /// The grid of either kind of layer, with `growth` more cells on each axis.
     pub(crate) fn grown_grid(&self, input: &Grid, rule: Rule, growth: [i64; MAX_AXES]) -> Result<Grid> {
         self.check_axes(input)?;
+        if input.is_lattice() {
+            return Ok(*input);
+        }
         let mut shape = [0; MAX_AXES];
         for (number, (axis, &extent)) in self.axes().iter().zip(input.shape()).enumerate() {
             let Axis { kernel, stride, padding, dilation } = axis;
@@ -214,23 +302,30 @@ impl Window {
 
     /// The tap that `offset` has on each axis.
     #[doc(hidden)]
-    pub fn taps(&self, mut offset: usize) -> [u32; MAX_AXES] {
+    pub fn taps(&self, mut offset: usize) -> [i32; MAX_AXES] {
+        if let Some(list) = self.list {
+            return list[offset].map(i32::from);
+        }
         let mut taps = [0; MAX_AXES];
-        for (tap, axis) in taps.iter_mut().zip(self.axes()).rev() {
-            *tap = (offset % axis.kernel as usize) as u32;
+        for (tap, axis) in iter::zip(&mut taps, self.axes()).rev() {
+            *tap = (offset % axis.kernel as usize) as i32;
             offset /= axis.kernel as usize;
         }
         taps
     }
 
-    /// The window of a submanifold layer, and its offset that stays in place.
-    pub(crate) fn centred(mut self) -> (Self, usize) {
+    /// The window of a submanifold layer, and its offset that stays in place if it has one.
+    pub(crate) fn centred(mut self) -> (Self, Option<usize>) {
         let mut centre = 0;
         for axis in &mut self.axes[..self.len] {
             (axis.stride, axis.padding) = (1, axis.kernel / 2 * axis.dilation);
             centre = centre * axis.kernel + axis.kernel / 2;
         }
-        (self, centre as usize)
+        (
+            self,
+            self.list
+                .map_or(Some(centre as usize), |list| list.iter().position(|taps| *taps == [0; MAX_AXES])),
+        )
     }
 }
 

@@ -1,7 +1,6 @@
 //! A convolution's three passes.
 //!
-//! A weight has the layout `[output channels][offsets][input channels of one group]`. Sums are kept in
-//! `f32` or wider, or for `i8` operands exactly in `i32`, and rounded once.
+//! Sums are kept in `f32` or wider, or for `i8` operands exactly in `i32`, and rounded once.
 
 use serde::Deserialize;
 use smallvec::SmallVec;
@@ -11,7 +10,7 @@ use super::{
     chain::check_chain,
     check::{check_channels, check_exactly, check_factor, check_features, check_float, check_rows},
 };
-use crate::{DType, Pass, Problem, Result, Rulebook, Sites, Tensor, invalid, require, two_of_four};
+use crate::{DType, Pass, Problem, Result, Rulebook, Sites, Tensor, Window, invalid, require, two_of_four};
 
 /// The most products of two `i8` that an `i32` is sure to hold the sum of.
 const MAX_INTEGER_TERMS: usize = (i32::MAX / (128 * 128)) as usize;
@@ -34,6 +33,60 @@ impl Channels {
     }
 }
 
+/// The order of a weight's dimensions. Devices read each as it is, so that no caller has to convert one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum WeightLayout {
+    /// `[output channels, ..kernel, input channels of a group]`, whose kernel axes may be flattened into one.
+    #[default]
+    OutputsFirst,
+    /// `[offsets, input channels of a group, output channels]`.
+    OffsetsFirst,
+    /// The same, with the offsets of a box in column-major order: the first axis varies fastest.
+    ColumnMajorOffsetsFirst,
+}
+
+impl WeightLayout {
+    /// The distance between two output channels, two offsets and two input channels.
+    #[doc(hidden)]
+    pub fn strides(self, layer: Channels, offsets: usize) -> [usize; 3] {
+        let outputs = layer.groups * layer.output;
+        match self {
+            Self::OutputsFirst => [offsets * layer.input, layer.input, 1],
+            Self::OffsetsFirst | Self::ColumnMajorOffsetsFirst => [1, layer.input * outputs, outputs],
+        }
+    }
+
+    /// The sizes of the kernel axes whose order the layout reverses.
+    #[doc(hidden)]
+    pub fn reversed_axes(self, window: &Window) -> impl Iterator<Item = usize> {
+        window.kernel().filter(move |_| self == Self::ColumnMajorOffsetsFirst)
+    }
+
+    /// Where among the weight's offsets one of the window's lies.
+    #[doc(hidden)]
+    pub fn place(self, window: &Window, offset: usize) -> usize {
+        let (mut place, mut before, mut after) = (0, 1, window.offsets());
+        for size in self.reversed_axes(window) {
+            after /= size;
+            (place, before) = (place + offset / after % size * before, before * size);
+        }
+        place + offset % after
+    }
+
+    /// The shape that a weight for this window has in full.
+    fn shape(self, window: &Window, layer: Channels) -> SmallVec<[usize; 6]> {
+        let outputs = layer.groups * layer.output;
+        match self {
+            Self::OutputsFirst => [outputs].into_iter().chain(window.kernel()).chain([layer.input]).collect(),
+            Self::OffsetsFirst | Self::ColumnMajorOffsetsFirst => {
+                [window.offsets(), layer.input, outputs][..].into()
+            }
+        }
+    }
+}
+
 /// `output[target] = chain(sum over offsets of weight[offset] * input[source])`.
 ///
 /// A third tensor is the weight's [packed form](two_of_four). With `i8` operands and no chain, the result is the exact
@@ -43,6 +96,8 @@ impl Channels {
 pub struct Convolve {
     /// The groups of channels that do not mix.
     pub groups: usize,
+    /// The weight's layout.
+    pub layout: WeightLayout,
 }
 
 impl Definition for Convolve {
@@ -61,7 +116,7 @@ impl Definition for Convolve {
         let ([input, weight], rulebook) = (inputs.required(), inputs.rulebook());
         let problem = self.problem_of(Pass::Forward, rulebook, weight, inputs.optional(2))?;
         check_operand("the input", input, rulebook.input(), &problem)?;
-        let shape = [rulebook.output().rows(), weight.rows()];
+        let shape = [rulebook.output().rows(), problem.channels.groups * problem.channels.output];
         match problem.dtype {
             DType::I8 if inputs.chain.is_empty() => Tensors::describe(DType::I32, &shape),
             operands => Tensors::describe(check_chain(inputs.chain, operands, &shape)?, &shape),
@@ -74,12 +129,12 @@ impl Definition for Convolve {
     }
 
     fn gradient(&self, backward: &Backward<'_>) -> Result<Tensors> {
-        let ([input, weight], Self { groups }) = (backward.inputs.required(), *self);
+        let [input, weight] = backward.inputs.required();
         check_float("the weight of a gradient", weight.dtype())?;
         let (upstream, plain) =
             (backward.before_chain((*self).into(), weight.dtype())?, backward.inputs.then(&[]));
         let of_weight = backward.if_wanted(1, || {
-            let op = ConvolveWeightGradient { groups, dtype: weight.dtype() };
+            let op = ConvolveWeightGradient { layer: *self, dtype: weight.dtype() };
             backward.run(op, plain.with(&[Some(input), Some(&upstream)]))?.reshape(weight.shape())
         })?;
         let of_input =
@@ -102,23 +157,33 @@ impl Convolve {
             Pass::Forward => check_factor("the weight", dtype)?,
             _ => check_float("the weight of a gradient", dtype)?,
         }
-        let &[outputs, ref kernel @ .., input] = shape else {
-            return Err(invalid!("the weight has shape {shape:?}; it must be [out, ..kernel, in]"));
+        let (outputs, kernel, input) = match (self.layout, shape) {
+            (WeightLayout::OutputsFirst, &[outputs, ref kernel @ .., input]) => (outputs, kernel, input),
+            (WeightLayout::OutputsFirst, _) => {
+                return Err(invalid!("the weight has shape {shape:?}; it must be [out, ..kernel, in]"));
+            }
+            (_, &[_, input, outputs]) => (outputs, &shape[..1], input),
+            _ => return Err(invalid!("the weight has shape {shape:?}; it must be [offsets, in, out]")),
         };
         let channels = Channels { groups, input, output: share("the weight's output", outputs, groups)? };
         check_channels("the weight's input", input.saturating_mul(groups))?;
         let is_flat = kernel.len() < 2 && kernel.iter().product::<usize>() == rulebook.offsets();
+        let needed = || self.layout.shape(&rulebook.forward().window, channels);
         require!(
-            is_flat || *shape == *weight_shape(rulebook, channels),
+            is_flat || *shape == *needed(),
             "the weight has shape {shape:?}; the rulebook's kernel needs {:?}",
-            weight_shape(rulebook, channels)
+            needed()
         );
-        let terms = weight.columns();
+        let terms = rulebook.offsets() * input;
         require!(
             dtype != DType::I8 || terms <= MAX_INTEGER_TERMS,
             "an i8 layer's sums of {terms} terms could overflow; keep a layer of more than {MAX_INTEGER_TERMS} in floats"
         );
         if let Some(packed) = packed {
+            require!(
+                self.layout == WeightLayout::OutputsFirst,
+                "a packed weight must have its output channels first"
+            );
             let shape = two_of_four::packed_shape(dtype, [outputs, rulebook.offsets(), input]);
             check_exactly("the packed weight", packed, dtype, &shape)?;
         }
@@ -158,19 +223,19 @@ impl Definition for ConvolveInputGradient {
     }
 }
 
-/// The gradient of [`Convolve`]'s sums with respect to its weight: `[output channels, ..kernel, input channels of a group]`.
+/// The gradient of [`Convolve`]'s sums with respect to its weight, in the weight's layout.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ConvolveWeightGradient {
-    /// The layer's groups.
-    pub groups: usize,
+    /// The layer.
+    pub layer: Convolve,
     /// The float type to which it is rounded, once.
     pub dtype: DType,
 }
 
 impl ConvolveWeightGradient {
     fn channels(&self, inputs: &Inputs<'_>) -> Result<Channels> {
-        let ([input, upstream], groups) = (inputs.required(), self.groups);
+        let ([input, upstream], groups) = (inputs.required(), self.layer.groups);
         let input = share("the input", input.columns(), groups)?;
         Ok(Channels { groups, input, output: share("the upstream gradient", upstream.columns(), groups)? })
     }
@@ -193,7 +258,10 @@ impl Definition for ConvolveWeightGradient {
         check_features("the upstream gradient", upstream, rulebook.output())?;
         check_exactly("the upstream gradient", upstream, input.dtype(), upstream.shape())?;
         check_float("the weight", self.dtype)?;
-        Tensors::describe(self.dtype, &weight_shape(rulebook, self.channels(inputs)?))
+        Tensors::describe(
+            self.dtype,
+            &self.layer.layout.shape(&rulebook.forward().window, self.channels(inputs)?),
+        )
     }
 
     fn problem(&self, inputs: &Inputs<'_>) -> Result<Option<Problem>> {
@@ -209,12 +277,6 @@ fn problem(pass: Pass, rulebook: &Rulebook, dtype: DType, channels: Channels) ->
     };
     let (offsets, rows) = (rulebook.offsets(), targets.usual_rows().next_power_of_two());
     Problem { pass, dtype, tf32: false, two_of_four: false, channels, offsets, rows }
-}
-
-/// The shape that a weight for this rulebook has in full.
-fn weight_shape(rulebook: &Rulebook, channels: Channels) -> SmallVec<[usize; 6]> {
-    let kernel = rulebook.forward().window.axes().iter().map(|axis| axis.kernel as usize);
-    [channels.groups * channels.output].into_iter().chain(kernel).chain([channels.input]).collect()
 }
 
 /// The channels of one group.

@@ -76,11 +76,20 @@ impl Definition for Move {
         let extent = |&MovedAxis { from, extent: (factor, term), .. }: &MovedAxis| {
             let extent =
                 *old.get(from).ok_or_else(|| invalid!("the grid {old:?} has no axis {from} to move"))?;
-            let moved = i64::from(extent) * i64::from(factor) + i64::from(term);
+            let moved = if inputs[0].is_lattice() {
+                0
+            } else {
+                i64::from(extent) * i64::from(factor) + i64::from(term)
+            };
             u32::try_from(moved)
                 .map_err(|_| invalid!("axis {from} of the grid {old:?} would be moved to {moved} cells"))
         };
-        Grid::new(inputs[0].batch(), &self.axes().iter().map(extent).collect::<Result<Vec<_>>>()?)
+        let shape = self.axes().iter().map(extent).collect::<Result<Vec<_>>>()?;
+        if inputs[0].is_lattice() {
+            Grid::lattice(inputs[0].batch(), shape.len())
+        } else {
+            Grid::new(inputs[0].batch(), &shape)
+        }
     }
 
     fn gradient(&self, backward: &Backward<'_>) -> Result<Tensors> {

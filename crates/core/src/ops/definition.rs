@@ -24,7 +24,8 @@ pub trait Definition {
         inputs.first().copied().ok_or_else(|| invalid!("{} has no sites", self.signature().name))
     }
 
-    /// Whether the sites that it makes are distinct, inside their grid and in ascending order.
+    /// Whether the sites that it makes are distinct and, unless they are on a lattice, inside their grid and in ascending
+    /// order.
     fn orders_sites(&self, _inputs: &Inputs<'_>) -> bool {
         false
     }

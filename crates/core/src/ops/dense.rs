@@ -78,6 +78,7 @@ impl Densify {
     /// The result's shape, and the distance in it from one sample, from one cell on each axis, and last from one channel
     /// to the next.
     pub fn arrange(&self, grid: &Grid, channels: usize) -> Result<(Vec<usize>, [u64; MAX_DIMENSIONS])> {
+        require!(!grid.is_lattice(), "a lattice has no dense form; give the coords a grid");
         let extents = [grid.batch()].into_iter().chain(grid.shape().iter().copied());
         let mut plain = Vec::from_iter(extents.map(|extent| extent as usize).enumerate());
         plain.insert(
@@ -143,7 +144,7 @@ impl Definition for DensifyGradient {
 
     fn outputs(&self, inputs: &Inputs<'_>) -> Result<Tensors> {
         let ([upstream], sites) = (inputs.required(), inputs.sites[0]);
-        let channels = (upstream.len() as u64 / sites.grid().cells()).max(1) as usize;
+        let channels = (upstream.len() as u64 / sites.grid().cells().max(1)).max(1) as usize;
         check_floats("the upstream gradient", upstream, &self.0.arrange(sites.grid(), channels)?.0)?;
         check_channels("the upstream gradient", channels)?;
         Tensors::describe(upstream.dtype(), &[sites.rows(), channels])

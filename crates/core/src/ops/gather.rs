@@ -3,10 +3,11 @@
 use serde::Deserialize;
 
 use super::{
-    Definition, Geometry, Inputs, Signature, Tensors,
+    Backward, Definition, Geometry, Inputs, Signature, Tensors,
     check::{check_exactly, check_floats},
+    global_pool::GlobalPool,
 };
-use crate::{DType, MAX_ROWS, Result, require};
+use crate::{DType, MAX_ROWS, Pooling, Result, require};
 
 /// `output[i] = input[rows[i]]`, for any type, or zeros where `rows[i]` is no row of the input.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -51,5 +52,12 @@ impl Definition for Broadcast {
         let ([pooled], sites) = (inputs.required(), inputs.sites[0]);
         check_floats("the pooled tensor", pooled, &[sites.grid().batch() as usize, pooled.columns()])?;
         Tensors::describe(pooled.dtype(), &[sites.rows(), pooled.columns()])
+    }
+
+    fn gradient(&self, backward: &Backward<'_>) -> Result<Tensors> {
+        backward.runner.outputs(
+            GlobalPool { pooling: Pooling::Sum }.into(),
+            backward.inputs.with(&[Some(backward.upstream)]),
+        )
     }
 }

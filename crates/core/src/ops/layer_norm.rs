@@ -87,9 +87,14 @@ impl Definition for LayerNormGradient {
     fn outputs(&self, inputs: &Inputs<'_>) -> Result<Tensors> {
         let ([input, upstream], affine) = (inputs.required(), [2, 3].map(|number| inputs.optional(number)));
         check_chain_gradient(inputs.chain, upstream, &check_norm(input, affine, self.0.epsilon)?)?;
-        let like = |tensor: Option<&Tensor>| {
-            tensor.map(|tensor| Tensor::meta(tensor.dtype(), tensor.shape())).transpose()
-        };
-        [Some(input)].into_iter().chain(affine).map(like).collect()
+        describe_gradients([Some(input), affine[0], affine[1]])
     }
+}
+
+/// Describes a tensor like each of a norm's input, weight and bias.
+pub(super) fn describe_gradients(tensors: [Option<&Tensor>; 3]) -> Result<Tensors> {
+    tensors
+        .into_iter()
+        .map(|tensor| tensor.map(|tensor| Tensor::meta(tensor.dtype(), tensor.shape())).transpose())
+        .collect()
 }

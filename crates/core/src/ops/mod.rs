@@ -18,6 +18,7 @@ pub mod global_pool;
 mod gradient;
 pub mod group_norm;
 pub mod layer_norm;
+pub mod points;
 pub mod pool;
 pub mod prune;
 pub mod reach;
@@ -54,12 +55,15 @@ pub enum Op {
     ConvolveInputGradient(convolution::ConvolveInputGradient),
     ConvolveWeightGradient(convolution::ConvolveWeightGradient),
     Coords(coords::Coords),
+    Corners(points::Corners),
     Densify(dense::Densify),
     DensifyGradient(dense::DensifyGradient),
     Gather(gather::Gather),
     GlobalPool(global_pool::GlobalPool),
     GlobalPoolGradient(global_pool::GlobalPoolGradient),
     GroupNorm(group_norm::GroupNorm),
+    GroupNormGradient(group_norm::GroupNormGradient),
+    Interpolate(points::Interpolate),
     LayerNorm(layer_norm::LayerNorm),
     LayerNormGradient(layer_norm::LayerNormGradient),
     Move(coords::Move),
@@ -70,6 +74,8 @@ pub enum Op {
     Reach(reach::Reach),
     Slice(copy::Slice),
     Softmax(softmax::Softmax),
+    Splat(points::Splat),
+    SplatGradient(points::SplatGradient),
     Stack(coords::Stack),
     SumRows(global_pool::SumRows),
     Table(table::Table),

@@ -19,6 +19,16 @@ pub enum Pooling {
     MaxFromZero,
     /// The mean of the rows that are present.
     Average,
+    /// Their sum. Through a transposed or inverse rulebook, this is unpooling.
+    Sum,
+}
+
+impl Pooling {
+    /// Whether the result is one of the values, and not made of all of them.
+    #[doc(hidden)]
+    pub fn takes_maximum(self) -> bool {
+        matches!(self, Self::Max | Self::MaxFromZero)
+    }
 }
 
 /// Combines, for each output row and channel, the input rows that the rulebook gives it.

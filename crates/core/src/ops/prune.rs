@@ -53,7 +53,7 @@ impl Definition for Prune {
     }
 
     fn orders_sites(&self, inputs: &Inputs<'_>) -> bool {
-        inputs.sites[0].is_ordered()
+        inputs.sites[0].is_distinct()
     }
 
     fn gradient(&self, backward: &Backward<'_>) -> Result<Tensors> {

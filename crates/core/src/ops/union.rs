@@ -11,7 +11,7 @@ use super::{
 use crate::{Grid, MAX_ROWS, Result, Rulebook, invalid, require};
 
 /// The cells that are active in any of the parts, in ascending order, on the smallest grid that holds all of theirs.
-/// Rows outside that grid are left out.
+/// Rows outside that grid are left out. On a lattice they are in the order of their first rows.
 ///
 /// Given features for each part, it also returns the sum of all the rows at each cell, duplicates included. They are
 /// added in `f32`, in the order of the parts and of their rows.
@@ -89,12 +89,12 @@ pub(super) fn describe_parts(inputs: &Inputs<'_>) -> Result<Tensors> {
 pub(super) fn covering(inputs: &[Grid]) -> Result<Grid> {
     inputs[1..].iter().try_fold(inputs[0], |all, part| {
         require!(
-            all.axes() == part.axes(),
+            all.axes() == part.axes() && all.is_lattice() == part.is_lattice(),
             "the grids {:?} and {:?} cannot be joined",
             all.shape(),
             part.shape()
         );
         let shape = Vec::from_iter(all.shape().iter().zip(part.shape()).map(|(a, b)| *a.max(b)));
-        Grid::new(all.batch().max(part.batch()), &shape)
+        Grid::with_shape(all.batch().max(part.batch()), &shape)
     })
 }

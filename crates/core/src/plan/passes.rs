@@ -1,6 +1,6 @@
 //! The operands of a convolution's passes, as devices' solvers take them.
 
-use crate::{Call, Plan, PostOp, Problem, Rulebook, Tensor};
+use crate::{Call, Plan, PostOp, Problem, Rulebook, Tensor, WeightLayout};
 
 /// `output[target] = chain(sum over offsets of weight[offset] * input[source])`.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +15,8 @@ pub struct Forward<'a> {
     pub input: &'a Tensor,
     /// The weight.
     pub weight: &'a Tensor,
+    /// The order of its dimensions.
+    pub layout: WeightLayout,
     /// Its [packed form](crate::two_of_four), which is there if the problem says `two_of_four`.
     pub compressed: Option<&'a Tensor>,
     /// What follows the sum. The output's type is its last cast's, if it has one; an `i32` output takes the
@@ -33,8 +35,10 @@ pub struct InputGradient<'a> {
     pub rulebook: &'a Rulebook,
     /// The gradient of the output.
     pub upstream: &'a Tensor,
-    /// The layer's weight, in its usual layout.
+    /// The layer's weight.
     pub weight: &'a Tensor,
+    /// The order of its dimensions.
+    pub layout: WeightLayout,
 }
 
 /// The gradient of [`Forward`]'s sum with respect to its weight.
@@ -50,6 +54,8 @@ pub struct WeightGradient<'a> {
     pub input: &'a Tensor,
     /// The gradient of the output.
     pub upstream: &'a Tensor,
+    /// The order of the result's dimensions.
+    pub layout: WeightLayout,
 }
 
 fn plan_of(call: &Call<'_>) -> (Problem, Plan) {
@@ -58,25 +64,34 @@ fn plan_of(call: &Call<'_>) -> (Problem, Plan) {
 
 impl<'a> Forward<'a> {
     /// Those of a call of [`Convolve`](crate::ops::convolution::Convolve).
-    pub fn of(call: &Call<'a>) -> Self {
+    pub fn of(call: &Call<'a>, layout: WeightLayout) -> Self {
         let ((problem, plan), inputs) = (plan_of(call), call.inputs);
         let ([input, weight], compressed) = (inputs.required(), inputs.optional(2));
-        Self { problem, plan, rulebook: inputs.rulebook(), input, weight, compressed, chain: inputs.chain }
+        Self {
+            problem,
+            plan,
+            rulebook: inputs.rulebook(),
+            input,
+            weight,
+            layout,
+            compressed,
+            chain: inputs.chain,
+        }
     }
 }
 
 impl<'a> InputGradient<'a> {
     /// Those of a call of [`ConvolveInputGradient`](crate::ops::convolution::ConvolveInputGradient).
-    pub fn of(call: &Call<'a>) -> Self {
+    pub fn of(call: &Call<'a>, layout: WeightLayout) -> Self {
         let ((problem, plan), [upstream, weight]) = (plan_of(call), call.inputs.required());
-        Self { problem, plan, rulebook: call.inputs.rulebook(), upstream, weight }
+        Self { problem, plan, rulebook: call.inputs.rulebook(), upstream, weight, layout }
     }
 }
 
 impl<'a> WeightGradient<'a> {
     /// Those of a call of [`ConvolveWeightGradient`](crate::ops::convolution::ConvolveWeightGradient).
-    pub fn of(call: &Call<'a>) -> Self {
+    pub fn of(call: &Call<'a>, layout: WeightLayout) -> Self {
         let ((problem, plan), [input, upstream]) = (plan_of(call), call.inputs.required());
-        Self { problem, plan, rulebook: call.inputs.rulebook(), input, upstream }
+        Self { problem, plan, rulebook: call.inputs.rulebook(), input, upstream, layout }
     }
 }

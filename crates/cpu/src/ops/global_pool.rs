@@ -68,7 +68,7 @@ impl Compute for GlobalPool {
             let Some(sample) = sample else { continue };
             let results = &mut results[sample * columns..];
             load(input, row * columns, &mut values);
-            if pooling == Pooling::Average {
+            if !pooling.takes_maximum() {
                 add_wide(results, &values);
             } else {
                 for (most, &value) in results.iter_mut().zip(&values) {
@@ -103,7 +103,7 @@ impl Compute for GlobalPoolGradient {
             load(upstream, sample * columns, &mut gradients);
             if self.0.pooling == Pooling::Average {
                 gradients.iter_mut().for_each(|gradient| *gradient /= counts[sample] as f32);
-            } else {
+            } else if self.0.pooling.takes_maximum() {
                 load(input, row * columns, &mut values);
                 let maxima = &mut unclaimed[sample * columns..];
                 for (gradient, (value, most)) in gradients.iter_mut().zip(values.iter().zip(maxima)) {

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The weight and the bias, with ones and zeros for what is absent.
-pub(super) struct Affine([Vec<f32>; 2]);
+pub(super) struct Affine(pub(super) [Vec<f32>; 2]);
 
 impl Affine {
     pub(super) fn new(weight: Option<&Tensor>, bias: Option<&Tensor>, channels: usize) -> Result<Self> {

@@ -10,6 +10,7 @@ mod gather;
 mod global_pool;
 mod group_norm;
 mod layer_norm;
+mod points;
 mod pool;
 mod prune;
 mod reach;
@@ -30,7 +31,7 @@ trait Compute {
 sparsefold_core::implemented! {
     fn run(team: &Team, call: &Call<'_>, outputs: &mut Tensors) by compute for
         Apply, ApplyGradient, Broadcast, Cast, Concatenate, Convolve, ConvolveInputGradient, ConvolveWeightGradient,
-        Coords, Densify, DensifyGradient, Gather, GlobalPool, GlobalPoolGradient, GroupNorm, LayerNorm,
-        LayerNormGradient, Move, Pool, PoolGradient, Prune, Reach, Slice, Softmax, Stack, SumRows, Table,
-        TrainBatchNorm, TrainBatchNormGradient, Union, Voxelize,
+        Coords, Corners, Densify, DensifyGradient, Gather, GlobalPool, GlobalPoolGradient, GroupNorm,
+        GroupNormGradient, Interpolate, LayerNorm, LayerNormGradient, Move, Pool, PoolGradient, Prune, Reach, Slice,
+        Softmax, Splat, SplatGradient, Stack, SumRows, Table, TrainBatchNorm, TrainBatchNormGradient, Union, Voxelize,
 }

@@ -35,7 +35,7 @@ impl Compute for Pool {
                 let values = &input[pair.source as usize * strips.columns..][strip.columns.clone()];
                 let results = &mut results[pair.slot as usize * strips.width..][..values.len()];
                 match pooling {
-                    Pooling::Average => add_to(results, values),
+                    Pooling::Average | Pooling::Sum => add_to(results, values),
                     Pooling::Max if counts[pair.slot as usize] == 0 => results.copy_from_slice(values),
                     _ => {
                         results.iter_mut().zip(values).for_each(|(most, &value)| *most = larger(*most, value))
@@ -63,13 +63,17 @@ impl Compute for PoolGradient {
             let start = row as usize * strips.columns;
             start + strip.columns.start..start + strip.columns.end
         };
-        if self.0.pooling == Pooling::Average {
+        if !self.0.pooling.takes_maximum() {
             let mut counts = filled(0u32, rulebook.output().rows())?;
             pairs.for_each(|_, _, pooled_row| counts[pooled_row as usize] += 1);
             return write_blocks(team, &pairs, strips, &Chain::default(), output, |block, strip, sums| {
                 for pair in block.pairs() {
                     let sums = sums[pair.slot as usize * strips.width..].iter_mut();
-                    let count = counts[pair.source as usize] as f32;
+                    let count = if self.0.pooling == Pooling::Sum {
+                        1.0
+                    } else {
+                        counts[pair.source as usize] as f32
+                    };
                     sums.zip(&upstream[columns(pair.source, strip)])
                         .for_each(|(sum, gradient)| *sum += gradient / count);
                 }

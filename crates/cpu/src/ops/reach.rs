@@ -1,14 +1,14 @@
 //! The output sites of strided and transposed layers, one line at a time.
 
 use sparsefold_core::{
-    Axis, Call, Grid, MAX_AXES, Result, Role, Rule, Window,
+    Axis, Call, Grid, MAX_AXES, Result, Role, Rule, Sites, Window,
     ops::{Tensors, reach::Reach},
 };
 
-use super::Compute;
+use super::{Compute, union::Cells};
 use crate::{
     index::{Index, Line},
-    memory::{filled, push, reserve, view_mut},
+    memory::{collect, filled, push, reserve, view, view_mut},
     threads::Team,
 };
 
@@ -21,6 +21,13 @@ impl Compute for Reach {
     fn compute(&self, team: &Team, call: &Call<'_>, outputs: &mut Tensors) -> Result<()> {
         let (sources, grid, window, rule) =
             (call.inputs.sites[0], &call.sites_to_make().grid, &self.window, self.rule);
+        if grid.is_lattice() || window.list().is_some() {
+            let mut cells = reached(sources, window, rule)?;
+            if self.is_trimmed {
+                trim(&mut cells, sources, window);
+            }
+            return Cells::new(team, cells, grid)?.write_coords(call, outputs.result());
+        }
         let (index, axes) = (Index::of(team, sources)?, grid.axes());
         let mut links = links(&index, window, rule, grid)?;
         team.sort(&mut links);
@@ -58,6 +65,55 @@ impl Compute for Reach {
         }
         Ok(())
     }
+}
+
+/// The coords of every cell that reads a row, row by row and offset by offset.
+fn reached(sources: &Sites, window: &Window, rule: Rule) -> Result<Vec<i32>> {
+    let (axes, mut cells) = (window.axes(), Vec::new());
+    // With windows that tile the space, each row reaches one cell, and there is no need to try every offset.
+    let tiles = rule == Rule::Strided && window.tiling().is_ok_and(|tiling| tiling == *window);
+    let offsets = collect((0..window.offsets()).map(|offset| window.taps(offset)))?;
+    for site in view::<i32>(sources.coords()).chunks_exact(1 + axes.len()) {
+        reserve(&mut cells, if tiles { 1 } else { offsets.len() } * site.len())?;
+        if tiles {
+            cells.push(site[0]);
+            cells.extend(
+                site[1..].iter().zip(axes).map(|(position, axis)| position.div_euclid(axis.stride as i32)),
+            );
+            continue;
+        }
+        for taps in &offsets {
+            let start = cells.len();
+            cells.push(site[0]);
+            cells.extend(
+                (0..axes.len())
+                    .map_while(|axis| axes[axis].source(rule.reversed(), site[1 + axis], taps[axis])),
+            );
+            if cells.len() < start + site.len() {
+                cells.truncate(start);
+            }
+        }
+    }
+    Ok(cells)
+}
+
+/// Drops the cells that [`Reach::is_trimmed`] rules out.
+fn trim(cells: &mut Vec<i32>, sources: &Sites, window: &Window) {
+    let (width, mut last) = (1 + window.axes().len(), [0; MAX_AXES]);
+    for (number, axis) in window.axes().iter().enumerate() {
+        let positions = view::<i32>(sources.coords()).iter().skip(1 + number).step_by(width);
+        let end = positions.max().map_or(0, |&end| i64::from(end)) + 2 * i64::from(axis.padding);
+        last[number] = (end - axis.span()).div_euclid(axis.stride.into());
+    }
+    let mut kept = 0;
+    for start in (0..cells.len()).step_by(width) {
+        if cells[start + 1..start + width].iter().zip(last).all(|(&at, last)| (0..=last).contains(&at.into()))
+        {
+            cells.copy_within(start..start + width, kept);
+            kept += width;
+        }
+    }
+    cells.truncate(kept);
 }
 
 /// Links each source line to all the lines of the grid that read it.
@@ -98,7 +154,7 @@ fn spread(sources: &[i32], axis: &Axis, rule: Rule, extent: u32, targets: &mut V
         // Taking the taps in the order of their targets leaves most lines sorted already.
         let taps =
             (0..axis.kernel).map(|tap| if rule == Rule::Strided { axis.kernel - 1 - tap } else { tap });
-        let reached = taps.filter_map(|tap| axis.source(rule.reversed(), source, tap));
+        let reached = taps.filter_map(|tap| axis.source(rule.reversed(), source, tap as i32));
         targets.extend(reached.filter(|target| (0..extent as i32).contains(target)));
     }
     targets.sort_unstable();

@@ -9,6 +9,7 @@ use sparsefold_core::{Grid, Result, Role, Sites, Tensor};
 
 use crate::{
     Backend, Program, Source,
+    constants::INDEX_HEAD,
     queue::argument::{Arguments, Rows, ToArguments},
     queue::{Operand, Queue, THREADS},
 };
@@ -45,6 +46,11 @@ impl ToArguments for Index<'_> {
     }
 }
 
+/// A seed for a hash table, so that no input can be made to collide.
+pub(crate) fn random_seed() -> u32 {
+    RandomState::new().hash_one(()) as u32
+}
+
 /// The cells of a brick along one axis, as `brick_shift` in `index.h` has it.
 pub(crate) fn brick_extent(axes: usize, axis: usize) -> u32 {
     match (axes, axis) {
@@ -54,8 +60,11 @@ pub(crate) fn brick_extent(axes: usize, axis: usize) -> u32 {
     }
 }
 
-/// The bricks that cover a grid, or only the first if 31 bits cannot number them.
+/// The bricks that cover a grid, or only the first if 31 bits cannot number them. A lattice has none that the host knows.
 fn numbered_bricks(grid: &Grid) -> Result<Grid> {
+    if grid.is_lattice() {
+        return Ok(*grid);
+    }
     let bricks = grid
         .shape()
         .iter()
@@ -88,7 +97,8 @@ impl ToArguments for Links {
 impl<B: Backend> Queue<'_, B> {
     pub(crate) fn index<'s>(&self, sites: &'s Sites) -> Result<Index<'s>> {
         self.index_recorded_by(sites, |index, slot_of| {
-            let program = Program::spatial(Source::shared("index"), sites.grid().axes());
+            let program =
+                Program::spatial(Source::shared("index"), sites.grid().axes()).indexing(sites.grid());
             self.for_each(&program, "record_rows", sites.rows(), &[index, &Rows::of(sites), slot_of])
         })
     }
@@ -113,18 +123,27 @@ impl<B: Backend> Queue<'_, B> {
     /// A table in which no rank has its row yet, and each row's slot.
     fn rank_bricks(&self, coords: &Tensor, sites: &Sites) -> Result<(Table, Tensor)> {
         let (grid, live) = (sites.grid(), Rows::of(sites));
-        let (program, rows) = (Program::spatial(Source::shared("index"), grid.axes()), coords.rows());
+        let (program, rows) =
+            (Program::spatial(Source::shared("index"), grid.axes()).indexing(grid), coords.rows());
         // At worst each row has a brick to itself. Real scans fill a thirtieth to a quarter of the slots.
         let policy = self.context.policy();
         policy.validate()?;
         let capacity = ((rows as f64 / f64::from(policy.load_factor)) as usize).next_multiple_of(8).max(8);
         let table = Table {
-            words: self.zeros(Role::Rulebook, 4 + capacity / 2 + 4 * (capacity + 1))?,
+            words: self.zeros(Role::Rulebook, INDEX_HEAD as usize + capacity / 2 + 4 * (capacity + 1))?,
             capacity,
-            seed: RandomState::new().hash_one(()) as u32,
+            seed: random_seed(),
             bricks: numbered_bricks(grid)?,
         };
         let slot_of = self.words(Role::Workspace, rows)?;
+        if grid.is_lattice() {
+            self.for_each_sparingly(
+                &program,
+                "measure_box",
+                rows.div_ceil(4),
+                &[coords, &live, &table.words],
+            )?;
+        }
         self.for_each(&program, "claim_slots", rows, &[coords, &table, &live, &slot_of])?;
         self.launch(
             &program,
@@ -137,12 +156,14 @@ impl<B: Backend> Queue<'_, B> {
 
     pub(crate) fn links(&self, sites: &Sites) -> Result<Links> {
         let rows = sites.rows();
-        if sites.is_ordered() || rows < 2 {
+        if sites.is_distinct() || rows < 2 {
             return Ok(Links::default());
         }
         let lists = sites.derived().get_or_build(|| {
-            let (program, live) =
-                (Program::spatial(Source::shared("links"), sites.grid().axes()), Rows::of(sites));
+            let (program, live) = (
+                Program::spatial(Source::shared("links"), sites.grid().axes()).indexing(sites.grid()),
+                Rows::of(sites),
+            );
             let (index, links) = (self.index(sites)?, self.words(Role::Rulebook, 1 + 2 * rows)?);
             self.aside(|| {
                 self.for_each_sparingly(&program, "find_lowest", rows, &[&index, &live, &links])?;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use sparsefold_core::{Map, Plan, Problem, Result, Role, Rule, Tensor, Window};
+use sparsefold_core::{Map, Plan, Problem, Result, Role, Rule, Taps, Tensor, Window};
 
 use crate::{
-    Backend, Program, Source,
+    Backend, Program, Source, constants,
     geometry::index::{Index, brick_extent},
     ops::reach::fanout,
     queue::argument::{Rows, word},
@@ -38,6 +38,9 @@ pub(crate) fn is_sortable(problem: &Problem) -> bool {
 }
 
 pub(crate) fn map_program(window: &Window, rule: Rule, centre: Option<usize>) -> Program {
+    if window.list().is_some() {
+        return Program::windowed(Source::shared("listed"), window, rule);
+    }
     let axes = window.axes();
     let bricks = axes.iter().enumerate().map(|(number, axis)| {
         let brick = brick_extent(axes.len(), number).into();
@@ -51,7 +54,7 @@ pub(crate) fn map_program(window: &Window, rule: Rule, centre: Option<usize>) ->
 }
 
 fn program_of(map: &Map) -> Program {
-    map_program(&map.window, map.rule, map.centre)
+    map_program(&map.window, map.rule, map.centre).indexing(map.sources.grid())
 }
 
 impl<B: Backend> Queue<'_, B> {
@@ -72,7 +75,10 @@ impl<B: Backend> Queue<'_, B> {
         let planned = plan.sort_rows.filter(|_| map.targets.extents().is_none());
         let wanted =
             || map.derived.get::<Sorted>().is_some() || planned.unwrap_or_else(|| sorting_pays(problem, map));
-        if !(is_sortable(problem) && self.context.policy().sort_rows.unwrap_or_else(wanted)) {
+        if !(is_sortable(problem)
+            && map.window.list().is_none()
+            && self.context.policy().sort_rows.unwrap_or_else(wanted))
+        {
             return self.tiles_in_row_order(map);
         }
         let build = || self.build_tiles(Role::Rulebook, map, Some(&self.sort_targets(map)?));
@@ -96,6 +102,23 @@ impl<B: Backend> Queue<'_, B> {
             self.launch(&program, "list_pairs", groups, &[table, pitch, &stride, &starts, &pairs])?;
             Ok(Pairs { pairs, starts, stride })
         })
+    }
+
+    /// A window's offsets in device memory, if they are listed.
+    pub(crate) fn offset_list(&self, window: &Window) -> Result<Option<Tensor>> {
+        const AT_ONCE: usize = constants::LISTED_AT_ONCE as usize;
+        let Some(offsets) = window.list() else { return Ok(None) };
+        let list = self.words(Role::Workspace, 2 * offsets.len().next_multiple_of(AT_ONCE))?;
+        let program = map_program(window, Rule::Strided, None);
+        for first in (0..offsets.len()).step_by(AT_ONCE) {
+            let pack = |taps: &Taps| {
+                taps.iter().rev().fold(0, |bits, tap| bits << 16 | u64::from(tap.cast_unsigned()))
+            };
+            let [a, b, c, d, e, f, g, h]: [u64; AT_ONCE] =
+                std::array::from_fn(|number| offsets.get(first + number).map_or(0, pack));
+            self.launch(&program, "write_offsets", 1, &[&a, &b, &c, &d, &e, &f, &g, &h, &first, &list])?;
+        }
+        Ok(Some(list))
     }
 
     /// Pairs of a target and its sectors, with similar ones together.
@@ -144,6 +167,15 @@ impl<B: Backend> Queue<'_, B> {
         masks: Option<&Tensor>,
     ) -> Result<()> {
         let (index, targets) = (self.index(&map.sources)?, self.aligned(map.targets.coords())?);
+        if let Some(list) = self.offset_list(&map.window)? {
+            let (live, centre) = (Rows::of(&map.targets), map.centre.unwrap_or(map.window.offsets()));
+            return self.launch(
+                &program_of(map),
+                "write_listed_tiles",
+                pitch.div_ceil(THREADS),
+                &[&index, &*targets, &live, &list, &centre, &pitch, sources, &masks],
+            );
+        }
         self.launch(
             &program_of(map),
             if sorted.is_some() && map.window.offsets() <= 32 { "write_known_tiles" } else { "write_tiles" },
@@ -175,5 +207,5 @@ fn sorting_pays(problem: &Problem, map: &Map) -> bool {
 pub(crate) fn most_pairs(map: &Map) -> usize {
     let by_target = map.targets.rows() * fanout(&map.window, map.rule);
     let by_source = map.sources.rows() * fanout(&map.window, map.rule.reversed());
-    if map.targets.is_ordered() { by_target.min(by_source) } else { by_target }
+    if map.targets.is_distinct() { by_target.min(by_source) } else { by_target }
 }

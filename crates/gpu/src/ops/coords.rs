@@ -90,9 +90,9 @@ impl Enqueue for Move {
         let (sites, coords) = (call.inputs.sites[0], queue.stack_features(call, outputs)?);
         let old = sites.coords();
         #[rustfmt::skip]
-    return queue.aside(|| queue.for_each(&program(DType::I32), "move_coords", old.rows(), &[
-        old, &old.columns(), &Rows::of(sites), self, &room(call), &coords.columns(), coords,
-    ]));
+        return queue.aside(|| queue.for_each(&program(DType::I32), "move_coords", old.rows(), &[
+            old, &old.columns(), &Rows::of(sites), self, &room(call), &coords.columns(), coords,
+        ]));
     }
 }
 

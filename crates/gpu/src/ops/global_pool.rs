@@ -93,22 +93,38 @@ pub(super) fn parts_of_each(rows: usize, samples: usize) -> usize {
 
 impl<B: Backend> Queue<'_, B> {
     pub(super) fn sample_keys(&self, sites: &Sites) -> Result<Arc<SampleKeys>> {
-        let (coords, rows, batch) = (sites.coords(), sites.rows(), sites.grid().batch());
+        let (coords, batch) = (sites.coords(), sites.grid().batch());
         let build = || {
-            let keys = self.words(Role::Rulebook, 2 * rows)?;
-            self.for_each(
-                &program(DType::F32),
-                "write_sample_keys",
-                rows,
-                &[coords, &coords.columns(), &Rows::of(sites), &batch, &keys],
-            )?;
-            if sites.is_ordered() {
-                Ok(keys)
-            } else {
-                self.radix_sort(Role::Rulebook, keys, 32..33 + batch.ilog2())
-            }
+            self.keys_by_number(
+                Role::Rulebook,
+                coords,
+                coords.columns(),
+                &Rows::of(sites),
+                batch,
+                sites.is_ordered(),
+            )
         };
         sites.derived().get_or_build(|| self.aside(build).map(SampleKeys))
+    }
+
+    /// The `keys` of `samples.h` for any `numbers` that are `pitch` apart, of which those below `limit` count.
+    pub(super) fn keys_by_number(
+        &self,
+        role: Role,
+        numbers: &Tensor,
+        pitch: usize,
+        rows: &Rows<'_>,
+        limit: u32,
+        is_ordered: bool,
+    ) -> Result<Tensor> {
+        let keys = self.words(role, 2 * rows.0)?;
+        self.for_each(
+            &program(DType::F32),
+            "write_sample_keys",
+            rows.0,
+            &[numbers, &pitch, rows, &limit, &keys],
+        )?;
+        if is_ordered { Ok(keys) } else { self.radix_sort(role, keys, 32..33 + limit.ilog2()) }
     }
 
     fn combine_samples(

@@ -56,9 +56,9 @@ impl Enqueue for LayerNorm {
         );
         let affine @ [weight, bias] = [weight.as_deref(), bias.as_deref()];
         #[rustfmt::skip]
-    return queue.launch(&program(self, tile, input.dtype(), affine, &chain), "layer_norm", tile.batches(input.rows()), &[
-        &*input, &Rows::of_matrix(&input, call.inputs.sites), &weight, &bias, &self.epsilon, &chain, output,
-    ]);
+        return queue.launch(&program(self, tile, input.dtype(), affine, &chain), "layer_norm", tile.batches(input.rows()), &[
+            &*input, &Rows::of_matrix(&input, call.inputs.sites), &weight, &bias, &self.epsilon, &chain, output,
+        ]);
     }
 }
 
@@ -90,9 +90,9 @@ impl Enqueue for LayerNormGradient {
         partials.iter().filter(|_| !tile.is_kept).try_for_each(|partials| queue.clear(partials))?;
         let [of_input, of_weight, of_bias] = outputs.slots().map(|output| output.map(|output| &*output));
         #[rustfmt::skip]
-    queue.launch(&program, "layer_norm_gradient", groups, &[
-        &*input, &Rows(input.rows(), None), &weight, &bias, &norm.epsilon, &*upstream, &partials.as_ref(), &chain, &of_input,
-    ])?;
+        queue.launch(&program, "layer_norm_gradient", groups, &[
+            &*input, &Rows(input.rows(), None), &weight, &bias, &norm.epsilon, &*upstream, &partials.as_ref(), &chain, &of_input,
+        ])?;
         partials.map_or(Ok(()), |partials| {
             let strips = partials.columns().div_ceil(STRIP as usize);
             queue.launch(&program, "sum_partials", strips, &[&partials, &groups, &of_weight, &of_bias])

@@ -11,6 +11,7 @@ mod gather;
 mod global_pool;
 mod group_norm;
 mod layer_norm;
+mod points;
 mod pool;
 mod prune;
 pub(crate) mod reach;
@@ -33,9 +34,9 @@ trait Enqueue {
 sparsefold_core::implemented! {
     fn run<B: Backend>(queue: &Queue<'_, B>, call: &Call<'_>, outputs: &mut Tensors) by enqueue for
         Apply, ApplyGradient, Broadcast, Cast, Concatenate, Convolve, ConvolveInputGradient, ConvolveWeightGradient,
-        Coords, Densify, DensifyGradient, Gather, GlobalPool, GlobalPoolGradient, GroupNorm, LayerNorm,
-        LayerNormGradient, Move, Pool, PoolGradient, Prune, Reach, Slice, Softmax, Stack, SumRows, Table,
-        TrainBatchNorm, TrainBatchNormGradient, Union, Voxelize,
+        Coords, Corners, Densify, DensifyGradient, Gather, GlobalPool, GlobalPoolGradient, GroupNorm,
+        GroupNormGradient, Interpolate, LayerNorm, LayerNormGradient, Move, Pool, PoolGradient, Prune, Reach, Slice,
+        Softmax, Splat, SplatGradient, Stack, SumRows, Table, TrainBatchNorm, TrainBatchNormGradient, Union, Voxelize,
 }
 
 /// Programs that between them have all the code of the operations' kernels, for the catalog.
@@ -53,6 +54,7 @@ pub(crate) fn sample_programs() -> Result<Vec<Program>> {
         group_norm::samples,
         layer_norm::samples,
         pool::samples,
+        points::samples,
         prune::samples,
         reach::samples,
         softmax::samples,

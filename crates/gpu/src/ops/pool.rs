@@ -20,6 +20,7 @@ pub(super) fn mode(pooling: Pooling) -> Result<u32> {
         Pooling::Max => Ok(constants::POOL_MAX),
         Pooling::MaxFromZero => Ok(constants::POOL_MAX_FROM_ZERO),
         Pooling::Average => Ok(constants::POOL_AVERAGE),
+        Pooling::Sum => Ok(constants::POOL_SUM),
         _ => Err(invalid!("no GPU kernel computes {pooling:?} pooling")),
     }
 }
@@ -43,9 +44,9 @@ impl Enqueue for Pool {
             (call.inputs.required(), call.inputs.rulebook(), &*outputs.result());
         let tiles = queue.tiles_in_row_order(rulebook.forward())?;
         #[rustfmt::skip]
-    return queue.for_each(&program(input.dtype()), "pool", output.len(), &[
-        &mode(self.pooling)?, input, &input.columns(), &tiles.sources, &rulebook.offsets(), &tiles.pitch, &elements(output), output,
-    ]);
+        return queue.for_each(&program(input.dtype()), "pool", output.len(), &[
+            &mode(self.pooling)?, input, &input.columns(), &tiles.sources, &rulebook.offsets(), &tiles.pitch, &elements(output), output,
+        ]);
     }
 }
 

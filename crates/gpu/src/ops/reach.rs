@@ -1,13 +1,15 @@
 //! The output sites of a strided or transposed layer.
 
 use sparsefold_core::{
-    Call, Grid, NewSites, Result, Role, Rule, Sites, Tensor, Window,
+    Call, DType, Grid, MAX_AXES, MAX_ROWS, NewSites, Result, Role, Rule, Sites, Tensor, Window,
     ops::{Tensors, reach::Reach},
+    require,
 };
 
 use super::Enqueue;
 use crate::{
     Backend, Program, Source,
+    geometry::index::random_seed,
     queue::argument::Rows,
     queue::{Queue, THREADS},
 };
@@ -16,6 +18,9 @@ use crate::{
 pub(crate) fn fanout(window: &Window, rule: Rule) -> usize {
     fn gcd(a: u32, b: u32) -> u32 {
         if b == 0 { a } else { gcd(b, a % b) }
+    }
+    if window.list().is_some() {
+        return window.offsets();
     }
     let taps = window.axes().iter().map(|axis| match rule {
         Rule::Strided => axis.kernel,
@@ -30,7 +35,11 @@ fn program(window: &Window, rule: Rule) -> Program {
 
 pub(super) fn samples() -> Result<Vec<Program>> {
     let window = Window::new(&[3; 3])?.with_stride(&[2])?;
-    Ok([Rule::Strided, Rule::Transposed].map(|rule| program(&window, rule)).into())
+    Ok(vec![
+        program(&window, Rule::Strided),
+        program(&window, Rule::Transposed),
+        program(&Window::listed(&[[0, 1]])?, Rule::Strided),
+    ])
 }
 
 impl Enqueue for Reach {
@@ -40,7 +49,7 @@ impl Enqueue for Reach {
         call: &Call<'_>,
         outputs: &mut Tensors,
     ) -> Result<()> {
-        queue.reach(call, &self.window, self.rule, outputs.result())
+        queue.reach(call, self, outputs.result())
     }
 }
 
@@ -55,23 +64,79 @@ struct Cells {
 
 impl<B: Backend> Queue<'_, B> {
     /// Allocates and fills the coords of the cells that read any of the call's sites.
-    pub(super) fn reach(
-        &self,
-        call: &Call<'_>,
-        window: &Window,
-        rule: Rule,
-        coords: &mut Tensor,
-    ) -> Result<()> {
+    pub(super) fn reach(&self, call: &Call<'_>, reach: &Reach, coords: &mut Tensor) -> Result<()> {
+        let (window, rule) = (&reach.window, reach.rule);
         let (parts, NewSites { grid, extents }) = (call.inputs.sites, call.sites_to_make());
         if parts.iter().all(|part| part.rows() == 0) {
             return call.allocate(Role::Rulebook, coords, 0);
         }
         self.aside(|| {
-            let cells = self.find_cells(parts, window, rule, grid, &Rows(0, extents.as_ref()))?;
+            if grid.is_lattice() {
+                return self.keep_firsts(call, self.spread(parts, reach)?, coords);
+            }
+            let limits = &Rows(0, extents.as_ref());
+            let cells = if window.list().is_some() {
+                let candidates = Sites::new(self.spread(parts, reach)?.0, *grid)?;
+                self.find_cells(&[&candidates], &Window::point(grid.axes())?, Rule::Strided, grid, limits)?
+            } else {
+                self.find_cells(parts, window, rule, grid, limits)?
+            };
             let room = self.new_rows(extents.as_ref(), &cells.starts)?;
             call.allocate(Role::Rulebook, coords, room.0)?;
             self.decode(&cells, grid, &room, coords)
         })
+    }
+
+    /// The coords of the cells that read each row, with repeats, and which of these candidates exist.
+    fn spread(&self, parts: &[&Sites], reach: &Reach) -> Result<(Tensor, Tensor)> {
+        let (window, rule) = (&reach.window, reach.rule);
+        let (fanout, list) = (fanout(window, rule.reversed()), self.offset_list(window)?);
+        let count = parts.iter().map(|part| part.rows()).sum::<usize>() * fanout;
+        require!(count <= MAX_ROWS, "the rows reach more than {MAX_ROWS} cells; split the batch");
+        let candidates =
+            self.context.allocate(Role::Workspace, DType::I32, &[count, 1 + window.axes().len()])?;
+        let (exists, mut start) = (self.words(Role::Workspace, count)?, 0);
+        for part in parts {
+            let (coords, live) = (&*self.aligned(part.coords())?, &Rows::of(part));
+            let (program, rows) = (&program(window, rule), part.rows());
+            let ends = reach.is_trimmed.then(|| self.zeros(Role::Workspace, MAX_AXES)).transpose()?;
+            if let Some(ends) = &ends {
+                self.for_each_sparingly(program, "find_ends", rows.div_ceil(4), &[coords, live, ends])?;
+            }
+            self.for_each(
+                program,
+                "spread_rows",
+                rows,
+                &[coords, live, &list.as_ref(), &ends.as_ref(), &fanout, &start, &candidates, &exists],
+            )?;
+            start += part.rows() * fanout;
+        }
+        Ok((candidates, exists))
+    }
+
+    /// Allocates and fills the coords of the first candidate at each cell.
+    fn keep_firsts(
+        &self,
+        call: &Call<'_>,
+        (candidates, flags): (Tensor, Tensor),
+        coords: &mut Tensor,
+    ) -> Result<()> {
+        let (program, count) =
+            (Program::spatial(Source::shared("distinct"), coords.columns() - 1), flags.len());
+        let table = self.zeros(Role::Workspace, 2 * count)?;
+        self.for_each(
+            &program,
+            "claim_sites",
+            count,
+            &[&candidates, &count, &table, &table.len(), &random_seed(), &flags],
+        )?;
+        self.for_each(&program, "flag_firsts", count, &[&table, &count, &flags])?;
+        let starts = self.count_flags(&flags)?;
+        let room = self.new_rows(call.sites_to_make().extents.as_ref(), &starts)?;
+        let firsts = self.words(Role::Workspace, room.0)?;
+        call.allocate(Role::Rulebook, coords, room.0)?;
+        self.list_flags(&flags, &starts, &room, &firsts, None)?;
+        self.gather(&candidates, &firsts, coords)
     }
 
     /// A bitmap of the grid yields the cells in order with no sort. A sort takes over where the bitmap would

@@ -1,8 +1,8 @@
 //! Adding sparse tensors whose sites differ.
 
 use sparsefold_core::{
-    Call, DType, Result, Role, Rule, Rulebook, Sites, Tensor, Window,
-    ops::{Tensors, union::Union},
+    Call, DType, Result, Role, Rulebook, Sites, Tensor, Window,
+    ops::{Tensors, reach::Reach, union::Union},
 };
 
 use super::Enqueue;
@@ -53,7 +53,7 @@ impl Enqueue for Union {
         let [sums, Some(coords)] = outputs.slots() else {
             unreachable!("an operation that makes sites has coords")
         };
-        queue.reach(call, &Window::point(new.grid.axes())?, Rule::Strided, coords)?;
+        queue.reach(call, &Reach::strided(Window::point(new.grid.axes())?), coords)?;
         let Some(sums) = sums else { return Ok(()) };
         call.allocate(Role::Output, sums, coords.rows())?;
         if sums.is_empty() {
@@ -84,9 +84,9 @@ impl Enqueue for Union {
                 .transpose()?;
             let output = partial.as_ref().unwrap_or(sums);
             #[rustfmt::skip]
-        queue.for_each(&program(sums.dtype(), output.dtype(), width), "add_parts", sums.len() / width, &[
-            &part(first)?, &part(first + 1)?, &earlier.as_ref(), &Rows::of(&union), &channels, output,
-        ])?;
+            queue.for_each(&program(sums.dtype(), output.dtype(), width), "add_parts", sums.len() / width, &[
+                &part(first)?, &part(first + 1)?, &earlier.as_ref(), &Rows::of(&union), &channels, output,
+            ])?;
             earlier = partial;
         }
         Ok(())

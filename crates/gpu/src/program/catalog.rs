@@ -1,6 +1,6 @@
 //! A sample of programs that covers every kernel, for building a target with no card present.
 
-use sparsefold_core::{Channels, DType, MAX_AXES, Pass, Plan, Problem, Result, Rule, Window};
+use sparsefold_core::{Channels, DType, Grid, MAX_AXES, Pass, Plan, Problem, Result, Rule, Window};
 
 use crate::{Program, Source, Target, geometry::map::map_program, ops, solvers};
 
@@ -19,11 +19,17 @@ pub fn catalog(target: &Target) -> Result<Vec<Entry>> {
     let mut programs =
         ["scan", "radix_sort", "sample_sort", "pairs"].map(Source::shared).map(Program::new).to_vec();
     for axes in [3, MAX_AXES] {
-        programs.extend(["index", "links", "cells"].map(|name| Program::spatial(Source::shared(name), axes)));
+        programs.extend(
+            ["index", "links", "cells", "distinct"].map(|name| Program::spatial(Source::shared(name), axes)),
+        );
     }
     let strided = Window::new(&[3; 3])?.with_stride(&[2])?;
     programs.extend([Rule::Strided, Rule::Transposed].map(|rule| map_program(&strided, rule, None)));
     programs.push(map_program(&Window::new(&[7; 3])?, Rule::Strided, Some(171)));
+    let (lattice, cross) = (Grid::lattice(1, 3)?, Window::listed(&[[0, 1, 0], [0, -1, 0]])?);
+    programs.push(Program::spatial(Source::shared("index"), 3).indexing(&lattice));
+    programs
+        .extend([strided, cross].map(|window| map_program(&window, Rule::Strided, None).indexing(&lattice)));
     programs.extend(ops::sample_programs()?);
 
     let mut entries: Vec<_> = programs.into_iter().map(|program| Entry { program, plan: None }).collect();

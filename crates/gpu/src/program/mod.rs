@@ -17,7 +17,7 @@ use std::{
 };
 
 use smallvec::SmallVec;
-use sparsefold_core::{Axis, DType, Error, Format, MAX_AXES, Result, Rule, Window};
+use sparsefold_core::{Axis, DType, Error, Format, Grid, MAX_AXES, Result, Rule, Window};
 
 pub use self::source::Source;
 use crate::{Binary, Compiler, constants};
@@ -52,7 +52,7 @@ fn compile(compiler: &dyn Compiler, name: &str, label: &dyn fmt::Display, text: 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Program {
     source: Source,
-    defines: SmallVec<[(&'static str, u64); 20]>,
+    defines: SmallVec<[(&'static str, u64); 26]>,
 }
 
 impl Program {
@@ -71,12 +71,18 @@ impl Program {
         Self::new(source).define_size("AXES", axes)
     }
 
+    /// Says whether the index that it builds or reads is that of a lattice.
+    pub(crate) fn indexing(self, grid: &Grid) -> Self {
+        self.define("LATTICE", grid.is_lattice())
+    }
+
     /// The source for the window and rule that `window.h` describes.
     pub(crate) fn windowed(source: Source, window: &Window, rule: Rule) -> Self {
         let axes = window.axes();
         let each = |field: fn(&Axis) -> u32| axes.iter().map(move |axis| field(axis).into());
         Self::spatial(source, axes.len())
             .define_size("OFFSETS", window.offsets())
+            .define("LISTED", window.list().is_some())
             .define("TRANSPOSED", rule == Rule::Transposed)
             .define_axes(["KERNEL0", "KERNEL1", "KERNEL2", "KERNEL3"], each(|axis| axis.kernel))
             .define_axes(["STRIDE0", "STRIDE1", "STRIDE2", "STRIDE3"], each(|axis| axis.stride))

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use sparsefold::{DType, Grid, Layout, PostOp, Result, Rulebook, Sites, Tensor, Window};
 use sparsefold_core::{
-    MAX_AXES, Op, invalid,
+    MAX_AXES, Op, Rule, invalid,
     ops::{
         self, Definition, Inputs, SiteRule,
         check::{check_channels, check_exactly, check_float},
@@ -17,9 +17,9 @@ use sparsefold_core::{
 
 use super::{
     Model, OutputInfo, OutputKind,
-    description::{Convolution, Description, Geometry, Layer, Lowered, Operation},
+    description::{Convolution, Cover, Description, Geometry, Layer, Lowered, Operation},
 };
-use crate::graph::{Level, Route, RulebookId, RulebookSpec, Value};
+use crate::graph::{Level, Route, RulebookId, RulebookSpec, Target, Value};
 
 /// The extent of each axis of the grid that layers are checked on. Only its number of axes is meant to count.
 const ANY_EXTENT: u32 = 1 << 10;
@@ -47,12 +47,18 @@ pub struct Structure {
     pub outputs: Vec<OutputInfo>,
 }
 
+/// The levels that an operation reads, and any value that decides which sites it makes of them.
+type Sources = (Vec<Level>, Option<usize>);
+
 struct Checker<'a> {
     /// Each tensor serves one layer, so that a model takes memory in proportion to its file.
     unused: BTreeMap<&'a str, &'a [usize]>,
     rulebook_ids: HashMap<RulebookSpec, RulebookId>,
-    /// The operations that have made levels, by the levels that they read and any value that decided.
-    makers: HashMap<(Vec<Level>, Option<usize>), Vec<(Op, Level)>>,
+    /// The operations that have made levels.
+    makers: HashMap<Sources, Vec<(Op, Level)>>,
+    /// The first rulebook that writes what an operation makes of a level.
+    reached: HashMap<(Level, Reach), RulebookId>,
+    is_lattice: bool,
     structure: Structure,
 }
 
@@ -68,6 +74,10 @@ pub fn check<'a>(
     let most = Model::MAX_LAYERS;
     require!(layers.len() <= most, "there are {} layers; the limit is {most}", layers.len());
     voxelization.as_ref().map_or(Ok(()), |voxelization| voxelization.check(axes, channels))?;
+    require!(
+        voxelization.is_none() || !input.lattice,
+        "a voxelization makes a grid, but the input is a lattice"
+    );
     classes.iter().try_for_each(|name| check_name(name))?;
 
     let shapes =
@@ -77,6 +87,8 @@ pub fn check<'a>(
         unused: tensors.collect(),
         rulebook_ids: HashMap::new(),
         makers: HashMap::new(),
+        reached: HashMap::new(),
+        is_lattice: input.lattice,
         structure,
     };
     for (number, layer) in layers.iter().enumerate() {
@@ -121,8 +133,8 @@ fn check_name(name: &str) -> Result<()> {
 }
 
 impl Shape {
-    fn sites(&self) -> Result<Sites> {
-        Sites::meta(Grid::new(1, &vec![ANY_EXTENT; self.axes])?)
+    fn sites(&self, is_lattice: bool) -> Result<Sites> {
+        Sites::meta(Grid::with_shape(1, &vec![if is_lattice { 0 } else { ANY_EXTENT }; self.axes])?)
     }
 
     fn features(&self, rows: usize) -> Result<Tensor> {
@@ -147,7 +159,9 @@ impl Checker<'_> {
         let is_int8 = matches!(layer.operation, Operation::Convolution(Convolution { int8: true, .. }));
         require!(first.has_scale || !is_int8, "it is int8, but its input has no scale");
 
-        let route = lowered.geometry.as_ref().map(|geometry| self.route(geometry, first)).transpose()?;
+        let onto = lowered.onto.map(|value| self.input(value)).transpose()?;
+        let route =
+            lowered.geometry.as_ref().map(|geometry| self.route(geometry, first, onto)).transpose()?;
         let outputs = self.ask_definition(&lowered, &inputs, route)?;
         let [result, coords] =
             [outputs.first(), outputs.last()].map(|output| output.and_then(Option::as_ref));
@@ -172,7 +186,10 @@ impl Checker<'_> {
 
     /// The shapes of a layer's inputs, if there are the right number of them on the right sites.
     fn inputs(&self, layer: &Layer, lowered: &Lowered<'_>) -> Result<Vec<Shape>> {
-        let inputs = layer.inputs.iter().map(|&value| self.input(value)).collect::<Result<Vec<_>>>()?;
+        let mut inputs = layer.inputs.iter().map(|&value| self.input(value)).collect::<Result<Vec<_>>>()?;
+        if lowered.onto.is_some() {
+            inputs.remove(1);
+        }
         let signature = lowered.op.signature();
         let has_parts = signature.geometry == ops::Geometry::SeveralSites;
         let values = lowered.values.unwrap_or(inputs.len().max(if has_parts { 1 } else { 2 }));
@@ -221,7 +238,7 @@ impl Checker<'_> {
         } else {
             &values[signature.reads_samples.into()..][..1]
         };
-        let sites = parts.iter().map(Shape::sites).collect::<Result<Vec<_>>>()?;
+        let sites = parts.iter().map(|part| part.sites(self.is_lattice)).collect::<Result<Vec<_>>>()?;
         let window = route.map(|route| self.structure.rulebooks[route.id.0].window);
         let rulebook = window.map(|window| Rulebook::submanifold(&sites[0], &window)).transpose()?;
 
@@ -259,14 +276,25 @@ impl Checker<'_> {
         })
     }
 
-    /// The rulebook through which a layer reads `input`.
-    fn route(&mut self, geometry: &Geometry, input: Shape) -> Result<Route> {
+    /// The rulebook through which a layer reads `input`, and writes any sites that it is given.
+    fn route(&mut self, geometry: &Geometry, input: Shape, onto: Option<Shape>) -> Result<Route> {
         let (window, reach) = match *geometry {
             Geometry::Linear => (Window::point(input.axes)?, None),
             Geometry::Submanifold { ref kernel, ref dilation } => {
                 (Window::new(kernel)?.with_dilation(dilation)?, None)
             }
-            Geometry::Strided { window } => (window, Some(Reach::strided(window))),
+            Geometry::Strided { window, sites } => {
+                require!(
+                    sites.is_none() || self.is_lattice,
+                    "only a layer on a lattice can choose its sites"
+                );
+                let reach = match sites {
+                    None if self.is_lattice => Reach::strided(window.tiling()?),
+                    None | Some(Cover::Reached) => Reach::strided(window),
+                    Some(Cover::Trimmed) => Reach::trimmed(window),
+                };
+                (window, Some(reach))
+            }
             Geometry::Transposed { window, ref growth } => {
                 require!(growth.len() == input.axes, "its growth needs {} values", input.axes);
                 (window, Some(Reach::transposed(window, growth.iter().map(|&cells| cells.into()))))
@@ -280,11 +308,34 @@ impl Checker<'_> {
         };
         let axes = window.axes().len();
         require!(axes == input.axes, "its kernel has {axes} axes, and the input {}", input.axes);
-        let (spec, rulebooks) =
-            (RulebookSpec { level: input.level, window, reach }, &mut self.structure.rulebooks);
+        let rulebooks = &mut self.structure.rulebooks;
+        let next = RulebookId(rulebooks.len());
+        let target = match (reach, onto) {
+            (None, _) => Target::Same,
+            (Some(reach), None) => {
+                Target::Reached(reach, *self.reached.entry((input.level, reach)).or_insert(next))
+            }
+            (Some(reach), Some(onto)) => {
+                let are_sparse = input.level != Level::Samples && onto.level != Level::Samples;
+                require!(
+                    are_sparse && onto.axes == axes,
+                    "its two inputs must both have sites of {axes} axes"
+                );
+                // A layer that joins the same pairs the other way has the tables already.
+                let is_reverse = |spec: &RulebookSpec| {
+                    (spec.level, spec.output(), spec.window, spec.rule().map(Rule::reversed))
+                        == (onto.level, input.level, window, Some(reach.rule))
+                };
+                if let Some(id) = rulebooks.iter().position(is_reverse) {
+                    return Ok(Route { id: RulebookId(id), is_inverse: true });
+                }
+                Target::Given(onto.level, reach.rule)
+            }
+        };
+        let spec = RulebookSpec { level: input.level, window, target };
         let id = *self.rulebook_ids.entry(spec).or_insert_with(|| {
             rulebooks.push(spec);
-            RulebookId(rulebooks.len() - 1)
+            next
         });
         Ok(Route { id, is_inverse: false })
     }

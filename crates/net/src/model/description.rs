@@ -5,7 +5,7 @@
 //! that use it.
 
 use serde::{Deserialize, Serialize};
-use sparsefold::{DType, Layout, Pooling, PostOp, Window};
+use sparsefold::{DType, Layout, Pooling, PostOp, WeightLayout, Window};
 use sparsefold_core::{
     Op,
     ops::{
@@ -51,6 +51,9 @@ pub struct Input {
     pub axes: usize,
     pub channels: usize,
     pub dtype: DType,
+    /// Whether its coords have no bounds, whatever grid comes with them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lattice: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,6 +82,10 @@ pub enum Operation {
     Pool {
         pooling: Pooling,
         window: Window,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        sites: Option<Cover>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        transposed: bool,
     },
     GlobalPool {
         pooling: Pooling,
@@ -180,7 +187,17 @@ pub struct Convolution {
     pub int8: bool,
 }
 
-/// Which rows a convolution joins.
+/// The cells that a strided layer on a lattice makes, if not the input's divided by the stride.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cover {
+    /// All that read a row.
+    Reached,
+    /// Those of them that [`Reach::trimmed`](sparsefold_core::ops::reach::Reach::trimmed) keeps.
+    Trimmed,
+}
+
+/// Which rows a convolution joins. A strided or transposed layer that has a second input writes that one's sites.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Geometry {
@@ -192,6 +209,8 @@ pub enum Geometry {
     },
     Strided {
         window: Window,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        sites: Option<Cover>,
     },
     /// `growth` is added to each extent of the grid that a dense transposed convolution makes.
     Transposed {
@@ -205,8 +224,8 @@ pub enum Geometry {
 impl Description {
     /// The oldest version of the format that has all that it uses.
     pub fn version(&self) -> u32 {
-        let first =
-            if self.voxelization.as_ref().is_some_and(Voxelization::needs_sensor_frame) { 2 } else { 1 };
+        let needs_frame = self.voxelization.as_ref().is_some_and(Voxelization::needs_sensor_frame);
+        let first = if needs_frame || self.input.lattice { 2 } else { 1 };
         self.layers.iter().map(|layer| layer.lower().version).fold(first, u32::max)
     }
 }
@@ -220,6 +239,8 @@ pub struct Lowered<'a> {
     pub parameters: Vec<Option<&'a str>>,
     /// Which rows it joins, if it needs a rulebook.
     pub geometry: Option<Geometry>,
+    /// The value whose sites it writes, if they are given.
+    pub onto: Option<Value>,
     pub chain: Vec<Step<&'a str>>,
     /// A batch norm's mean, variance and epsilon, which are to be folded into the scale and the bias of the chain.
     pub statistics: Option<([&'a str; 2], f64)>,
@@ -229,8 +250,19 @@ pub struct Lowered<'a> {
 
 impl<'a> Lowered<'a> {
     fn new(version: u32, op: impl Into<Op>) -> Self {
-        let (parameters, geometry, chain, statistics) = Default::default();
-        Self { op: op.into(), values: Some(1), parameters, geometry, chain, statistics, version }
+        let (parameters, geometry, onto, chain, statistics) = Default::default();
+        Self { op: op.into(), values: Some(1), parameters, geometry, onto, chain, statistics, version }
+    }
+
+    fn through(self, geometry: Geometry, inputs: &[Value]) -> Self {
+        let (onto, is_listed) = match geometry {
+            Geometry::Strided { window, .. } | Geometry::Transposed { window, .. } => {
+                (inputs.get(1).copied(), window.list().is_some())
+            }
+            Geometry::Linear | Geometry::Submanifold { .. } | Geometry::Inverse => (None, false),
+        };
+        let version = if onto.is_some() || is_listed { 2 } else { self.version };
+        Self { geometry: Some(geometry), onto, version, ..self }
     }
 
     fn step(version: u32, step: Step<&'a str>) -> Self {
@@ -253,17 +285,25 @@ impl Layer {
         let plain = |version, step| Lowered::step(version, Step::Plain(step));
         match self.operation {
             Operation::Convolution(Convolution { ref geometry, groups, ref weight, ref bias, .. }) => {
+                let op = Convolve { groups, layout: WeightLayout::OutputsFirst };
                 Lowered {
                     parameters: vec![Some(weight)],
-                    geometry: Some(geometry.clone()),
                     chain: Vec::from_iter(bias.as_deref().map(Step::Bias)),
-                    ..Lowered::new(1, Convolve { groups })
+                    ..Lowered::new(1, op).through(geometry.clone(), &self.inputs)
                 }
             }
-            Operation::Pool { pooling, window } => {
-                Lowered { geometry: Some(Geometry::Strided { window }), ..Lowered::new(1, Pool { pooling }) }
+            Operation::Pool { pooling, window, sites, transposed } => {
+                let geometry = if transposed {
+                    Geometry::Transposed { window, growth: vec![0; window.axes().len()] }
+                } else {
+                    Geometry::Strided { window, sites }
+                };
+                let version = if transposed || pooling == Pooling::Sum { 2 } else { 1 };
+                Lowered::new(version, Pool { pooling }).through(geometry, &self.inputs)
             }
-            Operation::GlobalPool { pooling } => Lowered::new(1, GlobalPool { pooling }),
+            Operation::GlobalPool { pooling } => {
+                Lowered::new(if pooling == Pooling::Sum { 2 } else { 1 }, GlobalPool { pooling })
+            }
             Operation::Dense { channels_first, axes } => {
                 let layout = if channels_first { Layout::ChannelsFirst } else { Layout::ChannelsLast };
                 Lowered::new(if axes.is_some() { 2 } else { 1 }, Densify { layout, axes })

@@ -106,3 +106,38 @@ fn prunings_by_different_scores_have_different_sites() {
     let error = model(&graph(1, layers, &[3]), &[]).unwrap_err();
     assert!(error.to_string().contains("different sites"), "{error}");
 }
+
+/// Cells -3, -2 and 1 hold 1, 2 and 4. They come in a grid, which the model ignores.
+#[test]
+fn a_model_on_a_lattice_floors_and_shares_its_levels() -> Result<()> {
+    let window =
+        |kernel, padding| json!({"kernel": [kernel], "stride": [2], "padding": [padding], "dilation": [1]});
+    let pool = |window: Json| json!({"pool": {"pooling": "sum", "window": window}});
+    let listed = json!({"offsets": [[4], [-1]], "stride": [1], "padding": [0], "dilation": [1]});
+    let layers: &[(&[usize], _)] = &[
+        // Both write the cells -2, -1 and 0.
+        (&[0], pool(window(3, 1))),
+        (&[0], pool(window(1, 0))),
+        (&[1, 2], json!({"add": {"factor": 10.0}})),
+        (&[1, 0], convolution(json!({"transposed": {"window": window(3, 1), "growth": [0]}}), "up")),
+        (&[1, 0], json!({"pool": {"pooling": "sum", "window": window(2, 0), "transposed": true}})),
+        (&[0, 0], convolution(json!({"strided": {"window": listed}}), "listed")),
+        (&[0], json!({"pool": {"pooling": "sum", "window": window(3, 1), "sites": "trimmed"}})),
+    ];
+    let mut graph = graph(1, layers, &[3, 4, 5, 6, 7]);
+    graph["input"]["lattice"] = true.into();
+    let model =
+        model(&graph, &[("up", &[1, 3, 1], &[1.0, 10.0, 100.0]), ("listed", &[1, 2, 1], &[1.0, 10.0])])?;
+    let device = Device::best()?;
+    let network = Network::new(&device, &Model::from_bytes(&files::saved(&model))?, DType::F32)?;
+    let sites = Sites::new(device.upload(&[0, -3, 0, -2, 0, 1], &[3, 2])?, Grid::new(1, &[1])?)?;
+    let features = device.upload(&[1.0f32, 2.0, 4.0], &[3, 1])?;
+    for _ in 0..3 {
+        let found =
+            network.run(&sites, &features)?.into_iter().map(|output| device.download(&output.features));
+        let expected: [&[f32]; 5] =
+            [&[1.0, 23.0, 4.0], &[103.0, 30.0, 400.0], &[1.0, 3.0, 4.0], &[4.0, 10.0, 0.0], &[4.0]];
+        assert_eq!(found.collect::<Result<Vec<Vec<f32>>>>()?, expected);
+    }
+    Ok(())
+}

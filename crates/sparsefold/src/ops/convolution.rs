@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 use sparsefold_core::{
-    DType, Pass, Plan, PostOp, Problem, Result, Rulebook, Tensor, invalid,
+    Pass, Plan, PostOp, Problem, Result, Rulebook, Tensor, WeightLayout, invalid,
     ops::{
         Inputs,
         convolution::{Convolve, ConvolveInputGradient, ConvolveWeightGradient},
@@ -21,7 +21,7 @@ use crate::{Device, Gradients, PackedWeight};
 pub struct Convolution<'a> {
     weight: &'a Tensor,
     compressed: Option<&'a Tensor>,
-    groups: usize,
+    op: Convolve,
     bias: Option<&'a Tensor>,
     residual: Option<&'a Tensor>,
     relu: bool,
@@ -32,7 +32,15 @@ impl<'a> Convolution<'a> {
     /// A plain convolution. The weight's shape is `[output channels, ..kernel, input channels of a group]`,
     /// and its kernel axes may be flattened into one.
     pub fn new(weight: &'a Tensor) -> Self {
-        Self { weight, compressed: None, groups: 1, bias: None, residual: None, relu: false, post_ops: &[] }
+        Self {
+            weight,
+            compressed: None,
+            op: Convolve { groups: 1, layout: WeightLayout::OutputsFirst },
+            bias: None,
+            residual: None,
+            relu: false,
+            post_ops: &[],
+        }
     }
 
     /// A plain convolution by a weight that [`Device::pack`] has examined.
@@ -42,7 +50,12 @@ impl<'a> Convolution<'a> {
 
     /// Divides the channels into groups that do not mix. As many groups as channels make it depthwise.
     pub fn with_groups(self, groups: usize) -> Self {
-        Self { groups, ..self }
+        Self { op: Convolve { groups, ..self.op }, ..self }
+    }
+
+    /// Says that the weight's dimensions are in another order. Its gradient then has that order too.
+    pub fn with_layout(self, layout: WeightLayout) -> Self {
+        Self { op: Convolve { layout, ..self.op }, ..self }
     }
 
     /// Starts the chain with a [`PostOp::Bias`].
@@ -68,7 +81,7 @@ impl<'a> Convolution<'a> {
 
     /// The same layer with nothing applied to its sums.
     pub fn without_chain(self) -> Self {
-        Self { compressed: self.compressed, groups: self.groups, ..Self::new(self.weight) }
+        Self { compressed: self.compressed, op: self.op, ..Self::new(self.weight) }
     }
 
     fn chain(&self) -> SmallVec<[PostOp<'a>; 8]> {
@@ -88,10 +101,7 @@ impl Device {
     /// [`transposed`](Self::transposed) and [`Rulebook::inverse`].
     pub fn convolve(&self, rulebook: &Rulebook, input: &Tensor, layer: &Convolution<'_>) -> Result<Tensor> {
         let tensors = [Some(input), Some(layer.weight), layer.compressed];
-        self.result(
-            Convolve { groups: layer.groups },
-            Inputs::new(&tensors).through(rulebook).then(&layer.chain()),
-        )
+        self.result(layer.op, Inputs::new(&tensors).through(rulebook).then(&layer.chain()))
     }
 
     /// All the gradients of [`convolve`](Self::convolve), from `upstream`, that of its result.
@@ -104,11 +114,8 @@ impl Device {
         layer: &Convolution<'_>,
         upstream: &Tensor,
     ) -> Result<Gradients> {
-        let (tensors, chain, op) = (
-            [Some(input), Some(layer.weight), layer.compressed],
-            layer.chain(),
-            Convolve { groups: layer.groups },
-        );
+        let (tensors, chain, op) =
+            ([Some(input), Some(layer.weight), layer.compressed], layer.chain(), layer.op);
         let mut gradients =
             self.gradients(op.into(), Inputs::new(&tensors).through(rulebook).then(&chain), upstream)?;
         let mut first = gradients.post_ops.drain(..chain.len() - layer.post_ops.len());
@@ -134,7 +141,7 @@ impl Device {
                  the gradient of its sums with the layer `without_chain`"
             ));
         }
-        let op = ConvolveInputGradient(Convolve { groups: layer.groups });
+        let op = ConvolveInputGradient(layer.op);
         self.result(op, Inputs::new(&[Some(upstream), Some(layer.weight)]).through(rulebook))
     }
 
@@ -147,23 +154,11 @@ impl Device {
         upstream: &Tensor,
         groups: usize,
     ) -> Result<Tensor> {
-        self.weight_gradient_as(input.dtype(), rulebook, input, upstream, groups)
-    }
-
-    /// The same, rounded once to the type of a master copy of the weight.
-    #[doc(hidden)]
-    pub fn weight_gradient_as(
-        &self,
-        dtype: DType,
-        rulebook: &Rulebook,
-        input: &Tensor,
-        upstream: &Tensor,
-        groups: usize,
-    ) -> Result<Tensor> {
-        self.result(
-            ConvolveWeightGradient { groups, dtype },
-            Inputs::new(&[Some(input), Some(upstream)]).through(rulebook),
-        )
+        let op = ConvolveWeightGradient {
+            layer: Convolve { groups, layout: WeightLayout::OutputsFirst },
+            dtype: input.dtype(),
+        };
+        self.result(op, Inputs::new(&[Some(input), Some(upstream)]).through(rulebook))
     }
 
     /// The gradient of a bias, which is the sum of the rows of `upstream`.
@@ -194,8 +189,7 @@ impl Device {
         layer: &Convolution<'_>,
     ) -> Result<Problem> {
         self.context().check_tensor("the weight", layer.weight)?;
-        let problem =
-            Convolve { groups: layer.groups }.problem_of(pass, rulebook, layer.weight, layer.compressed)?;
+        let problem = layer.op.problem_of(pass, rulebook, layer.weight, layer.compressed)?;
         Ok(self.under_policy(problem))
     }
 }

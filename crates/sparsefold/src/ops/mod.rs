@@ -3,6 +3,7 @@
 mod chain;
 mod convolution;
 mod dense;
+mod interpolation;
 mod norm;
 mod packed;
 mod points;

@@ -24,9 +24,16 @@ impl Device {
 
     /// The rulebook of an ordinary convolution or pooling layer. It waits for the number of output rows.
     ///
-    /// Output cell `q` reads `q * stride - padding + tap * dilation`, and is active if that finds any row.
+    /// Output cell `q` reads `q * stride - padding + tap * dilation`, and is active if that finds any row. On a
+    /// [lattice](Grid::lattice) the active cells are instead the input's divided by the stride and rounded down, so that
+    /// no row is dropped.
     pub fn strided(&self, input: &Sites, window: &Window) -> Result<Rulebook> {
-        self.reach(input, Reach::strided(*window))
+        let sites = if input.grid().is_lattice() { window.tiling()? } else { *window };
+        Rulebook::strided_onto(
+            input,
+            &self.sites_of(Reach::strided(sites), Inputs::default().on(&[input]))?.1,
+            window,
+        )
     }
 
     /// The rulebook of a transposed convolution. It waits for the number of output rows.
@@ -38,6 +45,7 @@ impl Device {
 
     /// Like [`transposed`](Self::transposed), with an output grid of the given shape.
     pub fn transposed_within(&self, input: &Sites, window: &Window, shape: &[u32]) -> Result<Rulebook> {
+        require!(!input.grid().is_lattice(), "a lattice has no shape to stay within; call transposed");
         window.check_axes(&Grid::new(input.grid().batch(), shape)?)?;
         let plain = window
             .axes()
@@ -71,7 +79,8 @@ impl Device {
         self.table(&Rulebook::matching(sites, queries)?)?.reshape(&[queries.rows()])
     }
 
-    /// The cells of a grid that are active in any of the parts, in ascending order. It waits for their number.
+    /// The cells of a grid that are active in any of the parts, in ascending order, or on a lattice in that of their
+    /// first rows. It waits for their number.
     ///
     /// [`locate`](Self::locate) and [`gather`](Self::gather) move each part's features onto the result.
     pub fn union(&self, parts: &[&Sites]) -> Result<Sites> {
@@ -102,7 +111,7 @@ impl Device {
         for (row, (coords, &lowest)) in coords.chunks(1 + grid.axes()).zip(&lowest).enumerate() {
             let (batch, shape) = (grid.batch(), grid.shape());
             require!(
-                grid.cell(coords).is_some(),
+                grid.cell(coords).is_some() || (grid.is_lattice() && (0..batch as i32).contains(&coords[0])),
                 "row {row}, {coords:?}, is outside {batch} samples of {shape:?}"
             );
             require!(lowest as usize == row, "row {row}, {coords:?}, is a duplicate of row {lowest}");

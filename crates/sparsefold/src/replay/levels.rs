@@ -95,8 +95,13 @@ impl Levels {
         let sources = inputs.sites.iter().map(|sites| level_of(sites)).collect::<Result<_>>()?;
         let mut origins = origins.lock();
         origins.push(Origin { op: *op, sources });
-        extents(bounds, records, origins.len(), if op.orders_sites(inputs) { grid.cells() } else { u64::MAX })
-            .map(Some)
+        extents(
+            bounds,
+            records,
+            origins.len(),
+            if op.orders_sites(inputs) && !grid.is_lattice() { grid.cells() } else { u64::MAX },
+        )
+        .map(Some)
     }
 
     /// In a direct run, takes down the rows of a level that has been made.

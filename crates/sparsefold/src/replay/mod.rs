@@ -81,7 +81,8 @@ fn with_slack(size: usize) -> usize {
 fn covering(old: &Grid, new: &Grid) -> Option<Grid> {
     let widen = |(&old, &new): (&u32, &u32)| if new > old { with_slack(new as usize) as u32 } else { old };
     let shape = Vec::from_iter(old.shape().iter().zip(new.shape()).map(widen));
-    Grid::new(old.batch().max(new.batch()), &shape).ok().filter(|_| old.axes() == new.axes())
+    let is_alike = old.axes() == new.axes() && old.is_lattice() == new.is_lattice();
+    Grid::with_shape(old.batch().max(new.batch()), &shape).ok().filter(|_| is_alike)
 }
 
 /// Does the work layer by layer, and counts the rows of each level. More than any `limit` is an error.

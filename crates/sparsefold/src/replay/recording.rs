@@ -61,7 +61,7 @@ impl Recording {
         let mut pair = || [(); 2].map(|()| tensors.next().expect("a tape returns every tensor"));
         let inputs = pair();
         let output = |(sites, _): &(Sites, _)| {
-            Ok(Output { level: level_of(sites)?, is_ordered: sites.is_ordered(), tensors: pair() })
+            Ok(Output { level: level_of(sites)?, is_ordered: sites.is_distinct(), tensors: pair() })
         };
         let outputs = results.iter().map(output).collect::<Result<_>>()?;
         let origins = levels.take_origins();

@@ -12,14 +12,14 @@ use plans::Solver;
 pub use plans::{footprint, plans, revision};
 use sparsefold_core::{
     Call, Channels, DType, ExecutionContext, Forward, InputGradient, Plan, Problem, Result, Tensor,
-    WeightGradient,
+    WeightGradient, WeightLayout,
     ops::{
         Tensors,
         convolution::{Convolve, ConvolveInputGradient, ConvolveWeightGradient},
     },
 };
 use weight_gradient::weight_gradient;
-use weights::{Panels, Weights};
+use weights::{Panels, Storage, Weights};
 use words::Side;
 pub use workspace::workspace;
 
@@ -36,10 +36,12 @@ use crate::{
 
 impl Compute for Convolve {
     fn compute(&self, team: &Team, call: &Call<'_>, outputs: &mut Tensors) -> Result<()> {
-        let Forward { problem, plan, rulebook, input, weight, chain, .. } = Forward::of(call);
+        let Forward { problem, plan, rulebook, input, weight, layout, chain, .. } =
+            Forward::of(call, self.layout);
+        let storage = Storage { layout, window: &rulebook.forward().window };
         let chain = &Chain::new(chain)?;
         let pairs = &*Pairs::of(team, rulebook.forward())?;
-        Gather { problem, plan, pairs, mirrored: false, input, weight, chain }.run(
+        Gather { problem, plan, pairs, mirrored: false, input, weight, storage, chain }.run(
             call.context,
             team,
             outputs.result(),
@@ -49,10 +51,12 @@ impl Compute for Convolve {
 
 impl Compute for ConvolveInputGradient {
     fn compute(&self, team: &Team, call: &Call<'_>, outputs: &mut Tensors) -> Result<()> {
-        let InputGradient { problem, plan, rulebook, upstream: input, weight } = InputGradient::of(call);
+        let InputGradient { problem, plan, rulebook, upstream: input, weight, layout } =
+            InputGradient::of(call, self.0.layout);
+        let storage = Storage { layout, window: &rulebook.forward().window };
         let (pairs, mirrored) = Pairs::transposed(team, rulebook)?;
         let chain = &Chain::default();
-        Gather { problem, plan, pairs: &pairs, mirrored, input, weight, chain }.run(
+        Gather { problem, plan, pairs: &pairs, mirrored, input, weight, storage, chain }.run(
             call.context,
             team,
             outputs.result(),
@@ -62,7 +66,7 @@ impl Compute for ConvolveInputGradient {
 
 impl Compute for ConvolveWeightGradient {
     fn compute(&self, team: &Team, call: &Call<'_>, outputs: &mut Tensors) -> Result<()> {
-        weight_gradient(call.context, team, &WeightGradient::of(call), outputs.result())
+        weight_gradient(call.context, team, &WeightGradient::of(call, self.layer.layout), outputs.result())
     }
 }
 
@@ -74,6 +78,7 @@ struct Gather<'a> {
     mirrored: bool,
     input: &'a Tensor,
     weight: &'a Tensor,
+    storage: Storage<'a>,
     chain: &'a Chain<'a>,
 }
 
@@ -82,10 +87,15 @@ impl Gather<'_> {
         let Self { problem, pairs, mirrored, chain, .. } = *self;
         let channels = problem.channels;
         if let Some((kernel, packing)) = plans::packed_solver(&problem, self.plan) {
-            let pack = |tensor, side| words::pack(context, team, tensor, channels.input, packing, side);
-            let (input, weight) = (pack(self.input, Side::Features)?, pack(self.weight, Side::Weight)?);
+            let pack =
+                |tensor: &Tensor, side| words::pack(context, team, tensor, channels.input, packing, side);
+            let weight = pack(&self.storage.rearranged(context, &problem, self.weight)?, Side::Weight)?;
+            let (input, storage) = (
+                pack(self.input, Side::Features)?,
+                Storage { layout: WeightLayout::OutputsFirst, ..self.storage },
+            );
             let in_words = Problem { channels: Channels { input: weight.columns(), ..channels }, ..problem };
-            let weights = Weights::new(context, team, &in_words, &weight, mirrored)?;
+            let weights = Weights::new(context, team, &in_words, &weight, storage, mirrored)?;
             let panels =
                 weights.pack_panels(context, team, Slices::whole(weight.columns()), kernel.columns)?;
             let factors = Factors { input: view(&input), slices: Slices::whole(input.columns()), panels };
@@ -97,8 +107,8 @@ impl Gather<'_> {
         match Solver::of(&problem, self.plan)? {
             Solver::Gemm(set, kernel) => self.run_floats(context, team, set, kernel, output),
             Solver::Depthwise(set) => {
-                let packed =
-                    Weights::new(context, team, &problem, self.weight, mirrored)?.pack_depthwise(context)?;
+                let packed = Weights::new(context, team, &problem, self.weight, self.storage, mirrored)?
+                    .pack_depthwise(context)?;
                 let input = Widened::new(context, team, self.input)?;
                 let (input, stride) = (input.values(), channels.groups);
                 let (packed, strips) = (view::<f32>(&packed), Strips::plain(stride));
@@ -132,7 +142,7 @@ impl Gather<'_> {
         output: &mut Tensor,
     ) -> Result<()> {
         let (channels, input) = (self.problem.channels, Widened::new(context, team, self.input)?);
-        let weights = Weights::new(context, team, &self.problem, self.weight, self.mirrored)?;
+        let weights = Weights::new(context, team, &self.problem, self.weight, self.storage, self.mirrored)?;
         let (input, mut slices) = (input.values(), Slices::whole(channels.input));
         if let Some((set, masked)) = set.masked().and_then(|set| Some((set, set.kernel(channels)?))) {
             slices = Slices::masked(channels.input);

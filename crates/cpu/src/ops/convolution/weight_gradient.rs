@@ -2,7 +2,9 @@
 //!
 //! The shares depend only on the problem's sizes, and are added in their order.
 
-use sparsefold_core::{Channels, DType, ExecutionContext, Result, Role, Tensor, WeightGradient};
+use sparsefold_core::{
+    Channels, DType, ExecutionContext, Result, Role, Tensor, WeightGradient, WeightLayout,
+};
 
 use super::plans::Solver;
 use crate::{
@@ -60,6 +62,19 @@ pub fn weight_gradient(
         Ok(())
     })?;
 
+    if pass.layout != WeightLayout::OutputsFirst {
+        let (window, mut offset_at) = (&pass.rulebook.forward().window, filled(0, offsets)?);
+        (0..offsets).for_each(|offset| offset_at[pass.layout.place(window, offset)] = offset);
+        return write_rows(team, channels.groups * channels.output, output, |row, sums| {
+            let first = offset_at[row / channels.input] * matrix_len + row % channels.input;
+            sums.fill(0.0);
+            for share in view::<f32>(&partial).chunks_exact(offsets * matrix_len) {
+                sums.iter_mut()
+                    .zip(share[first..].iter().step_by(padded))
+                    .for_each(|(sum, term)| *sum += term);
+            }
+        });
+    }
     write_rows(team, channels.input, output, |row, sums| {
         let (channel, offset) = (row / offsets, row % offsets);
         sums.fill(0.0);

@@ -5,7 +5,9 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use sparsefold_core::{Channels, DType, ExecutionContext, Pass, Problem, Result, Role, Tensor};
+use sparsefold_core::{
+    Channels, DType, ExecutionContext, Pass, Problem, Result, Role, Tensor, WeightLayout, Window,
+};
 
 use super::masks::Slices;
 use crate::{
@@ -40,14 +42,49 @@ impl Panels {
     }
 }
 
+/// How a layer's weight lies in memory.
+#[derive(Clone, Copy)]
+pub struct Storage<'a> {
+    pub layout: WeightLayout,
+    pub window: &'a Window,
+}
+
+impl Storage<'_> {
+    /// The weight with its output channels first.
+    pub fn rearranged(
+        self,
+        context: &ExecutionContext,
+        problem: &Problem,
+        weight: &Tensor,
+    ) -> Result<Tensor> {
+        if self.layout == WeightLayout::OutputsFirst {
+            return Ok(weight.share());
+        }
+        let (Problem { channels, offsets, dtype, .. }, size) = (*problem, problem.dtype.size());
+        let [output_stride, offset_stride, input_stride] = self.layout.strides(channels, offsets);
+        let shape = [channels.groups * channels.output, offsets, channels.input];
+        let mut copy = context.allocate(Role::Workspace, dtype, &shape)?;
+        for (row, bytes) in view_mut::<u8>(&mut copy).chunks_exact_mut(channels.input * size).enumerate() {
+            let first =
+                row / offsets * output_stride + self.layout.place(self.window, row % offsets) * offset_stride;
+            for (input, bytes) in bytes.chunks_exact_mut(size).enumerate() {
+                bytes.copy_from_slice(&view(weight)[(first + input * input_stride) * size..][..size]);
+            }
+        }
+        Ok(copy)
+    }
+}
+
 /// A weight as one pass sees it: for each group and offset, a matrix from read to written channels.
 pub struct Weights<'a> {
     weight: Widened<'a>,
+    storage: Storage<'a>,
     channels: Channels,
     offsets: usize,
     mirrored: bool,
-    /// The distance between two offsets, two read channels and two written channels.
+    /// The distance between two offsets, two read channels and two written channels. One of the last two is 1.
     strides: [usize; 3],
+    group_stride: usize,
 }
 
 impl<'a> Weights<'a> {
@@ -56,21 +93,31 @@ impl<'a> Weights<'a> {
         team: &Team,
         problem: &Problem,
         weight: &'a Tensor,
+        storage: Storage<'a>,
         mirrored: bool,
     ) -> Result<Self> {
-        let Problem { channels, offsets, .. } = *problem;
-        let strides = match problem.pass {
-            Pass::InputGradient => [channels.output, offsets * channels.output, 1],
-            _ => [channels.input, 1, offsets * channels.input],
-        };
-        Ok(Self { weight: Widened::new(context, team, weight)?, channels, offsets, mirrored, strides })
+        let Problem { channels, offsets, pass, .. } = *problem;
+        let layer = if pass == Pass::InputGradient { channels.reversed() } else { channels };
+        let [output, offset, input] = storage.layout.strides(layer, offsets);
+        let strides =
+            if pass == Pass::InputGradient { [offset, output, input] } else { [offset, input, output] };
+        let weight = Widened::new(context, team, weight)?;
+        Ok(Self {
+            weight,
+            storage,
+            channels,
+            offsets,
+            mirrored,
+            strides,
+            group_stride: layer.output * output,
+        })
     }
 
     /// The values from the first of a matrix on.
     fn matrix(&self, group: usize, offset: usize) -> &[f32] {
         let offset = if self.mirrored { self.offsets - 1 - offset } else { offset };
-        let group_len = self.channels.output * self.offsets * self.channels.input;
-        &self.weight.values()[group * group_len + offset * self.strides[0]..]
+        let place = self.storage.layout.place(self.storage.window, offset);
+        &self.weight.values()[group * self.group_stride + place * self.strides[0]..]
     }
 
     /// Cuts each matrix into slices of its read channels, and those into panels of so many written ones.

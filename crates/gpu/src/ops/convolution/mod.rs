@@ -1,20 +1,22 @@
 //! A convolution's three passes. The forward pass and the input gradient are one product over different maps and weights.
 
 pub(crate) mod blas;
+mod layout;
 mod weight_gradient;
 pub(crate) mod workspace;
 
 use sparsefold_core::{
-    Call, DType, Forward, InputGradient, Plan, Problem, Result, Role, Tensor, WeightGradient,
+    Call, DType, Forward, InputGradient, Plan, Problem, Result, Role, Tensor, WeightGradient, WeightLayout,
     ops::{
         Tensors,
         convolution::{Convolve, ConvolveInputGradient, ConvolveWeightGradient},
     },
 };
 
+use self::layout::Strides;
 use super::Enqueue;
 use crate::{
-    Backend, Program, Source, TiledKernel, constants,
+    Backend, Program, Source, TiledKernel,
     geometry::index::Links,
     geometry::map::Tiles,
     program::chain::Chain,
@@ -38,7 +40,18 @@ impl Enqueue for Convolve {
         call: &Call<'_>,
         outputs: &mut Tensors,
     ) -> Result<()> {
-        let (pass, output) = (Forward::of(call), outputs.result());
+        let (given, output) = (Forward::of(call, self.layout), outputs.result());
+        let arrange = || {
+            let Forward { problem, rulebook, weight, .. } = given;
+            let strides = Strides::new(self.layout, &rulebook.forward().window, problem.channels);
+            queue.arrange_weight(&problem, weight, strides, problem.channels.input, false)
+        };
+        let arranged = (self.layout != WeightLayout::OutputsFirst).then(arrange).transpose()?;
+        let pass = Forward {
+            weight: arranged.as_ref().unwrap_or(given.weight),
+            layout: WeightLayout::OutputsFirst,
+            ..given
+        };
         if pass.plan.is_blas() { blas::forward(queue, &pass, output) } else { queue.forward(&pass, output) }
     }
 }
@@ -50,7 +63,7 @@ impl Enqueue for ConvolveInputGradient {
         call: &Call<'_>,
         outputs: &mut Tensors,
     ) -> Result<()> {
-        queue.input_gradient(&InputGradient::of(call), outputs.result())
+        queue.input_gradient(&InputGradient::of(call, self.0.layout), outputs.result())
     }
 }
 
@@ -61,7 +74,7 @@ impl Enqueue for ConvolveWeightGradient {
         call: &Call<'_>,
         outputs: &mut Tensors,
     ) -> Result<()> {
-        queue.weight_gradient(&WeightGradient::of(call), outputs.result())
+        queue.weight_gradient(&WeightGradient::of(call, self.layer.layout), outputs.result())
     }
 }
 
@@ -80,7 +93,7 @@ impl<'a> Features<'a> {
 
 impl<B: Backend> Queue<'_, B> {
     fn forward(&self, pass: &Forward<'_>, output: &Tensor) -> Result<()> {
-        let Forward { problem, plan, rulebook, input, weight, compressed, chain } = pass;
+        let Forward { problem, plan, rulebook, input, weight, compressed, chain, .. } = pass;
         let mut kernel = self.kernel_for(problem, plan)?;
         let tiles = self.tiles_for(rulebook.forward(), problem, plan)?;
         let (channels, padded) = (problem.channels.input, kernel.channels.input);
@@ -95,20 +108,17 @@ impl<B: Backend> Queue<'_, B> {
     }
 
     fn input_gradient(&self, pass: &InputGradient<'_>, output: &Tensor) -> Result<()> {
-        let InputGradient { problem, plan, rulebook, upstream, weight } = pass;
+        let InputGradient { problem, plan, rulebook, upstream, weight, layout } = pass;
         let (map, mirrored) = rulebook.backward();
         let kernel = self.kernel_for(problem, plan)?;
         let tiles = self.tiles_for(map, problem, plan)?;
         let (layer, offsets, padded) = (problem.channels.reversed(), problem.offsets, kernel.channels.input);
-
-        const SQUARE: usize = constants::SQUARE as usize;
-        let transposed =
-            self.context.allocate(Role::Workspace, problem.dtype, &[output.columns(), offsets, padded])?;
-        self.launch(
-            &Program::typed(Source::shared("operands"), problem.dtype),
-            "transpose_weight",
-            layer.groups * offsets * padded.div_ceil(SQUARE) * layer.input.div_ceil(SQUARE),
-            &[*weight, &layer.output, &offsets, &layer.input, &padded, &mirrored, &transposed],
+        let transposed = self.arrange_weight(
+            problem,
+            weight,
+            Strides::new(*layout, &map.window, layer),
+            padded,
+            mirrored,
         )?;
 
         let duplicates = Program::typed(Source::shared("duplicates"), problem.dtype);
@@ -137,8 +147,8 @@ impl<B: Backend> Queue<'_, B> {
             let (centre, order) = (map.centre.unwrap_or(offsets), tiles.order.as_ref());
             #[rustfmt::skip]
             self.for_each_sparingly(&duplicates, "redo_duplicates", output.len(), &[
-                *upstream, &features.merged.as_ref(), &links, *weight, &layer.groups, &layer.output, &offsets, &layer.input,
-                &centre, &mirrored, &tiles.sources, &order, &tiles.masks, &output.rows(), &tiles.pitch, output,
+                *upstream, &features.merged.as_ref(), &links, &transposed, &layer.groups, &layer.output, &offsets, &layer.input,
+                &centre, &padded, &tiles.sources, &order, &tiles.masks, &output.rows(), &tiles.pitch, output,
             ])?;
         }
         Ok(())

@@ -4,11 +4,12 @@ use sparsefold_core::{
     Channels, DType, Plan, Policy, Problem, Result, Role, Tensor, WeightGradient, require,
 };
 
+use super::layout::Strides;
 use crate::{Backend, Program, Source, TiledKernel, geometry::map::Pairs, queue::Queue};
 
 impl<B: Backend> Queue<'_, B> {
     pub(crate) fn weight_gradient(&self, pass: &WeightGradient<'_>, output: &Tensor) -> Result<()> {
-        let WeightGradient { problem, plan, rulebook, input, upstream } = pass;
+        let WeightGradient { problem, plan, rulebook, input, upstream, layout } = pass;
         if input.is_empty() || upstream.is_empty() {
             return self.clear(output);
         }
@@ -32,25 +33,12 @@ impl<B: Backend> Queue<'_, B> {
             offsets + spare,
             &[&*input, &*upstream, pairs, starts, stride, &spare, &partials],
         )?;
-        self.for_each(
-            &Program::typed(Source::shared("sum_partials"), output.dtype()),
-            "sum_partials",
-            output.len(),
-            &[
-                &partials,
-                starts,
-                stride,
-                &spare,
-                &output.len(),
-                &groups,
-                &outputs,
-                &offsets,
-                &inputs,
-                &padded.output,
-                &padded.input,
-                output,
-            ],
-        )
+        let strides = Strides::new(*layout, &rulebook.forward().window, problem.channels);
+        #[rustfmt::skip]
+        return self.for_each(&Program::typed(Source::shared("sum_partials"), output.dtype()), "sum_partials", output.len(), &[
+            &partials, starts, stride, &spare, &output.len(), &groups, &outputs, &offsets, &inputs, &padded.output,
+            &padded.input, &strides.output, &strides.offset, &strides.input, output,
+        ]);
     }
 }
 

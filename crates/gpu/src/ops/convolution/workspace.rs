@@ -32,7 +32,7 @@ pub(crate) fn bytes(
                 + workers * padded.groups * padded.output * padded.input * size_of::<f32>()
         }
         Pass::InputGradient => {
-            let is_distinct = rulebook.output().is_ordered() || outputs < 2;
+            let is_distinct = rulebook.output().is_distinct() || outputs < 2;
             let merged = if is_distinct { 0 } else { matrix(outputs, channels.input) };
             matrix(weight_rows, padded.input) + merged + padded_copy(outputs, channels.input, padded.input)
         }
