@@ -21,6 +21,8 @@ def convolve(x, kernel=3):
 
 
 MISTAKES = {
+    "NoneType": (TypeError, lambda: convolve(tensor().replace_feature(None))),
+    "of torch.float64": (ValueError, lambda: convolve(tensor(features=torch.zeros(150, 16).double()))),
     "torch.int64": (TypeError, lambda: tensor(indices=torch.zeros(150, 4, dtype=torch.int64))),
     "list": (TypeError, lambda: tensor(features=[1.0])),
     "[150]": (ValueError, lambda: tensor(features=torch.zeros(150))),
@@ -30,7 +32,7 @@ MISTAKES = {
     "2^63": (ValueError, lambda: convolve(tensor(spatial_shape=[1 << 30] * 3))),
     "not a Tensor": (TypeError, lambda: convolve(torch.zeros(3, 16))),
     "is a NoneType": (TypeError, lambda: sp.SparseMaxPool3d(2)(tensor().replace_feature(None))),
-    "torch.float64": (TypeError, lambda: convolve(tensor(features=torch.zeros(150, 16).double()))),
+    "torch.int16": (TypeError, lambda: convolve(tensor(features=torch.zeros(150, 16).short()))),
     "is f16 and the weight f32": (ValueError, lambda: convolve(tensor(features=torch.zeros(150, 16).half()))),
     "7 channels": (ValueError, lambda: convolve(tensor(features=torch.zeros(150, 7)))),
     "[150, 7]": (ValueError, lambda: convolve(tensor(features=torch.zeros(150, 7)), kernel=1)),

@@ -205,3 +205,39 @@ def test_names_that_submodules_take_from_each_other():
     assert sp.conv.SparseModule is sp.SparseModule
     assert sp.pool.Fsp is sp.functional
     assert sp.SubMConv1d(1, 1, 3).act_type is sp.conv.tv.gemm.Activation.None_
+
+
+FLOAT64 = {
+    "submanifold": lambda: sp.SubMConv3d(2, 4, 3, groups=2),
+    "there and back": lambda: sp.SparseSequential(
+        sp.SparseConv3d(2, 3, 3, 2, indice_key="down"),
+        nn.BatchNorm1d(3).eval(),
+        sp.SparseInverseConv3d(3, 2, 3, indice_key="down"),
+    ),
+    "transposed": lambda: sp.SparseConvTranspose3d(2, 2, 2, 2),
+    "max pool": lambda: sp.SparseMaxPool3d(2),
+    "average pool": lambda: sp.SparseAvgPool3d(3, 2),
+}
+
+
+@pytest.mark.parametrize("name", FLOAT64)
+def test_float64_agrees_with_float32_and_passes_gradcheck(name):
+    x, layer = scatter("cpu", 12, (4, 4, 4), channels=2), FLOAT64[name]()
+    narrow, features = layer(x).dense(), x.features.detach().double().requires_grad_()
+    layer.double()
+
+    def run(rows):
+        return layer(sp.SparseConvTensor(rows, x.indices, x.spatial_shape, x.batch_size)).dense()
+
+    assert run(features).dtype == torch.float64
+    assert_near(run(features).float(), narrow)
+    assert torch.autograd.gradcheck(run, features, fast_mode=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int32, torch.int64])
+def test_dense_takes_integers_and_booleans(device, dtype):
+    x = scatter(device)
+    values = (x.features.detach() > 0).to(dtype)
+    dense = x.replace_feature(values).dense()
+    assert dense.dtype == dtype
+    assert torch.equal(dense, x.replace_feature(values.float()).dense().to(dtype))

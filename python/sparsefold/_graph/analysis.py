@@ -41,10 +41,14 @@ from .nodes import (
     storages,
     written,
 )
-from .segment import FLOATS, Constant, Level, NotNative, Segment, Value, require
+from .segment import FLOATS, Constant, Level, NotNative, Segment, Value, is_lattice, require
 from .views import picked_columns
 
-SPARSE_LAYERS = {f"sparsefold::{name}" for name in ("convolve", "pool", "global_pool", "densify")}
+SPARSE_LAYERS = {
+    f"sparsefold::{name}"
+    for name in ("convolve", "pool", "global_pool", "densify", "broadcast", "group_norm")
+}
+MAKE_SITES = {f"sparsefold::{name}" for name in ("sites", "resample", "union")}
 _IN_PLACE_OPERATORS = {f"i{name}": name for name in ("add", "sub", "mul", "truediv")}
 
 
@@ -129,8 +133,8 @@ class Analysis:
             self._replace(node, node.args[0])
         elif _is_member(node) and (first := self._members.setdefault(node.args, node)) is not node:
             self._replace(node, first)
-        elif name in ("sparsefold::sites", "sparsefold::resample"):
-            level = self._sites(*node.args) if name.endswith("sites") else self._resample(*node.args)
+        elif name in MAKE_SITES:
+            level = getattr(self, f"_{name.partition('::')[2]}")(*node.args)
             if level.coords is not None:
                 self._replace(node, level.coords)
             else:
@@ -355,9 +359,12 @@ class Analysis:
         self, source: Any, grid: Any, target_grid: Any, window: Any, kind: Any, min_rows: Any
     ) -> Level:
         parent, extents = self._level(source, grid), [*map(expression, target_grid)]
-        geometry: Any = {kind: {"window": _window(window)}}
-        if kind == "transposed":
-            axes = zip(extents[1:], map(expression, grid[1:]), *_window(window).values())
+        fields = _window(window, grid)
+        geometry: Any = {kind: {"window": fields}}
+        if is_lattice(extents):
+            geometry = _on_lattice(kind, fields)
+        elif kind == "transposed":
+            axes = zip(extents[1:], map(expression, grid[1:]), *fields.values())
             growth = [new - ((n - 1) * s - 2 * p + d * (k - 1) + 1) for new, n, k, s, p, d in axes]
             is_fixed = all(type(each) is int or each.is_Integer for each in growth)
             geometry[kind]["growth"] = [*map(int if is_fixed else str, growth)]
@@ -365,6 +372,12 @@ class Analysis:
                 json.dumps(geometry), Level(extents, parent, geometry if is_fixed else None)
             )
         return parent.children.setdefault(json.dumps(geometry), Level(extents, parent, geometry))
+
+    def _union(self, parts: Any, grid: Any) -> Level:
+        levels = [self._level(part, grid) for part in parts]
+        return levels[0].children.setdefault(
+            ("union", *levels), Level([*map(expression, grid)], united=levels)
+        )
 
     def features_on(self, features: Node, level: Level) -> Value | None:
         """A tensor as a value on a level, if a segment that has sites already makes it."""
@@ -402,6 +415,29 @@ class Analysis:
             raise NotNative
         return level
 
+    def _route(self, node: Node, features: Node, *rulebook: Any) -> tuple[Any, Level, list[Value]]:
+        """A layer's geometry and output level, and its input followed by any value whose sites it writes."""
+        source, target, grid, _, window, kind = rulebook
+        fields, level, parent = _window(window, grid), self.levels.get(target), self._level(source, grid)
+        if level is None:
+            raise NotNative
+        if level.parent is parent and (geometry := _making(level, kind, fields)):
+            return geometry, level, [self._enter(node, features, source, grid)]
+        # Only the segment that has been on other sites can go there.
+        input = (
+            self._enter(node, features, source, grid)
+            if level is parent
+            else self.features_on(features, parent)
+        )
+        if input is None:
+            raise NotNative
+        growth = {"growth": [0] * (len(grid) - 1)} if kind == "transposed" else {}
+        geometry = {"transposed" if growth else "strided": {"window": fields, **growth}}
+        return geometry, level, [input, input if level is parent else _on(input.segment, level)]
+
+    def _are_fixed(self, *parameters: Node | None) -> bool:
+        return all(each in self._constants for each in filter(None, parameters))
+
     def _convolve(
         self,
         node: Node,
@@ -413,15 +449,12 @@ class Analysis:
         *rulebook: Any,
     ) -> Value:
         source, target, grid, _, window, kind = rulebook
-        dtype = fake(features).dtype
-        require(
-            all(
-                each in self._constants and fake(each).dtype == dtype for each in filter(None, (weight, bias))
-            )
-        )
+        dtypes = {fake(each).dtype for each in filter(None, (features, weight, bias))}
+        require(self._are_fixed(weight, bias) and len(dtypes) == 1)
         geometry: Any
+        onto: list[Value] = []
         if kind == "submanifold":
-            fields = _window(window)
+            fields = _window(window, grid)
             geometry = {kind: {"kernel": fields["kernel"], "dilation": fields["dilation"]}}
             input = self._enter(node, features, source, grid)
             level = input.level
@@ -433,22 +466,45 @@ class Analysis:
                 raise NotNative
             input, geometry, level = found, "inverse", below.parent
         else:
-            level = self._resampled(source, target)
-            input, geometry = self._enter(node, features, source, grid), level.geometry
+            geometry, level, (input, *onto) = self._route(node, features, *rulebook)
         name, constant_bias = self._layer_name(node, "convolution"), self._constant(bias) if bias else None
         return input.segment.convolve(
-            name, input, geometry, self._constant(weight), constant_bias, own_level=level
+            name, input, geometry, self._constant(weight), constant_bias, *onto, own_level=level
         )
 
     def _pool(self, node: Node, features: Node, pooling: str, *rulebook: Any) -> Value:
-        source, target, grid, _, window, kind = rulebook
-        level = self._resampled(source, target)
-        require(kind == "strided")
-        input, operation = (
-            self._enter(node, features, source, grid),
-            {"pooling": pooling, "window": _window(window)},
-        )
-        return input.segment.add("pool", {"pool": operation}, input, own_level=level)
+        # Where rows repeat a site, a submanifold layer reads the row itself. No lattice has such rows.
+        require(rulebook[-1] == "strided" or is_lattice([*map(expression, rulebook[2])]))
+        geometry, level, inputs = self._route(node, features, *rulebook)
+        [(kind, fields)] = geometry.items()
+        operation = {
+            "pooling": pooling,
+            "window": fields["window"],
+            "sites": fields.get("sites"),
+            "transposed": kind == "transposed",
+        }
+        return inputs[0].segment.add("pool", {"pool": operation}, *inputs, own_level=level)
+
+    def _broadcast(self, node: Node, pooled: Node, coords: Node, grid: Any) -> Value:
+        value, level = self.form(pooled), self._level(coords, grid)
+        require(is_rows(value) and value.level is value.segment.samples)
+        return value.segment.add("broadcast", "broadcast", value, _on(value.segment, level), own_level=level)  # type: ignore[no-any-return]
+
+    def _group_norm(
+        self,
+        node: Node,
+        features: Node,
+        weight: Node | None,
+        bias: Node | None,
+        groups: int,
+        epsilon: float,
+        *sites: Any,
+    ) -> Value:
+        require(self._are_fixed(weight, bias))
+        input = self._enter(node, features, *sites)
+        affine = {role: each and self._constant(each) for role, each in (("weight", weight), ("bias", bias))}
+        operation = {"group_norm": {"groups": groups, **affine, "epsilon": epsilon}}
+        return input.segment.add(self._layer_name(node, "group_norm"), operation, input)
 
     def _global_pool(self, node: Node, features: Node, pooling: str, coords: Node, grid: Any) -> Value:
         input = self._enter(node, features, coords, grid)
@@ -473,10 +529,47 @@ def _is_member(node: Node) -> bool:
     return is_item and isinstance(fake(node.args[0]), (list, tuple)) and type(node.args[1]) is int
 
 
-def _window(window: Any) -> dict[str, list[int]]:
+def _window(window: Any, grid: Any) -> dict[str, list[Any]]:
     # The window of a key that came with the input is symbolic, and this adds a guard on it.
-    sizes = [int(fake(size)) for size in window]
-    return dict(zip(("kernel", "stride", "padding", "dilation"), split_window(sizes)))
+    kernel, *others, taps = split_window([int(fake(size)) for size in window], grid)
+    offsets = [taps[at : at + len(kernel)] for at in range(0, len(taps), len(kernel))]
+    shape: dict[str, list[Any]] = {"offsets": offsets} if offsets else {"kernel": kernel}
+    return {**shape, **dict(zip(("stride", "padding", "dilation"), others))}
+
+
+def _on_lattice(kind: str, window: dict[str, list[Any]]) -> Any:
+    """The geometry of a layer that writes what it reaches. By default a strided one floors."""
+    axes = len(window["stride"])
+    if kind == "transposed":
+        return {kind: {"window": window, "growth": [0] * axes}}
+    tiling = {
+        "kernel": window["stride"],
+        "stride": window["stride"],
+        "padding": [0] * axes,
+        "dilation": [1] * axes,
+    }
+    sites = "trimmed" if kind == "trimmed" else None if window == tiling else "reached"
+    return {"strided": {"window": window, "sites": sites}}
+
+
+def _making(level: Level, kind: str, window: dict[str, list[Any]]) -> Any:
+    """The geometry by which a layer with this window makes a level of its parent, if it does."""
+    made = (level.geometry or {}).get(kind)
+    if made is None or made["window"] == window:
+        return made and level.geometry
+    is_floored = kind == "strided" and is_lattice(level.grid) and made["sites"] is None
+    return {kind: {"window": window}} if is_floored and made["window"]["stride"] == window["stride"] else None
+
+
+def _on(segment: Segment, level: Level) -> Value:
+    """One of a segment's values on a level. For a union that has none yet, it adds a narrow one."""
+    if found := segment.last_on(level):
+        return found
+    require(level.united)
+    parts = [_on(segment, part) for part in level.united]
+    first = {"slice": {"start": 0, "channels": 1}}
+    parts = [segment.cast(segment.add("slice", first, part, channels=1), parts[0].dtype) for part in parts]
+    return segment.add("union", {"union": {"within_first": False}}, *parts, own_level=level)
 
 
 def _plain(thing: Any) -> Any:

@@ -104,8 +104,8 @@ class _Flat(nn.Module):
         results = {name: leaf for name, leaf in leaves(result) if name == "output" or id(leaf) not in given}
         notes.results, flat = [*results], []
         for name in filter(results.__contains__, results if notes.names is None else notes.names):
-            notes.is_sparse[name] = is_sparse(results[name])
-            features, *sites = results[name]._parts() if notes.is_sparse[name] else [results[name]]
+            features, *sites = results[name]._parts() if is_sparse(results[name]) else [results[name]]
+            notes.is_sparse[name] = bool(sites)
             flat += [features, ops.sites(*sites, 0)] if sites else [features]
         return flat
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .segment import Level, NotNative, Value, Write, require
+from .segment import Level, NotNative, Value, Write, is_lattice, require
 
 if TYPE_CHECKING:
     from .indexing import Column, Columns
@@ -28,6 +28,11 @@ class Moves:
     def __init__(self, level: Level) -> None:
         assert level.grid is not None
         self.level, self.shape, self.parts = level, level.grid[1:], level.parts
+        require(
+            not any(
+                is_lattice(each.grid) for each in (level, *(part.level for part in self.parts)) if each.grid
+            )
+        )
         for part in self.parts:
             batch, *axes = part.columns
             require(part.level.grid and part.level.grid[0] == level.grid[0] and batch == (0, 1, 0))

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from .analysis import SPARSE_LAYERS, Analysis
+from .analysis import MAKE_SITES, SPARSE_LAYERS, Analysis
 from .grids import GridArithmetic, is_on_host
 from .indexing import Columns
 from .nodes import (
@@ -164,7 +164,7 @@ class Partition:
         if (
             level.grid is None
             or name_of(node) == "sparsefold::sites"
-            or (self.shares_rulebooks and level.geometry)
+            or (self.shares_rulebooks and (level.geometry or level.united))
         ):
             return None
         for segment, outputs in self.outputs.items():
@@ -305,9 +305,7 @@ class Partition:
 
     def _computes(self, node: Node) -> bool:
         name, first = name_of(node), node.args[0] if node.args else None
-        if name in ("sparsefold::sites", "sparsefold::resample") or (
-            name == "clone" and first in self.analysis.levels
-        ):
+        if name in MAKE_SITES or (name == "clone" and first in self.analysis.levels):
             return False
         if name == "getitem" and not isinstance(fake(first), Tensor):
             return False

@@ -123,6 +123,8 @@ class Call:
 
 
 def _lie_within(coords: Tensor, grid: list[int]) -> bool:
+    # Only the batch of a lattice has bounds.
+    coords, grid = (coords, grid) if grid[1] else (coords[:, :1], grid[:1])
     return bool(((coords >= 0) & (coords < coords.new_tensor(grid))).all())
 
 

@@ -36,6 +36,11 @@ def require(condition: object) -> None:
         raise NotNative
 
 
+def is_lattice(grid: Any) -> bool:
+    """For a grid of expressions."""
+    return bool(grid[1] == 0)
+
+
 @dataclass(eq=False)
 class Constant:
     """A tensor that does not depend on the input. It is computed again whenever the weights change."""
@@ -77,6 +82,8 @@ class Level:
     parts: list[Any] = field(default_factory=list)
     """The `Columns` whose rows it has, one after another or merged."""
     is_merged: bool = False
+    united: list[Level] = field(default_factory=list)
+    """The levels on a lattice of which it is the union."""
     is_pruned: bool = False
     """Whether a mask picked its rows from its parent's."""
     coords: Node | None = None
@@ -175,13 +182,20 @@ class Segment:
         return value
 
     def convolve(
-        self, name: str, input: Value, geometry: Any, weight: Constant, bias: Constant | None, **changes: Any
+        self,
+        name: str,
+        input: Value,
+        geometry: Any,
+        weight: Constant,
+        bias: Constant | None,
+        *onto: Value,
+        **changes: Any,
     ) -> Value:
-        """`weight` is `[output channels, *kernel, input channels of a group]`."""
+        """`weight` is `[outputs, *kernel, inputs of a group]`. It writes the sites of any `onto`."""
         channels, group = weight.shape[0], weight.shape[-1]
         weight = weight.reshaped(channels, math.prod(weight.shape[1:-1]), group)
         fields = {"geometry": geometry, "groups": input.channels // group, "weight": weight, "bias": bias}
-        return self.add(name, {"convolution": fields}, input, channels=channels, **changes)
+        return self.add(name, {"convolution": fields}, input, *onto, channels=channels, **changes)
 
     def last_on(self, level: Level) -> Value | None:
         """The latest rows on a level. Reading those leaves the layers before them free to fuse."""
@@ -223,7 +237,11 @@ class Segment:
                 numbers[layer] = write({kind: fields} if fields else kind, inputs)
             else:
                 numbers[layer] = inputs[0]
-        input = {"axes": len(self.grid) - 1, "channels": self.input.channels}
+        input = {
+            "axes": len(self.grid) - 1,
+            "channels": self.input.channels,
+            "lattice": is_lattice(self.level.grid),
+        }
         description = {
             "input": {**input, "dtype": FLOATS[dtype or self.input.dtype]},
             "layers": file.layers,

@@ -12,7 +12,7 @@ from torch.autograd.graph import increment_version
 
 from .. import _native
 from .._native import Rulebook
-from .autograd import _Convolution, autocast_features, bare_apply
+from .autograd import OUTPUTS_FIRST, Convolution, _Convolution, autocast_features, bare_apply
 
 Tracked = tuple[Tensor, Tensor, "Tensor | None", float]
 # The running statistics, epsilon, and whether a ReLU follows.
@@ -81,11 +81,11 @@ class _ConvolutionAndNorm(Function):
         bias: Tensor | None,
         scale: Tensor | None,
         shift: Tensor | None,
-        convolution: tuple[Rulebook, int, bool],
+        convolution: tuple[Convolution, bool],
         layer: Layer,
     ) -> Tensor:
-        rulebook, groups, autocast = ctx.convolution = convolution
-        sums, narrowed = _native.convolve(rulebook, features, weight, bias, groups, autocast, None)
+        ctx.convolution = convolution
+        sums, narrowed = _native.convolve(convolution[0], features, weight, bias, convolution[1], None)
         output, statistics = _native.batch_norm(sums, scale, shift, None, *layer)
         ctx.epsilon, ctx.relu = layer[1:]
         ctx.save_for_backward(features, weight, bias, scale, shift, narrowed, sums, statistics)
@@ -105,9 +105,8 @@ class _ConvolutionAndNorm(Function):
             upstream, sums, statistics, None, dtype, ctx.relu
         )
         assert of_sums is not None
-        rulebook, groups, _ = ctx.convolution
         factors = features if needs[1] else None, narrowed if needs[0] else None
-        of_operands = _native.convolve_backward(rulebook, of_sums, *factors, needs[2], groups, weight.dtype)
+        of_operands = _native.convolve_backward(ctx.convolution[0], of_sums, *factors, needs[2], weight.dtype)
         return (*of_operands, of_scale, of_shift, None, None)
 
 
@@ -162,5 +161,5 @@ def convolve_and_train(
     if rulebook.output.rows < 2 or not (prepared := _prepare(norm, features.dtype, relu)):
         return None
     scale, shift, layer = prepared
-    convolution = rulebook, groups, autocast
+    convolution = (rulebook, groups, OUTPUTS_FIRST), autocast
     return _apply_convolution_and_norm(features, weight, bias, scale, shift, convolution, layer)

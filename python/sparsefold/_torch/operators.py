@@ -4,8 +4,8 @@ An operator takes only tensors and numbers, so a graph names a set of sites by i
 the indices, which nothing writes to. Every operator is a pure function of its arguments. The tables that it
 builds are cached on the coords' tensor object, and are built again if a compiler substitutes another.
 
-A *grid* is the batch size and then the spatial shape. A *window* is the kernel size, stride, padding and
-dilation of every axis, in one list.
+A *grid* is the batch size and then the spatial shape, which is all zeros for a lattice. A *window* is the
+kernel size, stride, padding and dilation of every axis, and then the taps of any listed offsets, in one list.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .. import _native
 from .._native import Rulebook, Sites
-from . import autograd
+from . import autograd, in_torch, layers
 from .internals import disable_compiler, dispatch_modes, flop_formulas
 
 ops = torch.ops.sparsefold
@@ -64,10 +64,10 @@ def attached(coords: Tensor, grid: Sequence[int]) -> tuple[Sites, list[Rulebook]
     return cache["_sites"], cache["_rulebooks"]
 
 
-def split_window(window: Sequence[int]) -> list[list[int]]:
-    """The kernel size, stride, padding and dilation."""
-    axes = len(window) // 4
-    return [[*window[at : at + axes]] for at in range(0, len(window), axes)]
+def split_window(window: Sequence[int], grid: Sequence[Any]) -> list[list[int]]:
+    """The kernel size, stride, padding, dilation and listed taps."""
+    axes = len(grid) - 1
+    return [*([*window[at : at + axes]] for at in range(0, 4 * axes, axes)), [*window[4 * axes :]]]
 
 
 def rulebook_of(
@@ -79,16 +79,17 @@ def rulebook_of(
     kind: str,
 ) -> Rulebook:
     """The rulebook that a `TracedRulebook` stands for. Without a target, it finds the output sites."""
-    (input, rulebooks), geometry, shape = attached(source, grid), split_window(window), target_grid[1:]
+    (input, rulebooks), geometry, shape = attached(source, grid), split_window(window, grid), target_grid[1:]
+    output = input if kind == "submanifold" else None if target is None else attached(target, target_grid)[0]
     for known in rulebooks:
-        if known.matches(input, geometry, kind, shape):
+        if known.matches(input, output, geometry, kind, shape):
             return known
     if kind == "submanifold":
         rulebook = Rulebook.submanifold(input, geometry)
-    elif target is not None:
-        rulebook = Rulebook.onto(input, attached(target, target_grid)[0], geometry, kind == "transposed")
-    elif kind == "strided":
-        rulebook = Rulebook.strided(input, geometry)
+    elif output is not None:
+        rulebook = Rulebook.onto(input, output, geometry, kind == "transposed")
+    elif kind != "transposed":
+        rulebook = Rulebook.strided(input, geometry, kind == "trimmed")
     else:
         rulebook = Rulebook.transposed(input, geometry, shape)
     rulebooks.append(rulebook)
@@ -169,9 +170,37 @@ def _fake_resample(source: Tensor, *arguments: Any) -> Tensor:
 
 @operator("resample", f"({_RULEBOOK.replace('Tensor target, ', '')}, int min_rows) -> Tensor", _fake_resample)
 def _resample(source: Tensor, grid: list[int], *arguments: Any) -> Tensor:
-    """The coords that a strided or transposed layer writes."""
+    """The coords that a `strided`, `trimmed` or `transposed` layer reaches."""
     sites = rulebook_of(source, None, grid, *arguments[:-1]).output
     return attach(sites.coords(), sites, attached(source, grid)[1])
+
+
+def _fake_union(parts: list[Tensor], grid: list[int]) -> Tensor:
+    return parts[0].new_empty(torch.library.get_ctx().new_dynamic_size(min=1), parts[0].shape[1])
+
+
+@operator("union", "(Tensor[] parts, SymInt[] grid) -> Tensor", _fake_union)
+def _union(parts: list[Tensor], grid: list[int]) -> Tensor:
+    """The coords that any of the parts has."""
+    sites = Sites.union(*(attached(part, grid)[0] for part in parts))
+    return attach(sites.coords(), sites, attached(parts[0], grid)[1])
+
+
+@operator(
+    "locate",
+    f"({_SITES}, Tensor queries, SymInt[] query_grid) -> Tensor",
+    lambda coords, grid, queries, query_grid: queries.new_empty(queries.shape[0]),
+)
+def _locate(coords: Tensor, grid: list[int], queries: Tensor, query_grid: list[int]) -> Tensor:
+    return attached(coords, grid)[0].locate(attached(queries, query_grid)[0])
+
+
+def _fake_corners(points: Tensor) -> tuple[Tensor, Tensor]:
+    (rows, width), count = points.shape, 2 ** (int(points.shape[1]) - 1)
+    return points.new_empty(rows, count), points.new_empty(rows * count, width, dtype=torch.int32)
+
+
+operator("corners", "(Tensor points) -> (Tensor, Tensor)", _fake_corners)(layers.corners)
 
 
 # Convolution.
@@ -182,6 +211,10 @@ _LAYER = f"int groups, bool inverse, {_RULEBOOK}"
 def _directed(inverse: bool, *traced: Any) -> Rulebook:
     rulebook = rulebook_of(*traced)
     return rulebook.inverse() if inverse else rulebook
+
+
+def _layer(groups: int, *route: Any) -> autograd.Convolution:
+    return _directed(*route), groups, autograd.OUTPUTS_FIRST
 
 
 def _fake_convolve(
@@ -200,7 +233,7 @@ def _fake_convolve(
 @operator("convolve", f"(Tensor features, Tensor weight, Tensor? bias, {_LAYER}) -> Tensor", _fake_convolve)
 def _convolve(features: Tensor, weight: Tensor, bias: Tensor | None, groups: int, *layer: Any) -> Tensor:
     """`weight` is `[output channels, *kernel, input channels of a group]`."""
-    return _native.convolve(_directed(*layer), features, weight, bias, groups, False, None)[0]
+    return _native.convolve(_layer(groups, *layer), features, weight, bias, False, None)[0]
 
 
 def _fake_input_gradient(
@@ -213,15 +246,15 @@ def _fake_input_gradient(
     "convolve_input_gradient", f"(Tensor upstream, Tensor weight, {_LAYER}) -> Tensor", _fake_input_gradient
 )
 def _input_gradient(upstream: Tensor, weight: Tensor, groups: int, *layer: Any) -> Tensor | None:
-    return _native.convolve_backward(_directed(*layer), upstream, None, weight, False, groups, weight.dtype)[
-        0
-    ]
+    return _native.convolve_backward(_layer(groups, *layer), upstream, None, weight, False, weight.dtype)[0]
 
 
 def _fake_weight_gradient(
     upstream: Tensor, features: Tensor, groups: int, inverse: bool, *traced: Any
 ) -> Tensor:
-    kernel = split_window(TracedRulebook(*traced).window)[0]
+    rulebook = TracedRulebook(*traced)
+    kernel, *_, taps = split_window(rulebook.window, rulebook.grid)
+    kernel = [len(taps) // len(kernel)] if taps else kernel
     return upstream.new_empty(upstream.shape[1], *kernel, features.shape[1] // groups)
 
 
@@ -231,8 +264,9 @@ def _fake_weight_gradient(
     _fake_weight_gradient,
 )
 def _weight_gradient(upstream: Tensor, features: Tensor, groups: int, *layer: Any) -> Tensor | None:
-    rulebook = _directed(*layer)
-    return _native.convolve_backward(rulebook, upstream, features, None, False, groups, features.dtype)[1]
+    return _native.convolve_backward(_layer(groups, *layer), upstream, features, None, False, features.dtype)[
+        1
+    ]
 
 
 _differentiate(
@@ -288,7 +322,7 @@ _FLOPS = {
 # The layers without weights.
 
 
-def _define_layer(name: str, parameters: str, shape: Kernel, layer: Callable[..., autograd.Layer]) -> None:
+def _define_layer(name: str, parameters: str, shape: Kernel, layer: Callable[..., layers.Layer]) -> None:
     """Defines an operator on features, and its gradient. `layer` makes the eager layer of the parameters."""
 
     @operator(
@@ -321,17 +355,75 @@ _define_layer(
     "pool",
     f"str pooling, {_RULEBOOK}",
     lambda channels, pooling, source, target, *_: [target.shape[0], channels],
-    lambda pooling, *traced: autograd.Pool(pooling, rulebook_of(*traced)),
+    lambda pooling, *traced: layers.Pool(pooling, rulebook_of(*traced)),
 )
 _define_layer(
     "global_pool",
     f"str pooling, {_SITES}",
     lambda channels, pooling, coords, grid: [grid[0], channels],
-    lambda pooling, coords, grid: autograd.GlobalPool(pooling, attached(coords, grid)[0]),
+    lambda pooling, coords, grid: layers.GlobalPool(pooling, attached(coords, grid)[0]),
 )
 _define_layer(
     "densify",
     f"bool channels_first, {_SITES}",
     lambda channels, first, coords, grid: [grid[0], channels, *grid[1:]] if first else [*grid, channels],
-    lambda first, coords, grid: autograd.Densify(first, attached(coords, grid)[0]),
+    lambda first, coords, grid: layers.Densify(first, attached(coords, grid)[0]),
+)
+_define_layer(
+    "broadcast",
+    _SITES,
+    lambda channels, coords, grid: [coords.shape[0], channels],
+    lambda coords, grid: layers.Broadcast(attached(coords, grid)[0]),
+)
+_define_layer(
+    "interpolate",
+    "Tensor rows, Tensor? weights",
+    lambda channels, rows, _: [rows.shape[0], channels],
+    layers.Interpolate,
+)
+_define_layer(
+    "splat",
+    "Tensor rows, Tensor? weights, str pooling, SymInt voxels",
+    lambda channels, rows, weights, pooling, voxels: [voxels, channels],
+    layers.Splat,
+)
+
+
+# Group norm.
+
+_NORM = f"Tensor features, Tensor? weight, Tensor? bias, int groups, float epsilon, {_SITES}"
+
+
+@operator("group_norm", f"({_NORM}) -> Tensor", lambda features, *_: features.new_empty(features.shape))
+def _group_norm(*arguments: Any) -> Any:
+    *tensors, groups, epsilon, coords, grid = arguments
+    norm = layers.operation("group_norm", groups=groups, epsilon=epsilon)
+    return norm.run(tensors, attached(coords, grid)[0])[0]
+
+
+@operator(
+    "group_norm_gradients",
+    f"(Tensor upstream, {_NORM}) -> Tensor[]",
+    lambda upstream, *given: [each.new_empty(each.shape) for each in given[:3] if each is not None],
+)
+def _group_norm_gradients(upstream: Tensor, *arguments: Any) -> list[Tensor]:
+    """Those of the features, and of any weight and bias."""
+    *tensors, groups, epsilon, coords, grid = arguments
+    norm = layers.operation("group_norm", groups=groups, epsilon=epsilon)
+    return [
+        each for each in norm.gradients(tensors, attached(coords, grid)[0], [], upstream) if each is not None
+    ]
+
+
+def _gradients_of_group_norm(needs: Any, upstream: Tensor, output: None, *arguments: Any) -> list[Any]:
+    found = iter(ops.group_norm_gradients(upstream, *arguments))
+    return [None if given is None else next(found) for given in arguments[:3]]
+
+
+_differentiate(
+    "group_norm",
+    3,
+    _gradients_of_group_norm,
+    lambda *arguments: in_torch.group_norm(*arguments[:5], attached(*arguments[5:])[0]),  # type: ignore[call-arg]
+    keeps_output=False,
 )

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from torch import float64
 from torch.nn import BatchNorm1d, ReLU
 
 from .._native import FoldedNorm, is_native, is_plain
@@ -22,6 +23,8 @@ def fuse(modules: Sequence[Any], at: int, input: SparseConvTensor) -> tuple[Spar
 
     It is None if the module there must be called itself.
     """
+    if getattr(input._features, "dtype", None) is float64:
+        return None
     place = at if type(modules[at]) is BatchNorm1d else at + 1
     if place == len(modules) or type(norm := modules[place]) is not BatchNorm1d or not is_plain(norm):
         return None

@@ -16,7 +16,7 @@ from torch.fx import Proxy
 
 from .._enums import ConvAlgo
 from .._native import Sites
-from .._torch import autograd, strays
+from .._torch import layers, strays
 from .._torch.internals import is_exporting, jit_tracing_state, pytree_key, register_pytree
 from .._torch.operators import is_traced, ops
 from .._torch.tracing import assumed_extent
@@ -206,6 +206,8 @@ class SparseConvTensor:
             raise RuntimeError(
                 "torch.jit.trace would record a sparse layer's output as a constant; use torch.fx"
             )
+        if self._sites is None and not any(self.spatial_shape):
+            raise ValueError(f"the spatial shape is {self.spatial_shape}; each extent must be at least 1")
         return Sites.of(self.indices, self.spatial_shape, self.batch_size, self._sites)
 
     def _grid(self) -> list[int]:
@@ -231,7 +233,7 @@ class SparseConvTensor:
         sites = self._current_sites()
         if sites is not self._made_sites:
             strays.check(strays.DENSE, self.indices, self._grid())
-        return autograd.Densify(bool(channels_first), sites)(self._features)
+        return layers.Densify(bool(channels_first), sites)(self._features)
 
     def minus(self) -> SparseConvTensor:
         return self.replace_feature(-self._features)

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from torch import Tensor
 
 from .._enums import ConvAlgo
-from .._torch import autograd
+from .._torch import layers
 from .._torch.eager import outside_graph
 from .._torch.operators import is_traced, ops
 from . import _rulebooks
@@ -56,7 +56,7 @@ class _Pool(WindowedLayer):
                 if self.subm
                 else _rulebooks.resampling(self, output)
             )
-            output._features = autograd.Pool(pooling, rulebook)(input._features)
+            output._features = layers.Pool(pooling, rulebook)(input._features)
         if self.record_voxel_count and not self.subm:
             self._count_voxels(output.indices.shape[0])
         return output
@@ -64,7 +64,7 @@ class _Pool(WindowedLayer):
     @outside_graph
     def _pool_onto(self, pooling: str, input: SparseConvTensor, target: SparseConvTensor) -> SparseConvTensor:
         output = input.shadow_copy()
-        output._features = autograd.Pool(pooling, _rulebooks.onto(self, output, target))(input._features)
+        output._features = layers.Pool(pooling, _rulebooks.onto(self, output, target))(input._features)
         return output
 
 
@@ -138,7 +138,7 @@ class SparseGlobalMaxOrAvgPool(SparseModule):
         if is_traced():
             pooled: Tensor = ops.global_pool(input._features, pooling, *input._traced_sites())
             return pooled
-        return autograd.GlobalPool(pooling, input._current_sites())(input._features)
+        return layers.GlobalPool(pooling, input._current_sites())(input._features)
 
 
 class SparseGlobalMaxPool(SparseGlobalMaxOrAvgPool):
