@@ -10,6 +10,9 @@ from types import ModuleType
 import torch
 from torch import nn
 
+# The U-Net's widths and depths on the way down, and its widths on the way up.
+UNET = (32, 32, 64, 128, 256), (2, 3, 4, 6), (96, 96, 128, 256, 256)
+
 
 def _norm(channels: int) -> nn.Module:
     return nn.BatchNorm1d(channels, eps=1e-3, momentum=0.01)
@@ -70,7 +73,7 @@ def centerpoint(sp: ModuleType, c_in: int) -> nn.Module:
 
 def unet(sp: ModuleType, c_in: int) -> nn.Module:
     """A 5x5x5 stem, four stride-2 levels down and up, 32 to 256 channels."""
-    down_widths, down_depths, up_widths = (32, 32, 64, 128, 256), (2, 3, 4, 6), (96, 96, 128, 256, 256)
+    down_widths, down_depths, up_widths = UNET
 
     class UNet(sp.SparseModule):
         def __init__(self) -> None:
