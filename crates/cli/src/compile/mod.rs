@@ -39,7 +39,7 @@ pub struct Arguments {
     /// Write the model's bundle to this file, or else the binaries to this folder
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
-    /// Build only the programs whose names contain this
+    /// Build only the programs whose names or plans contain this
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
     /// Print JSON
@@ -116,7 +116,9 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let (compiler, extension) = compiler_for(target)?;
     let only = only.as_deref().unwrap_or_default();
     let mut entries: Vec<_> = catalog(compiler.target())?.into_iter().enumerate().collect();
-    entries.retain(|(_, entry)| entry.program.name().contains(only));
+    entries.retain(|(_, entry)| {
+        entry.program.name().contains(only) || entry.plan.is_some_and(|plan| plan.to_string().contains(only))
+    });
     if entries.is_empty() {
         bail!("no program for {target} has {only:?} in its name; leave out --only to see them all");
     }
