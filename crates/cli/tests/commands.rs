@@ -101,6 +101,50 @@ fn devices_accounts_for_every_backend() {
     assert!(folder.text("devices").contains("(default)"));
 }
 
+/// Builds a library in a folder from C.
+#[cfg(all(target_os = "linux", feature = "cuda"))]
+fn mock(folder: &Folder, name: &str, source: &str) {
+    fs::write(folder.path("mock.c"), source).unwrap();
+    assert!(
+        folder.program("cc").args(["-shared", "-fPIC", "mock.c", "-o", name]).status().unwrap().success()
+    );
+}
+
+#[cfg(all(target_os = "linux", feature = "cuda"))]
+fn cuda_reason(folder: &Folder) -> String {
+    let output = folder
+        .command("devices --json --timeout 5")
+        .env("LD_LIBRARY_PATH", folder.path(""))
+        .output()
+        .unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(report["devices"].to_string().contains("cpu"));
+    let missing = report["unavailable"].as_array().unwrap().iter().find(|entry| entry["backend"] == "cuda");
+    missing.unwrap()["reason"].to_string()
+}
+
+#[test]
+#[cfg(all(target_os = "linux", feature = "cuda"))]
+fn devices_survives_a_runtime_that_crashes_or_hangs() {
+    let folder = Folder::new();
+    let crashing = "#include <stdio.h>\n#include <stdlib.h>\nint cuInit(unsigned f) { fputs(\"LLVM ERROR\", stderr); abort(); }";
+    mock(&folder, "libcuda.so.1", crashing);
+    let reason = cuda_reason(&folder);
+    assert!(reason.contains("ended the process") && reason.contains("LLVM ERROR"), "{reason}");
+    mock(&folder, "libcuda.so.1", "#include <unistd.h>\nint cuInit(unsigned f) { for (;;) pause(); }");
+    assert!(cuda_reason(&folder).contains("did not answer in 5 s"));
+}
+
+#[test]
+#[cfg(all(target_os = "linux", feature = "cuda"))]
+fn a_toolkits_stub_does_not_hide_the_driver() {
+    let folder = Folder::new();
+    mock(&folder, "libcuda.so", "int cuInit(unsigned f) { return 34; }");
+    let driver = "int cuInit(unsigned f) { return 0; }\nint cuDriverGetVersion(int* version) { *version = 11040; return 0; }";
+    mock(&folder, "libcuda.so.1", driver);
+    assert!(cuda_reason(&folder).contains("the driver is for CUDA 11.4"));
+}
+
 #[test]
 fn a_missing_device_never_falls_back() {
     let folder = Folder::new();

@@ -53,8 +53,8 @@ impl CudaCompiler {
             .map_or(((0, 0), vec![capability]), |nvrtc| (nvrtc.version, nvrtc.architectures.clone()));
         let known = architectures.iter().copied().filter(|&known| known <= capability).max().ok_or_else(|| {
             BackendKind::Cuda.unavailable(format!(
-                "NVRTC {major}.{minor} does not compile for sm_{capability}; run `pip install nvidia-cuda-nvrtc-cu12` \
-                 and set SPARSEFOLD_NVRTC to its libnvrtc.so.12"
+                "NVRTC {major}.{minor} does not compile for sm_{capability}; run `pip install nvidia-cuda-nvrtc-cu12`, \
+                 or set SPARSEFOLD_NVRTC to a libnvrtc.so.12"
             ))
         })?;
         // A card that is newer than the compiler gets PTX, which its driver translates.
@@ -67,7 +67,11 @@ impl CudaCompiler {
         options.extend(OPTIONS.map(String::from));
         options.extend(Config::get()?.line_info.then(|| "-lineinfo".into()));
         let fingerprint = format!("nvrtc {major}.{minor} {}", options.join(" "));
-        let (architecture, solvers) = (format!("sm_{capability}"), solvers::for_capability(known, hopper));
+        // A card with no compiler runs a bundle, which may have any kernel.
+        let has_sparse_wgmma = nvrtc.is_err() || (major, minor) >= (12, 2);
+        let solvers =
+            solvers::for_build(solvers::Build { card: capability, known, hopper, has_sparse_wgmma });
+        let architecture = format!("sm_{capability}");
         Ok(Self {
             nvrtc,
             target: Target::new(architecture, compute_units, shared_bytes).with_solvers(solvers),

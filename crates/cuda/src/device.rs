@@ -7,7 +7,9 @@ use std::{
 };
 
 use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute::*};
-use sparsefold_core::{BackendKind, Config, DeviceInfo, DeviceKind, Identity, Result, Selector, require};
+use sparsefold_core::{
+    BackendKind, Config, DeviceInfo, DeviceKind, Identity, Result, Selector, require, warn,
+};
 use sparsefold_gpu::Compiler;
 
 use crate::{
@@ -33,6 +35,15 @@ pub(crate) fn libraries() -> Result<&'static Libraries> {
     static LIBRARIES: OnceLock<Result<Libraries>> = OnceLock::new();
     let load = || library::start().map(|driver| (driver, Nvrtc::find(driver.0).map(Arc::new)));
     LIBRARIES.get_or_init(load).as_ref().map_err(Clone::clone)
+}
+
+/// NVRTC 13 knows no card before Turing, so such a card gets NVRTC 12 if that is there too.
+fn nvrtc_for(capability: i32, newest: Arc<Nvrtc>) -> Arc<Nvrtc> {
+    static OLDER: OnceLock<Option<Arc<Nvrtc>>> = OnceLock::new();
+    if newest.architectures.iter().any(|&known| known <= capability) {
+        return newest;
+    }
+    OLDER.get_or_init(|| Nvrtc::find(12).ok().map(Arc::new)).clone().unwrap_or(newest)
 }
 
 /// A device that the started driver listed.
@@ -65,7 +76,7 @@ impl Card {
         let capabilities @ [taken, actual] = self.capabilities()?;
         let shared_bytes = self.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
         CudaCompiler::new(
-            libraries()?.1.clone(),
+            libraries()?.1.clone().map(|newest| nvrtc_for(taken, newest)),
             capabilities,
             Config::get()?.compute_units(self.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?),
             if taken == actual { shared_bytes } else { shared_bytes.min(typical_shared_bytes(taken)) },
@@ -90,6 +101,8 @@ impl Card {
         let mut info = DeviceInfo::new(selector, DeviceKind::Gpu, name, target.architecture.clone());
         info.compute_units = target.compute_units;
         info.memory = memory as u64;
+        info.is_integrated = self.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
+        info.max_group_size = self.attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
         info.matrix_units = crate::solvers::matrix_units(target);
         info.driver = Some(format!("CUDA {driver_major}.{driver_minor}"));
         info.compiler = compiler.describe();
@@ -112,6 +125,9 @@ pub(crate) fn enumerate() -> Result<Vec<DeviceInfo>> {
     let count = unsafe { output(|count| driver!(cuDeviceGetCount(count)))? };
     let cards: Vec<_> = (0..count as u32).map(|index| Card::new(index)?.describe(index)).collect();
     if cards.iter().any(Result::is_ok) {
+        for error in cards.iter().filter_map(|card| card.as_ref().err()) {
+            warn!("an NVIDIA GPU is left out: {error}");
+        }
         return Ok(cards.into_iter().flatten().collect());
     }
     let none = || BackendKind::Cuda.unavailable("the driver reports no GPU; check CUDA_VISIBLE_DEVICES");
@@ -160,7 +176,7 @@ impl Context {
         impl Drop for Pop {
             fn drop(&mut self) {
                 // SAFETY: this undoes the push below, on the same thread.
-                _ = unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
+                _ = unsafe { driver!(cuCtxPopCurrent_v2(&mut ptr::null_mut())) };
             }
         }
         // SAFETY: the context is retained for good, and the call writes the current one.

@@ -1,8 +1,9 @@
 //! The driver library: starting it, and reading its results.
 
-use std::{ffi::CStr, mem::MaybeUninit, ptr};
+use std::{ffi::CStr, mem::MaybeUninit, ptr, sync::OnceLock};
 
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::CUresult;
+use libloading::Library;
 use sparsefold_core::{BackendKind, Error, Result};
 
 /// A CUDA version: major, minor.
@@ -10,14 +11,68 @@ pub(crate) type Version = (i32, i32);
 
 const OLDEST_DRIVER: Version = (12, 0);
 
+/// The driver's own name. A toolkit's folder of stubs has a `libcuda.so`, and no such file.
+const DRIVER: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+
+/// Calls a driver function, and gives its status. cudarc only declares it, since its own loader prefers the stubs.
+macro_rules! status {
+    ($function:ident($($argument:expr),* $(,)?)) => {{
+        static ADDRESS: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
+        let declared: unsafe fn($($crate::library::status!(@type $argument)),*) -> _ = cudarc::driver::sys::$function;
+        match *ADDRESS.get_or_init(|| $crate::library::address(stringify!($function))) {
+            Some(address) => $crate::library::Declared::at(declared, address)($($argument),*),
+            None => cudarc::driver::sys::CUresult::CUDA_ERROR_NOT_FOUND,
+        }
+    }};
+    (@type $argument:expr) => { _ };
+}
+
 /// Calls a driver function, and turns its status into a `Result`.
 macro_rules! driver {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::library::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
+        $crate::library::check(stringify!($function), $crate::library::status!($function($($argument),*)))
     };
 }
 
-pub(crate) use driver;
+pub(crate) use {driver, status};
+
+/// The type of one of cudarc's wrappers.
+pub(crate) trait Declared {
+    /// The C function that it wraps.
+    type Function;
+
+    /// # Safety
+    ///
+    /// That function must lie at `address`.
+    unsafe fn at(self, address: usize) -> Self::Function;
+}
+
+macro_rules! declared {
+    () => {};
+    ($first:ident $(, $rest:ident)*) => {
+        impl<$first, $($rest),*> Declared for unsafe fn($first, $($rest),*) -> CUresult {
+            type Function = unsafe extern "C" fn($first, $($rest),*) -> CUresult;
+
+            unsafe fn at(self, address: usize) -> Self::Function {
+                // SAFETY: the caller promises a function of this type.
+                unsafe { std::mem::transmute::<usize, Self::Function>(address) }
+            }
+        }
+        declared!($($rest),*);
+    };
+}
+
+declared!(A, B, C, D, E, F, G, H, I, J, K);
+
+/// Where a function of the driver lies, if there is a driver and it has one of this name.
+pub(crate) fn address(name: &str) -> Option<usize> {
+    static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
+    // SAFETY: loading NVIDIA's driver runs only its initialisers. It is never unloaded, and the symbol is not called here.
+    unsafe {
+        let library = LIBRARY.get_or_init(|| Library::new(DRIVER).ok()).as_ref()?;
+        library.get::<*const ()>(name.as_bytes()).ok().map(|symbol| *symbol as usize)
+    }
+}
 
 pub(crate) fn check(call: &'static str, status: CUresult) -> Result<()> {
     if status == CUresult::CUDA_SUCCESS {
@@ -26,7 +81,7 @@ pub(crate) fn check(call: &'static str, status: CUresult) -> Result<()> {
     let mut text = ptr::null();
     // SAFETY: the driver is loaded, since it returned the status. It yields a static string or none.
     let text = unsafe {
-        sys::cuGetErrorString(status, &mut text);
+        status!(cuGetErrorString(status, &mut text));
         (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
     };
     let message = format!("{} (CUDA error {})", text.as_deref().unwrap_or("unknown error"), status as u32);
@@ -47,20 +102,16 @@ pub(crate) unsafe fn output<T>(call: impl FnOnce(*mut T) -> Result<()>) -> Resul
 
 /// Loads and starts the driver, and returns its CUDA version.
 ///
-/// cudarc panics on a missing library or symbol, so nothing may call the driver before this succeeds. Every
-/// function that this crate uses is in the oldest driver that it accepts.
+/// Every function that this crate uses is in the oldest driver that it accepts.
 pub(crate) fn start() -> Result<Version> {
     let unavailable = |reason: String| BackendKind::Cuda.unavailable(reason);
-    // SAFETY: loading NVIDIA's driver runs only its initialisers. Each symbol is probed before its first use.
+    if address("cuInit").is_none() {
+        return Err(unavailable(
+            "NVIDIA's driver (libcuda) was not found; install version 525 or later".into(),
+        ));
+    }
+    // SAFETY: the driver may be started any number of times, and the second call writes the version.
     unsafe {
-        let has = |symbol: &CStr| sys::culib().get::<*const ()>(symbol).is_ok();
-        if !sys::is_culib_present()
-            || ![c"cuInit", c"cuDriverGetVersion", c"cuGetErrorString"].into_iter().all(has)
-        {
-            return Err(unavailable(
-                "NVIDIA's driver (libcuda) was not found; install version 525 or later".into(),
-            ));
-        }
         driver!(cuInit(0))
             .map_err(|error| unavailable(format!("{error}; check that nvidia-smi shows a GPU")))?;
         let number = output(|number| driver!(cuDriverGetVersion(number)))?;

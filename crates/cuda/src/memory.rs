@@ -1,6 +1,6 @@
 //! Device memory.
 
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::CUresult;
 use sparsefold_core::{Error, Heap, Result};
 
 use crate::{
@@ -19,7 +19,7 @@ unsafe impl Heap for Cuda {
         self.context.run(|| {
             let mut address = 0;
             // SAFETY: the context is current.
-            match unsafe { sys::cuMemAlloc_v2(&mut address, bytes) } {
+            match unsafe { crate::library::status!(cuMemAlloc_v2(&mut address, bytes)) } {
                 CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(exhausted),
                 status => check("cuMemAlloc", status).map(|()| address),
             }

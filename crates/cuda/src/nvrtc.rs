@@ -10,6 +10,7 @@ use std::{
 
 use libloading::Library;
 use sparsefold_core::{BackendKind, Config, Result};
+use sparsefold_gpu::python_packages;
 
 use crate::library::Version;
 
@@ -148,20 +149,10 @@ pub(crate) fn folders() -> Vec<PathBuf> {
     let children =
         |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
 
-    // A Python environment is one that is active, runs this process, or has its programs on the path.
-    let programs = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>();
-    let own = env::args_os().next().and_then(|program| Some(Path::new(&program).parent()?.to_owned()));
-    let mut environments = variables(&["VIRTUAL_ENV", "CONDA_PREFIX"]);
-    environments.extend(own.iter().chain(&programs).filter_map(|folder| Some(folder.parent()?.to_owned())));
-    environments.extend(env::home_dir().map(|home| home.join(".local")));
-    let packages = environments.iter().flat_map(|prefix| {
-        let is_python = |path: &PathBuf| {
-            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
-        };
-        let pythons = children(prefix.join("lib")).filter(is_python).chain([prefix.join("Lib")]);
-        pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|packages| python.join(packages)))
-    });
-    let wheels = packages.flat_map(|packages| children(packages.join("nvidia")));
+    // On Windows, torch keeps its own copies.
+    let wheels = python_packages()
+        .into_iter()
+        .flat_map(|packages| children(packages.join("nvidia")).chain([packages.join("torch")]));
 
     let mut toolkits = variables(&["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"]);
     toolkits.extend(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));

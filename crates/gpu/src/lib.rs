@@ -22,6 +22,7 @@ mod geometry;
 mod gpu;
 mod ops;
 mod program;
+mod python_packages;
 mod queue;
 mod solvers;
 
@@ -40,6 +41,7 @@ pub use program::{
     declaration::{Declaration, Kind, Parameter},
     user::{KernelSource, Programmable, UserKernel},
 };
+pub use python_packages::python_packages;
 pub use solvers::{Solver, TiledKernel};
 /// The numbers that the host shares with the kernels.
 pub use sparsefold_kernels_common::constants;

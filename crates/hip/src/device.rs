@@ -52,8 +52,8 @@ impl Card {
         let shared_bytes = card.shared_bytes.try_into().unwrap_or(u32::MAX);
         let (config, own_id) = (Config::get()?, text(&card.target_id));
         let target_id = config.architecture(BackendKind::Hip).unwrap_or(&own_id);
-        let compiler =
-            HipCompiler::new(self.rocm, target_id, config.compute_units(card.compute_units), shared_bytes);
+        let compute_units = config.compute_units(compute_units(&own_id, card.compute_units));
+        let compiler = HipCompiler::new(self.rocm, target_id, compute_units, shared_bytes);
         Ok((card, compiler.map_err(|reason| BackendKind::Hip.unavailable(reason))?))
     }
 
@@ -64,6 +64,7 @@ impl Card {
         let mut info = DeviceInfo::new(selector, DeviceKind::Gpu, text(&card.name), architecture.clone());
         info.compute_units = compiler.target().compute_units;
         info.memory = card.memory;
+        (info.is_integrated, info.max_group_size) = (card.is_integrated != 0, card.max_group_size);
         info.matrix_units = Vec::from_iter(Family::of(architecture).map(Family::instruction));
         info.driver = Some(format!("HIP {}", self.rocm.version));
         info.compiler = compiler.describe();
@@ -76,13 +77,19 @@ impl Card {
     }
 }
 
+/// On RDNA the runtime counts work-group processors of two compute units each.
+fn compute_units(target_id: &str, reported: u32) -> u32 {
+    let is_rdna = ["gfx10", "gfx11", "gfx12"].iter().any(|generation| target_id.starts_with(generation));
+    if is_rdna { 2 * reported } else { reported }
+}
+
 fn text(terminated: &[u8]) -> String {
     CStr::from_bytes_until_nul(terminated).unwrap_or_default().to_string_lossy().into()
 }
 
 /// Describes the cards that hipRTC compiles for. If there is none, the first one's error is the reason.
 pub(crate) fn enumerate() -> Result<Vec<DeviceInfo>> {
-    let rocm = Rocm::get()?;
+    let rocm = Rocm::for_a_gpu()?;
     let none = |cause: &str| {
         BackendKind::Hip.unavailable(format!(
             "HIP {} finds no GPU{cause}; check rocminfo, HIP_VISIBLE_DEVICES and your access to /dev/kfd",

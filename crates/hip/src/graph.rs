@@ -9,7 +9,7 @@ use crate::{
     device::Card,
     launch::Kernel,
     launch::check_size,
-    library::{Handle, KernelNode, Rocm, call, output},
+    library::{Handle, KernelNode, Rocm, Version, call, output},
     memory::pointer,
 };
 
@@ -52,7 +52,12 @@ unsafe fn add_nodes(rocm: &Rocm, graph: Handle, nodes: &[Node<Kernel>]) -> Resul
             arguments: pointers.as_mut_ptr(),
             shared_bytes: launch.shared_bytes,
         };
-        let after = Vec::from_iter(after.iter().map(|&earlier| handles[earlier]));
+        // An older runtime prepares its packets ahead only for a graph that is one chain.
+        let after = if rocm.version < Version(6, 3, 0) {
+            Vec::from_iter(handles.last().copied())
+        } else {
+            Vec::from_iter(after.iter().map(|&earlier| handles[earlier]))
+        };
         let first = if after.is_empty() { ptr::null() } else { after.as_ptr() };
         // SAFETY: the caller vouches for the arguments, which the runtime copies at once.
         handles.push(unsafe {

@@ -1,7 +1,7 @@
 //! What a device is and can do, from its driver's answers.
 
 use opencl3::{
-    device::{CL_DEVICE_TYPE_CPU, Device},
+    device::{CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU, Device},
     types::cl_device_info,
 };
 use sparsefold_core::{BackendKind, Config, DeviceInfo, DeviceKind, Identity, Result, Selector};
@@ -37,10 +37,10 @@ pub(crate) fn shortcoming(device: Device) -> Option<&'static str> {
 }
 
 pub(crate) fn kind(device: Device) -> DeviceKind {
-    if device.dev_type().is_ok_and(|bits| bits & CL_DEVICE_TYPE_CPU != 0) {
-        DeviceKind::Cpu
-    } else {
-        DeviceKind::Gpu
+    match device.dev_type().unwrap_or(0) {
+        bits if bits & CL_DEVICE_TYPE_CPU != 0 => DeviceKind::Cpu,
+        bits if bits & CL_DEVICE_TYPE_GPU != 0 => DeviceKind::Gpu,
+        _ => DeviceKind::Other,
     }
 }
 
@@ -65,8 +65,12 @@ pub(crate) fn describe(index: u32, device: Device) -> Result<DeviceInfo> {
     info.compute_units = config.compute_units(compute_units(device)?);
     info.memory = device.global_mem_size().called(QUERY)?;
     info.matrix_units.extend(sub_groups(device).is_some_and(|groups| groups.have_xmx).then_some("xmx"));
-    info.driver = Some(device.driver_version().called(QUERY)?);
-    info.compiler = Some(device.version().called(QUERY)?.trim().to_owned());
+    info.is_integrated = info.kind == DeviceKind::Gpu && device.host_unified_memory().unwrap_or(false);
+    info.max_group_size = device.max_work_group_size().called(QUERY)?.try_into().unwrap_or(u32::MAX);
+    // The compiler is part of the driver, and Intel's version of OpenCL stays the same through every upgrade.
+    let driver = device.driver_version().called(QUERY)?;
+    info.compiler = Some(format!("{}, {}", device.version().called(QUERY)?.trim(), driver.trim()));
+    info.driver = Some(driver);
     info.identity = Identity::new(ask(device, "cl_khr_device_uuid", Device::uuid_khr), pci(device));
     Ok(info)
 }

@@ -46,7 +46,7 @@ impl Device {
     pub fn best() -> Result<Self> {
         match Config::get()?.device {
             Some(selector) => Self::open(selector),
-            None => Self::open(inventory::devices()?.default),
+            None => Self::open(inventory::best()?),
         }
     }
 

@@ -30,9 +30,15 @@ pub struct Unavailable {
 
 /// Loads every backend's libraries and lists the devices, without opening any.
 pub fn devices() -> Result<Inventory> {
+    devices_of(BackendKind::ALL)
+}
+
+/// The same, for only some backends.
+#[doc(hidden)]
+pub fn devices_of(backends: &[BackendKind]) -> Result<Inventory> {
     let mut found = Vec::new();
     let mut unavailable = Vec::new();
-    for &backend in BackendKind::ALL {
+    for &backend in backends {
         match of_backend(backend) {
             Ok(devices) => found.extend_from_slice(devices),
             Err(Error::Unavailable { reason, .. }) => unavailable.push(Unavailable { backend, reason }),
@@ -42,6 +48,13 @@ pub fn devices() -> Result<Inventory> {
     let devices = rank(found);
     let best = devices.first().map_or(Selector::CPU, |device| device.selector);
     Ok(Inventory { default: Config::get()?.device.unwrap_or(best), devices, unavailable })
+}
+
+/// The best device. OpenCL's drivers are loaded only if no native API has a card that they could not beat.
+pub(crate) fn best() -> Result<Selector> {
+    let native = devices_of(&[BackendKind::Cuda, BackendKind::Hip])?;
+    let has_card = native.devices.iter().any(|device| !device.is_integrated);
+    Ok(if has_card { native } else { devices()? }.default)
 }
 
 /// The device with this selector. Only its own backend is loaded.
@@ -64,14 +77,20 @@ fn of_backend(backend: BackendKind) -> Result<&'static [DeviceInfo]> {
 
 /// Puts the best device first, and turns each further sight of a card into an alias.
 fn rank(mut found: Vec<DeviceInfo>) -> Vec<DeviceInfo> {
+    // A card's first sight names it, so all its sights must agree on its rank.
+    let integrated =
+        Vec::from_iter(found.iter().filter(|seen| seen.is_integrated).map(|seen| seen.identity.clone()));
     found.sort_by_key(|device| {
-        let tier = match (device.kind, device.selector.backend) {
-            (DeviceKind::Gpu, BackendKind::OpenCl) => 1,
-            (DeviceKind::Gpu, _) => 0,
+        let (kind, backend) = (device.kind, device.selector.backend);
+        let is_integrated =
+            device.is_integrated || integrated.iter().any(|card| card.is_same_card(&device.identity));
+        let tier = match (kind, backend) {
+            (DeviceKind::Gpu, _) => u8::from(is_integrated),
             (_, BackendKind::Cpu) => 2,
-            _ => 3,
+            (DeviceKind::Cpu, _) => 3,
+            _ => 4,
         };
-        (tier, device.matrix_units.is_empty(), Reverse(device.compute_units))
+        (tier, backend == BackendKind::OpenCl, device.matrix_units.is_empty(), Reverse(device.compute_units))
     });
     let mut ranked: Vec<DeviceInfo> = Vec::new();
     for device in found {
@@ -113,6 +132,22 @@ mod tests {
         ]);
         let order = names(ranked.iter().map(|device| &device.selector));
         assert_eq!(order, ["cuda:1", "cuda:0", "opencl:1", "cpu", "opencl:0"]);
+    }
+
+    #[test]
+    fn an_integrated_gpu_comes_after_any_card_and_an_emulator_last() {
+        let mut integrated = device("hip:0", DeviceKind::Gpu, 12, 1);
+        (integrated.is_integrated, integrated.matrix_units) = (true, vec!["wmma"]);
+        let ranked = rank(vec![
+            device("opencl:2", DeviceKind::Other, 64, 0),
+            device("opencl:1", DeviceKind::Gpu, 12, 1),
+            integrated,
+            device("cpu", DeviceKind::Cpu, 2, 0),
+            device("opencl:0", DeviceKind::Gpu, 32, 2),
+            device("hip:1", DeviceKind::Gpu, 60, 3),
+        ]);
+        let order = names(ranked.iter().map(|device| &device.selector));
+        assert_eq!(order, ["hip:1", "opencl:0", "hip:0", "cpu", "opencl:2"]);
     }
 
     #[test]

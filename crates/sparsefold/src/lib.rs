@@ -60,7 +60,7 @@ mod tuning;
 
 pub use device::Device;
 pub use half::{bf16, f16};
-pub use inventory::{Inventory, Unavailable, devices};
+pub use inventory::{Inventory, Unavailable, devices, devices_of};
 pub use kernel::{Kernel, KernelArgument};
 #[doc(hidden)]
 pub use meter::Meter;

@@ -112,6 +112,11 @@ impl Identity {
         self.uuid.filter(|uuid| *uuid != [0; 16])
     }
 
+    /// The PCI address as `lspci` writes it, without the function.
+    pub fn pci_address(&self) -> Option<String> {
+        self.pci.map(|[domain, bus, device]| format!("{domain:04x}:{bus:02x}:{device:02x}"))
+    }
+
     /// Whether both describe one card.
     pub fn is_same_card(&self, other: &Self) -> bool {
         (self.uuid().is_some() && self.uuid() == other.uuid())
@@ -147,10 +152,12 @@ hash_type! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceKind {
-    /// A GPU or other accelerator.
+    /// A GPU.
     Gpu,
     /// The host's processor, through any API.
     Cpu,
+    /// Another kind of OpenCL device, such as an FPGA or its emulator.
+    Other,
 }
 
 /// What is known about a device before it is opened.
@@ -165,10 +172,14 @@ pub struct DeviceInfo {
     pub name: String,
     /// Whether it is a GPU.
     pub kind: DeviceKind,
+    /// Whether it is a GPU that shares the host's memory.
+    pub is_integrated: bool,
     /// Its instruction set, such as `sm_90`, `gfx942` or `x86_64`.
     pub architecture: String,
     /// Its multiprocessors, compute units or hardware threads.
     pub compute_units: u32,
+    /// The most threads that a work-group may have, or 0 if it runs no kernels.
+    pub max_group_size: u32,
     /// Its memory in bytes, or 0 if that is unknown.
     pub memory: u64,
     /// The matrix or vector instruction families that sparsefold uses on it, best first.
@@ -195,7 +206,9 @@ impl DeviceInfo {
             name,
             kind,
             architecture,
+            is_integrated: false,
             compute_units: 1,
+            max_group_size: 0,
             memory: 0,
             matrix_units: Vec::new(),
             types: DType::FLOATS.to_vec(),
@@ -208,9 +221,9 @@ impl DeviceInfo {
 
     /// The XXH3 hash of the backend and the card's UUID, or else its PCI address, or else its name.
     pub fn id(&self) -> DeviceId {
-        let card = match (self.identity.uuid(), self.identity.pci) {
+        let card = match (self.identity.uuid(), self.identity.pci_address()) {
             (Some(uuid), _) => format!("uuid/{:032x}", u128::from_be_bytes(uuid)),
-            (None, Some([domain, bus, device])) => format!("pci/{domain:04x}:{bus:02x}:{device:02x}"),
+            (None, Some(address)) => format!("pci/{address}"),
             (None, None) => format!("name/{}", self.name),
         };
         DeviceId(xxh3_64(format!("{}/{card}", self.selector.backend).as_bytes()))

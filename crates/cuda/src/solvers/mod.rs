@@ -49,14 +49,29 @@ fn with_float_parts(kernel: TiledKernel, problem: &Problem) -> TiledKernel {
     TiledKernel { program: kernel.program.define("FULL_FLOATS", has_full_floats(problem)), ..kernel }
 }
 
-/// The solvers for a compute capability, best first. `hopper` says that `sm_90a` code is being built.
-pub(crate) fn for_capability(capability: i32, hopper: bool) -> Vec<&'static dyn Solver> {
+/// What kernels are being built for.
+#[derive(Clone, Copy)]
+pub(crate) struct Build {
+    /// The card's compute capability, which says what is fast.
+    pub(crate) card: i32,
+    /// The nearest that the compiler knows, which says what can be written.
+    pub(crate) known: i32,
+    /// Whether the code is for `sm_90a`.
+    pub(crate) hopper: bool,
+    /// Whether the compiler has `wgmma.sp`, which came in NVRTC 12.2.
+    pub(crate) has_sparse_wgmma: bool,
+}
+
+/// The solvers, best first.
+pub(crate) fn for_build(Build { card, known, hopper, has_sparse_wgmma }: Build) -> Vec<&'static dyn Solver> {
     use {implicit_gemm_mma::ImplicitGemmMma, pair_gemm_mma::PairGemmMma};
-    let mma: &[&dyn Solver] = match capability {
+    let mma: &[&dyn Solver] = match known {
         ..75 => &[],
         75..80 => &[&ImplicitGemmMma(Mma::Turing), &PairGemmMma(Mma::Turing)],
         _ if hopper => &[&ImplicitGemmMma(Mma::Hopper), &PairGemmMma(Mma::Hopper)],
-        80 | 90 | 100 => &[&ImplicitGemmMma(Mma::DataCentre), &PairGemmMma(Mma::DataCentre)],
+        _ if matches!(card, 80 | 90 | 100 | 103) => {
+            &[&ImplicitGemmMma(Mma::DataCentre), &PairGemmMma(Mma::DataCentre)]
+        }
         _ => &[&ImplicitGemmMma(Mma::Ampere), &PairGemmMma(Mma::Ampere)],
     };
     let wgmma: &[&dyn Solver] = if hopper {
@@ -69,8 +84,8 @@ pub(crate) fn for_capability(capability: i32, hopper: bool) -> Vec<&'static dyn 
     } else {
         &[]
     };
-    let sparse: &[&dyn Solver] = match capability {
-        _ if hopper => &[&two_of_four::WITH_WGMMA, &two_of_four::WITH_MMA],
+    let sparse: &[&dyn Solver] = match known {
+        _ if hopper && has_sparse_wgmma => &[&two_of_four::WITH_WGMMA, &two_of_four::WITH_MMA],
         80.. => &[&two_of_four::WITH_MMA],
         _ => &[],
     };
@@ -93,4 +108,19 @@ fn tile_width(channels: usize, widths: &[u32]) -> u32 {
     let widest = widths[widths.len() - 1];
     let share = channels.div_ceil(channels.div_ceil(widest as usize));
     widths.iter().copied().find(|&width| width as usize >= share).unwrap_or(widest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_compiler_gets_no_sparse_wgmma() {
+        let names = |has_sparse_wgmma| {
+            let solvers = for_build(Build { card: 90, known: 90, hopper: true, has_sparse_wgmma });
+            Vec::from_iter(solvers.iter().map(|solver| solver.name()))
+        };
+        assert!(names(true).contains(&"two_of_four_wgmma"));
+        assert!(!names(false).contains(&"two_of_four_wgmma") && names(false).contains(&"two_of_four_mma"));
+    }
 }

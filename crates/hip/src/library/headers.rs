@@ -93,7 +93,8 @@ fn expectations() -> Vec<(String, String)> {
     let properties = fields!(Properties = "hipDeviceProp_tR0600":
         name = "name", uuid = "uuid", memory = "totalGlobalMem", shared_bytes = "sharedMemPerBlock",
         compute_units = "multiProcessorCount", pci_bus = "pciBusID", pci_device = "pciDeviceID",
-        pci_domain = "pciDomainID", target_id = "gcnArchName"
+        pci_domain = "pciDomainID", target_id = "gcnArchName", max_group_size = "maxThreadsPerBlock",
+        is_integrated = "integrated"
     );
     #[rustfmt::skip]
     let node = fields!(KernelNode = "hipKernelNodeParams":

@@ -51,7 +51,16 @@ impl Rocm {
         rocm.compiler().map(|_| rocm)
     }
 
-    /// The same, whether or not it has a compiler.
+    /// The same, unless it is plain that there is no GPU for it.
+    pub(crate) fn for_a_gpu() -> Result<&'static Self> {
+        if search::is_worth_loading(Config::get()?.rocm.as_deref()) {
+            return Self::get();
+        }
+        let reason = "AMD's kernel driver (/dev/kfd) is absent; install ROCm 6 or 7, and give any container that device";
+        Err(BackendKind::Hip.unavailable(reason))
+    }
+
+    /// The process's ROCm, whether or not it has a compiler.
     pub(crate) fn runtime() -> Result<&'static Self> {
         static ROCM: OnceLock<Result<Rocm>> = OnceLock::new();
         ROCM.get_or_init(Self::load).as_ref().map_err(Clone::clone)

@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use sparsefold_gpu::python_packages;
+
 const RUNTIME: &str = "libamdhip64.so";
 
 /// The paths to try for the runtime, best first. A bare name leaves the search to the loader.
@@ -16,11 +18,18 @@ pub(super) fn runtimes(configured: Option<&Path>) -> Vec<PathBuf> {
     }
     let roots = ["ROCM_PATH", "CONDA_PREFIX"].into_iter().filter_map(env::var_os).map(PathBuf::from);
     let roots = roots.filter(|root| root.is_absolute()).map(|root| root.join("lib"));
+    let wheels = python_packages().into_iter().map(|packages| packages.join("_rocm_sdk_core/lib"));
     let folders = match configured {
         Some(folder) => vec![folder.to_owned()],
-        None => roots.chain([PathBuf::new(), "/opt/rocm/lib".into()]).collect(),
+        None => roots.chain(wheels).chain([PathBuf::new(), "/opt/rocm/lib".into()]).collect(),
     };
     folders.iter().flat_map(|folder| names(RUNTIME, [7, 6]).map(|name| folder.join(name))).collect()
+}
+
+/// Whether the runtime could find a GPU, or is here already. It brings an LLVM, which can clash with another's.
+pub(super) fn is_worth_loading(configured: Option<&Path>) -> bool {
+    let has_driver = ["/dev/kfd", "/dev/dxg"].iter().any(|node| Path::new(node).exists());
+    configured.is_some() || has_driver || loaded(RUNTIME).is_some()
 }
 
 /// The paths to try for a library that must match the loaded runtime, best first.
