@@ -28,34 +28,18 @@ SPCONV_ALLOW_TF32: bool = False
 """Lets matrix units round float32 operands to ten bits of mantissa."""
 
 SPCONV_USE_DIRECT_TABLE: bool = True
-"""Turning this off makes a GPU find a strided layer's rows by sorting. They are in order either way."""
-
-SPCONV_DO_SORT: bool = os.environ.get("SPCONV_DO_SORT", "1") == "1"
-"""Turning this off keeps a GPU from grouping the rows that use the same offsets."""
+SPCONV_DO_SORT: bool = True
+SPCONV_BWD_SPLITK: list[int] = [1, 2, 4, 8, 16, 32, 64]
+"""These three steer spconv's own kernels. They have no effect, since obeying them could only cost time."""
 
 SPCONV_DEBUG_SAVE_PATH: str = os.environ.get("SPCONV_DEBUG_SAVE_PATH", "")
 """A folder in which a convolution that fails saves its problem, for `sparsefold replay`."""
-
-
-def _read_splits() -> list[int]:
-    text = os.environ.get("SPCONV_BWD_SPLITK") or "1,2,4,8,16,32,64"
-    splits = [int(part) if part.strip().isdecimal() else 0 for part in text.split(",")]
-    if not all(1 <= split <= 64 for split in splits):
-        raise ValueError(f"SPCONV_BWD_SPLITK is {text!r}; set it to numbers from 1 to 64, such as 1,2,4")
-    return splits
-
-
-SPCONV_BWD_SPLITK: list[int] = _read_splits()
-"""The candidates for the number of parts into which a GPU divides each offset of a weight gradient."""
 
 
 def _publish() -> None:
     """Hands the policy those switches that differ from their defaults."""
     switches = [
         ("tf32", bool(SPCONV_ALLOW_TF32), False),
-        ("sort_rows", bool(SPCONV_DO_SORT), True),
-        ("direct_table", bool(SPCONV_USE_DIRECT_TABLE), True),
-        ("split_k", list(SPCONV_BWD_SPLITK), [1, 2, 4, 8, 16, 32, 64]),
         ("failure_dir", SPCONV_DEBUG_SAVE_PATH or None, None),
     ]
     _policy.set_switches({name: value for name, value, default in switches if value != default})
