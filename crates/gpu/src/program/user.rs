@@ -3,7 +3,7 @@
 use std::{any::Any, collections::BTreeMap, fmt::Write, sync::Arc};
 
 use sparsefold_core::{
-    Allocator, Compile, DType, ExecutionContext, Operations, Plan, Problem, Result, invalid, require,
+    Allocator, Compile, DType, Error, ExecutionContext, Operations, Plan, Problem, Result, invalid, require,
 };
 
 use super::{
@@ -93,6 +93,23 @@ impl KernelSource {
     }
 }
 
+/// Applies a unit's `#line` directives to a compiler's log. NVIDIA's OpenCL ignores them, and names lines of the unit.
+fn with_users_lines(log: &str, unit: &str) -> String {
+    let restated = |message: &str| {
+        let (line, rest) = message.strip_prefix("<kernel>:")?.split_once(':')?;
+        let above = Vec::from_iter(unit.lines().take(line.parse::<usize>().ok()?.checked_sub(1)?));
+        above.iter().rev().enumerate().find_map(|(distance, text)| {
+            let (first, file) = text.strip_prefix("#line ")?.split_once(' ')?;
+            Some(format!(
+                "{}:{}:{rest}",
+                file.trim_matches('"'),
+                first.parse::<usize>().ok()?.checked_add(distance)?
+            ))
+        })
+    };
+    log.split_inclusive('\n').map(|message| restated(message).unwrap_or_else(|| message.into())).collect()
+}
+
 /// A user's kernel, loaded on one device.
 #[derive(Clone)]
 pub struct UserKernel {
@@ -150,8 +167,14 @@ impl<B: Backend> Programmable for Gpu<B> {
         name: &str,
     ) -> Result<UserKernel> {
         let unit = source.unit(self.backend.compiler().prelude(), name)?;
+        let may_compile = context.policy().compile != Compile::Nothing;
         let (kernel, declaration) =
-            self.kernels.users(&self.backend, &unit, name, context.policy().compile != Compile::Nothing)?;
+            self.kernels.users(&self.backend, &unit, name, may_compile).map_err(|mut error| {
+                if let Error::Compile { log, .. } = &mut error {
+                    *log = with_users_lines(log, &unit);
+                }
+                error
+            })?;
         source.check_defines(&unit)?;
         Ok(UserKernel { kernel, declaration: declaration.expect("users' kernels are always checked") })
     }
@@ -193,5 +216,21 @@ impl<B: Backend> Programmable for Gpu<B> {
 
     fn bundled_plan(&self, bundle: &KernelBundle, problem: &Problem) -> Result<Plan> {
         bundle.plan(self.backend.compiler().target(), problem)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_of_the_whole_unit_gets_the_users_lines() {
+        let unit = KernelSource::new("int a;\n#include \"dialect.h\"\n\nwrong;\n").unit("", "mine").unwrap();
+        let line = 1 + unit.lines().position(|text| text == "wrong;").unwrap();
+        let log = format!("<kernel>:{line}:1: error: no\nwrong;\n<kernel>:1:1: note: a header\n");
+        assert_eq!(
+            with_users_lines(&log, &unit),
+            "mine:4:1: error: no\nwrong;\n<kernel>:1:1: note: a header\n"
+        );
     }
 }
