@@ -15,6 +15,7 @@ import sparsefold.minkowski as ME
 import sparsefold.torchsparse as ts
 from fronts import NETWORKS, Minkowski, TorchSparse, features_of, scan
 from sparsefold._native import Model, Network
+from sparsefold._torch import strays
 
 
 @pytest.fixture(params=NETWORKS, ids=lambda network: network.__name__)
@@ -98,7 +99,8 @@ def test_compile_takes_a_training_step_whole_for_any_scan(model, device):
         assert_same_step(model, compiled, scan(device, 200))
 
 
-def test_optimize_makes_one_native_call(model, device, no_grad):
+def test_optimize_makes_one_native_call(model, device, no_grad, monkeypatch):
+    monkeypatch.setattr(strays, "_warned", set())
     fast = ME.optimize(model.eval())
     for rows in (300, 200, 320, 0):
         features, coords = (part[:rows] for part in scan(device, max(rows, 9)))
@@ -106,6 +108,7 @@ def test_optimize_makes_one_native_call(model, device, no_grad):
         torch.testing.assert_close(features_of(found), features_of(expected), atol=1e-3, rtol=1e-3)
         assert torch.is_tensor(found) or torch.equal(found.C, expected.C)
     assert (fast.report.native, fast.report.splits, len(fast._accelerator.traces)) == ({"": []}, {}, 1)
+    assert not strays._warned
 
 
 def test_an_exported_file_takes_other_scans(model, device, no_grad, tmp_path):

@@ -9,7 +9,7 @@ import torch
 
 import sparsefold
 import sparsefold.pytorch as sp
-from samples import output_of, python
+from samples import output_of
 
 IMPOSSIBLE = "['*']\nblock.rows = { min = 2, max = 1 }"
 

@@ -235,7 +235,10 @@ impl Network {
     /// What a [`Pipeline`](sparsefold::Pipeline) needs to run it on input of this form.
     #[doc(hidden)]
     pub fn blueprint(self: &Arc<Self>, form: Form, bound: usize) -> Result<Blueprint> {
-        require!(!self.is_lattice, "a pipeline needs a grid, but the model is for a lattice; run the network by itself");
+        require!(
+            !self.is_lattice,
+            "a pipeline needs a grid, but the model is for a lattice; run the network by itself"
+        );
         let is_recordable =
             |layer: &&Layer| layer.op.signature().is_replayable || matches!(layer.op, Op::Densify(_));
         if let Some(Layer { name, op, .. }) = self.graph.layers().iter().find(|layer| !is_recordable(layer)) {

@@ -20,6 +20,7 @@ from .int8 import Int8, Int8Report, quantize
 from .moves import assumes_rows_within_grid
 from .nodes import Refusal, Retreat
 from .partition import Partition
+from .segment import is_lattice
 from .verification import Reference, RunRefused
 
 # Weights that change before this many calls in a row are read where they are, until they rest.
@@ -184,7 +185,8 @@ class Program:
             for segment, values in zip(partition.segments, outputs)
         ]
         first = partition.segments[0]
-        readers = [layer for layer in first.needed(outputs[0]) if layer.inputs[0].level is first.level]
+        layers = [] if is_lattice(first.level.grid) else first.needed(outputs[0])
+        readers = [layer for layer in layers if layer.inputs[0].level is first.level]
         self.may_lose_rows = {strays.DENSE for layer in readers if layer.dense_axes}
         self.may_lose_rows |= {
             strays.RESAMPLING for layer in readers if layer.own_level and layer.own_level.geometry
