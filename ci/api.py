@@ -20,12 +20,16 @@ RELEASED = Path("tests/api.txt")
 HEADER = Path("crates/c/include/sparsefold.h")
 # The others come and go with the compiler.
 AUTO_TRAITS = re.compile(r"impl(<.*>)? (Send|Sync) for ")
+# The compiler's own markers, and the methods of the crate `half`, are not sparsefold's to keep.
+FOREIGN = re.compile(r"StructuralPartialEq|^sparsefold::b?f16: (?!.*pub struct)")
 
 
 def plain(markup: str) -> str:
     """The text of a declaration on one line, whichever way rustdoc wrapped or folded it."""
     markup = re.sub(r"<summary.*?</summary>|<a [^>]*class=\"tooltip\".*?</a>", "", markup, flags=re.DOTALL)
     text = " ".join(html.unescape(re.sub(r"<[^>]*>", "", markup.replace("<div", " <div"))).split())
+    # A constant such as a format's version may take another value.
+    text = re.sub(r"^(pub const \w+: .*) = .*", r"\1", text)
     return re.sub(r",( ?[)}]|$)", r"\1", text).replace("( ", "(").replace(" )", ")")
 
 
@@ -78,7 +82,8 @@ def main() -> None:
     parser.add_argument("docs", type=Path)
     parser.add_argument("--release", action="store_true")
     options = parser.parse_args()
-    today, released = {*rust(options.docs), *c()}, set(RELEASED.read_text().splitlines())
+    today = {line for line in (*rust(options.docs), *c()) if not FOREIGN.search(line)}
+    released = set(RELEASED.read_text().splitlines())
     if lost := sorted(released - today):
         sys.exit("These were released, and are gone or changed:\n" + "\n".join(lost))
     if options.release:
