@@ -36,7 +36,7 @@ def test_a_fused_norm_that_the_first_release_pickled():
 @pytest.fixture
 def _nothing_said(monkeypatch):
     monkeypatch.setattr(strays, "_warned", set())
-    monkeypatch.setattr(strays, "_flags", {})
+    monkeypatch.setattr(strays, "_watches", {})
 
 
 STRAYS = {"dense": lambda x: x.dense(), "strided": lambda x: sp.SparseMaxPool2d(2)(x)}
@@ -222,7 +222,7 @@ FLOAT64 = {
 
 @pytest.mark.parametrize("name", FLOAT64)
 def test_float64_agrees_with_float32_and_passes_gradcheck(name):
-    x, layer = scatter("cpu", 12, (4, 4, 4), channels=2), FLOAT64[name]()
+    x, layer = scatter("cpu", 12, 2, (4, 4, 4)), FLOAT64[name]()
     narrow, features = layer(x).dense(), x.features.detach().double().requires_grad_()
     layer.double()
 

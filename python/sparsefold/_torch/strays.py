@@ -6,9 +6,8 @@ On a GPU nothing waits for the answer. A kernel sets a flag in the host's memory
 from __future__ import annotations
 
 import atexit
-import functools
+import ctypes
 import warnings
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,53 +18,59 @@ from .places import PLACES
 DENSE, RESAMPLING = "dense()", "a strided, transposed or pooling layer"
 
 _SOURCE = """
-KERNEL(THREADS) flag_strays(const GLOBAL int* coords, u64 count, uint width, u64 flag,
+KERNEL(THREADS) flag_strays(u64 coords, u64 count, uint width, u64 flag,
                             uint batch, uint first, uint second, uint third, uint fourth) {
     FOR_EACH(i, count) {
         const uint at = i % width;
         const uint extent = at == 0 ? batch : at == 1 ? first : at == 2 ? second : at == 3 ? third : fourth;
-        if ((uint)coords[i] >= extent) *(GLOBAL int*)flag = 1;
+        if (((const GLOBAL uint*)coords)[i] >= extent) *(GLOBAL int*)flag = 1;
     }
 }
 """
-_MAX_WIDTH = 5
+_NO_EXTENTS = (0,) * 5
 
-# The layers that have been warned of, and the flags of those that have been checked on a GPU.
+
+class _Watch:
+    """One kind of layer on one GPU. Calls lie on the host's critical path, so they pass bare addresses."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._kernel = Kernel(PLACES[device], None, _SOURCE, "flag_strays", {})
+        self._memory = torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True)
+        self._address, self._threads = self._memory.data_ptr(), self._kernel.threads
+        self.flag = ctypes.c_int.from_address(self._address)
+
+    def launch(self, indices: Tensor, count: int, grid: list[int]) -> None:
+        """`indices` must be int32."""
+        coords = indices.contiguous()
+        arguments = [coords.data_ptr(), count, len(grid), self._address, *grid, *_NO_EXTENTS[len(grid) :]]
+        self._kernel.launch(-(-count // self._threads), arguments)
+
+
 _warned: set[str] = set()
-_flags: dict[str, Tensor] = {}
+_watches: dict[tuple[str, torch.device], _Watch] = {}
 
 
 def check(layer: str, indices: Tensor, grid: list[int]) -> None:
     """Looks for rows outside a grid, which is the batch size and the spatial shape."""
-    if layer in _warned or not len(indices):
+    if layer in _warned or not (count := indices.numel()):
         return
-    if not indices.is_cuda:
+    watch = _watches.get((layer, device := indices.device))
+    if watch is None and device.type == "cuda" and not torch.cuda.is_current_stream_capturing():
+        watch = _watches.setdefault((layer, device), _Watch(device))
+    if watch is not None:
+        poll()
+        watch.launch(indices, count, grid)
+    elif device.type != "cuda":
         cells = indices.cpu().numpy()
         if cells.min() < 0 or any(column.max() >= extent for column, extent in zip(cells.T, grid)):
             _warn(layer)
-    elif not torch.cuda.is_current_stream_capturing():
-        poll()
-        if layer not in _flags:
-            _flags.setdefault(layer, torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True))
-        kernel, count, extents = (
-            _kernel(indices.device),
-            indices.numel(),
-            [*grid, *[0] * (_MAX_WIDTH - len(grid))],
-        )
-        arguments: list[Any] = [indices.contiguous(), count, len(grid), _flags[layer].data_ptr(), *extents]
-        kernel.launch(-(-count // kernel.threads), arguments)
-
-
-@functools.cache
-def _kernel(device: torch.device) -> Kernel:
-    return Kernel(PLACES[device], None, _SOURCE, "flag_strays", {})
 
 
 @atexit.register
 def poll() -> None:
     """Warns of what a GPU has found so far. It is worth calling whenever the host has waited for one."""
-    for layer, flag in [*_flags.items()]:
-        if layer not in _warned and flag.item():
+    for (layer, _), watch in [*_watches.items()]:
+        if watch.flag.value and layer not in _warned:
             _warn(layer)
 
 
