@@ -68,6 +68,13 @@ def optimize(
     if row_bound is not None and operator.index(row_bound) < 1:
         raise ValueError(f"row_bound is {row_bound}; it must be positive")
     name = None if device is None else Network.open(str(device))
+    if int8 is not None and torch.__version__ < "2.5":
+        warnings.warn(
+            f"torch {torch.__version__} cannot trace sparse layers, so the model stays in floating point; "
+            "for int8, upgrade torch or call export",
+            stacklevel=2,
+        )
+        int8 = None
     accelerator = Accelerator(model, Options(name, int8, row_bound, dtype))
     if int8 is not None:
         try:
