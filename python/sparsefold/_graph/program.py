@@ -185,7 +185,7 @@ class Program:
             for segment, values in zip(partition.segments, outputs)
         ]
         first = partition.segments[0]
-        layers = [] if is_lattice(first.level.grid) else first.needed(outputs[0])
+        layers = [] if first.level and is_lattice(first.level.grid) else first.needed(outputs[0])
         readers = [layer for layer in layers if layer.inputs[0].level is first.level]
         self.may_lose_rows = {strays.DENSE for layer in readers if layer.dense_axes}
         self.may_lose_rows |= {

@@ -47,7 +47,7 @@ def convolve(
     for sources, matrix in zip(rulebook.table(), matrices):
         read = gather(features, sources).unflatten(1, (groups, inputs))
         output = output + torch.einsum("rgi,goi->rgo", read, matrix).flatten(1)
-    return output if bias is None else torch.add(output, bias)
+    return output if bias is None else output + bias
 
 
 def pool(rulebook: Rulebook, features: Tensor, pooling: str) -> Tensor:
@@ -78,6 +78,6 @@ def group_norm(
         return gather(reduce(values.mean(2), samples, sites.batch, "average"), samples)[:, :, None]
 
     centred = grouped - mean(grouped)
-    output = (centred * (mean(centred.square()) + epsilon).rsqrt()).flatten(1)
+    output: Tensor = (centred * (mean(centred.square()) + epsilon).rsqrt()).flatten(1)
     output = output if weight is None else output * weight
     return output if bias is None else output + bias
