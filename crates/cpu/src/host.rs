@@ -20,13 +20,14 @@ pub fn info() -> DeviceInfo {
     let name = field("/proc/cpuinfo", "model name").unwrap_or_else(|| format!("{architecture} processor"));
     let mut info = DeviceInfo::new(Selector::CPU, DeviceKind::Cpu, name, architecture.into());
     info.compute_units = hardware_threads().get() as u32;
-    info.memory = kibibytes().unwrap_or(0) << 10;
-    info.matrix_units = kernels::supported().map(|set| set.name).filter(|&name| name != "portable").collect();
+    info.memory = memory("MemTotal").unwrap_or(0);
+    info.matrix_units = kernels::names();
     info
 }
 
-fn kibibytes() -> Option<u64> {
-    field("/proc/meminfo", "MemTotal")?.strip_suffix(" kB")?.parse().ok()
+/// One of Linux's figures for the host's memory, in bytes.
+pub fn memory(name: &str) -> Option<u64> {
+    Some(field("/proc/meminfo", name)?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
 }
 
 /// The value of the first `name: value` line, on systems that have the file.

@@ -105,6 +105,10 @@ impl Transfer for Cpu {
         work()?;
         Ok(start.elapsed())
     }
+
+    fn free_memory(&self) -> Option<u64> {
+        host::memory("MemAvailable")
+    }
 }
 
 impl Planner for Cpu {

@@ -80,14 +80,20 @@ pub fn view_mut<T: Pod>(tensor: &mut Tensor) -> &mut [T] {
 /// Starts to bring `len` values into the cache. Any address will do.
 #[inline(always)]
 pub fn prefetch<T>(start: *const T, len: usize) {
-    #[cfg(target_arch = "x86_64")]
     for line in 0..(len * size_of::<T>()).div_ceil(CACHE_LINE) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        let address = start.wrapping_byte_add(line * CACHE_LINE);
+        #[cfg(target_arch = "x86_64")]
         // SAFETY: every x86-64 processor has the instruction, which never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_byte_add(line * CACHE_LINE).cast()) };
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: every 64-bit Arm processor has the instruction, which never faults.
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+        }
+        _ = address;
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (start, len);
 }
 
 /// Asks Linux to back a large tensor with huge pages, as NumPy does with its arrays.

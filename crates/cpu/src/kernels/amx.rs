@@ -32,17 +32,21 @@ static SHAPES: Aligned<[u8; 64]> = {
 /// Whether the processor has the instructions, and Linux lets this process use them. It is asked only once.
 pub fn is_supported() -> bool {
     static IS_SUPPORTED: LazyLock<bool> = LazyLock::new(|| {
-        const BF16_TILE_AND_INT8: u32 = 1 << 22 | 1 << 24 | 1 << 25;
         const REQUEST_PERMISSION: libc::c_long = 0x1023;
         const TILE_DATA: libc::c_long = 18;
-        // SAFETY: a processor with AVX-512 has leaf 7, and the system call touches no memory.
-        is_x86_feature_detected!("avx512f")
-            && unsafe {
-                __cpuid_count(7, 0).edx & BF16_TILE_AND_INT8 == BF16_TILE_AND_INT8
-                    && libc::syscall(libc::SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0
-            }
+        // SAFETY: the system call touches no memory.
+        is_present() && unsafe { libc::syscall(libc::SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0 }
     });
     *IS_SUPPORTED
+}
+
+/// Whether the processor has the instructions. Asking changes nothing in the process.
+#[allow(unused_unsafe, reason = "`cpuid` is unsafe in the oldest Rust that builds this crate")]
+pub fn is_present() -> bool {
+    const BF16_TILE_AND_INT8: u32 = 1 << 22 | 1 << 24 | 1 << 25;
+    // SAFETY: a processor with AVX-512 has leaf 7.
+    is_x86_feature_detected!("avx512f")
+        && unsafe { __cpuid_count(7, 0) }.edx & BF16_TILE_AND_INT8 == BF16_TILE_AND_INT8
 }
 
 /// Repeats some code for each register of sums, with the register that brings its weights.

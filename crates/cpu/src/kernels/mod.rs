@@ -7,6 +7,11 @@ pub mod packed;
 mod tile;
 mod vector;
 
+#[cfg(target_arch = "aarch64")]
+use std::arch::is_aarch64_feature_detected as is_detected;
+#[cfg(target_arch = "x86_64")]
+use std::arch::is_x86_feature_detected as is_detected;
+
 use masked::MaskedSet;
 pub use tile::{OuterProduct, Product};
 use vector::{Portable, Vector};
@@ -44,7 +49,7 @@ impl InstructionSet {
 macro_rules! instruction_set {
     ($name:literal, $vector:ty, [$($feature:tt),*], $tiles:tt) => {
         instruction_set!(@ $name, $vector, cfg_attr(all(), $(target_feature(enable = $feature)),*), $tiles,
-            || true $(&& is_x86_feature_detected!($feature))*)
+            || true $(&& is_detected!($feature))*)
     };
     (@ $name:literal, $vector:ty, $enable:meta, [$($rows:literal x $vectors:literal),+], $is_supported:expr) => {{
         #[$enable]
@@ -91,12 +96,22 @@ static INSTRUCTION_SETS: &[InstructionSet] = &[
         ..instruction_set!("avx2", std::arch::x86_64::__m256, ["avx2", "fma"], [6 x 2, 8 x 1])
     },
     #[cfg(target_arch = "aarch64")]
-    instruction_set!(@ "portable", Portable, inline, [5 x 4, 8 x 2, 8 x 1], || true),
-    #[cfg(not(target_arch = "aarch64"))]
+    instruction_set!("neon", std::arch::aarch64::float32x4_t, ["neon"], [5 x 4, 7 x 3, 8 x 2, 8 x 1]),
     instruction_set!(@ "portable", Portable, inline, [4 x 2, 8 x 1], || true),
 ];
 
 /// The instruction sets that this processor has, best first. Their functions are safe to run on it.
 pub fn supported() -> impl Iterator<Item = &'static InstructionSet> {
     INSTRUCTION_SETS.iter().filter(|set| (set.is_supported)())
+}
+
+/// The names of the instruction sets that some kernel uses on this processor: those for `f32` first, each kind best first.
+pub fn names() -> Vec<&'static str> {
+    let mut names = Vec::new();
+    for name in supported().map(|set| set.name).chain(packed::names()) {
+        if name != "portable" && !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    names
 }

@@ -86,6 +86,44 @@ impl<V: Vector, const ROWS: usize, const VECTORS: usize> Tile<V, ROWS, VECTORS> 
         }
     }
 
+    /// Takes the [`UNROLL`] steps from `first` on, whose rows lie one after another.
+    #[inline(always)]
+    unsafe fn steps(&mut self, column: &[*const f32; ROWS], first: usize, rows: *const f32) {
+        // SAFETY: the caller has the instruction set, and gives the operands of all those steps.
+        unsafe {
+            let row = |step: usize| rows.add((first + step) * VECTORS * V::LANES);
+            if !V::HAS_LANE_PRODUCTS {
+                for step in 0..UNROLL {
+                    self.step(column, first + step, row(step));
+                }
+                return;
+            }
+            // One load then serves four steps of a row.
+            let mut values = [V::splat(0.0); ROWS];
+            for (values, from) in values.iter_mut().zip(column) {
+                *values = V::load(from.add(first));
+            }
+            self.lane_step::<0>(&values, row(0));
+            self.lane_step::<1>(&values, row(1));
+            self.lane_step::<2>(&values, row(2));
+            self.lane_step::<3>(&values, row(3));
+        }
+    }
+
+    /// Adds the product of a column, which is one lane of each of `values`, and a row.
+    #[inline(always)]
+    unsafe fn lane_step<const LANE: i32>(&mut self, values: &[V; ROWS], row: *const f32) {
+        // SAFETY: the caller has the instruction set, and gives the row.
+        unsafe {
+            let vectors = Self::load_row(row);
+            for (sums, &values) in self.0.iter_mut().zip(values) {
+                for (sum, &vector) in sums.iter_mut().zip(&vectors) {
+                    *sum = sum.add_lane_product::<LANE>(values, vector);
+                }
+            }
+        }
+    }
+
     /// Adds the first `rows` rows to memory, one after another, so two may have the same destination.
     #[inline(always)]
     pub(super) unsafe fn add_to(&self, rows: usize, destination: impl Fn(usize) -> *mut f32) {
@@ -148,9 +186,7 @@ impl Product<'_> {
                 }
                 let whole = self.depth / UNROLL * UNROLL;
                 for first in (0..whole).step_by(UNROLL) {
-                    for step in 0..UNROLL {
-                        tile.step(&features, first + step, weights.add((first + step) * width));
-                    }
+                    tile.steps(&features, first, weights);
                 }
                 for step in whole..self.depth {
                     tile.step(&features, step, weights.add(step * width));

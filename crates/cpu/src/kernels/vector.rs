@@ -10,16 +10,24 @@ pub trait Vector: Copy {
     const LANES: usize;
     /// Whether a panel of weights ends in one more row, which its sums start from.
     const IS_CORRECTED: bool = false;
+    /// Whether [`add_lane_product`](Self::add_lane_product) is one instruction, and a register has four lanes.
+    const HAS_LANE_PRODUCTS: bool = false;
 
     unsafe fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
     /// `self + a * b`.
     unsafe fn add_product(self, a: Self, b: Self) -> Self;
+    /// `self + a[LANE] * b`.
+    #[inline(always)]
+    unsafe fn add_lane_product<const LANE: i32>(self, a: Self, b: Self) -> Self {
+        // SAFETY: the caller has the instruction set, and a vector is an array of words that has this lane.
+        unsafe { self.add_product(Self::splat(*(&raw const a).cast::<f32>().add(LANE as usize)), b) }
+    }
     /// Adds the lanes to the values in memory.
     unsafe fn add_to(self, sums: *mut f32);
 }
 
-/// Four lanes in plain Rust, which compilers keep in one NEON or SSE register.
+/// Four lanes in plain Rust, which compilers keep in one register.
 #[derive(Clone, Copy)]
 #[repr(align(16))]
 pub struct Portable([f32; 4]);
@@ -93,4 +101,44 @@ mod x86 {
 
     vector!(__m256, 8, _mm256_set1_ps, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_add_ps, _mm256_fmadd_ps);
     vector!(__m512, 16, _mm512_set1_ps, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_add_ps, _mm512_fmadd_ps);
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arm {
+    use std::arch::aarch64::*;
+
+    impl super::Vector for float32x4_t {
+        const LANES: usize = 4;
+        const HAS_LANE_PRODUCTS: bool = true;
+
+        #[inline(always)]
+        unsafe fn splat(value: f32) -> Self {
+            // SAFETY: the caller has NEON.
+            unsafe { vdupq_n_f32(value) }
+        }
+
+        #[inline(always)]
+        unsafe fn load(from: *const f32) -> Self {
+            // SAFETY: the caller has NEON, and gives four values.
+            unsafe { vld1q_f32(from) }
+        }
+
+        #[inline(always)]
+        unsafe fn add_product(self, a: Self, b: Self) -> Self {
+            // SAFETY: the caller has NEON.
+            unsafe { vfmaq_f32(self, a, b) }
+        }
+
+        #[inline(always)]
+        unsafe fn add_lane_product<const LANE: i32>(self, a: Self, b: Self) -> Self {
+            // SAFETY: the caller has NEON.
+            unsafe { vfmaq_laneq_f32::<LANE>(self, b, a) }
+        }
+
+        #[inline(always)]
+        unsafe fn add_to(self, sums: *mut f32) {
+            // SAFETY: the caller has NEON, and gives four values.
+            unsafe { vst1q_f32(sums, vaddq_f32(vld1q_f32(sums), self)) }
+        }
+    }
 }

@@ -22,6 +22,7 @@ pub fn words(channels: usize, packing: Packing, side: Side) -> usize {
     match packing {
         Packing::Shorts | Packing::Bfloats => channels.div_ceil(2),
         Packing::Lines(dtype) => (channels * dtype.size()).div_ceil(4).next_multiple_of(LINE_WORDS),
+        Packing::SignedBytes => channels.div_ceil(4),
         Packing::Bytes => channels.div_ceil(4) + usize::from(side == Side::Weight),
     }
 }
@@ -46,7 +47,7 @@ pub fn pack(
                 (Packing::Shorts, _) => {
                     cast_slice_mut(to).iter_mut().zip(from).for_each(|(to, &from)| *to = i16::from(from));
                 }
-                (Packing::Bfloats | Packing::Lines(_), _) => {
+                (Packing::SignedBytes | Packing::Bfloats | Packing::Lines(_), _) => {
                     cast_slice_mut(to)[..run_bytes].copy_from_slice(from)
                 }
                 (Packing::Bytes, Side::Features) => {
