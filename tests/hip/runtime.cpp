@@ -65,6 +65,8 @@ hipError_t hipGetDeviceCount(int* count) { return *count = std::size(CARDS), hip
 hipError_t hipGetDevice(int* device) { return *device = thread.device, hipSuccess; }
 hipError_t hipSetDevice(int device) { return exists(device) ? (thread.device = device, hipSuccess) : fail(hipErrorInvalidDevice); }
 
+hipError_t hipMemGetInfo(size_t* free, size_t* total) { return *free = MEMORY_BYTES / 4, *total = MEMORY_BYTES, hipSuccess; }
+
 hipError_t hipGetDevicePropertiesR0600(hipDeviceProp_tR0600* properties, int device) {
     if (!exists(device)) return fail(hipErrorInvalidDevice);
     *properties = {};

@@ -31,7 +31,7 @@ pub struct Report {
     pub skips: Vec<Skip>,
 }
 
-/// A device and its software. It holds nothing that identifies one card or machine.
+/// A device and its software. It holds no serial number, UUID or host name.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Description {
@@ -45,6 +45,14 @@ pub struct Description {
     pub compute_units: u32,
     /// Its memory in bytes.
     pub memory: u64,
+    /// The bytes of it that were free when the run began, if the driver tells.
+    pub free_memory: Option<u64>,
+    /// Whether it is a GPU that shares the host's memory.
+    pub integrated: bool,
+    /// Its PCI address, which is its place in the machine.
+    pub pci: Option<String>,
+    /// The most threads that a work-group may have, or 0 if it runs no kernels.
+    pub max_group_size: u32,
     /// The matrix or vector instruction families in use.
     pub matrix_units: Vec<&'static str>,
     /// The driver's version.
@@ -104,6 +112,10 @@ impl Report {
                 architecture: info.architecture,
                 compute_units: info.compute_units,
                 memory: info.memory,
+                free_memory: device.free_memory(),
+                integrated: info.is_integrated,
+                pci: info.identity.pci_address(),
+                max_group_size: info.max_group_size,
                 matrix_units: info.matrix_units,
                 driver: info.driver,
                 compiler: info.compiler,

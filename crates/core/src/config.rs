@@ -42,7 +42,7 @@ pub struct Config {
     architecture: Option<(BackendKind, String)>,
     /// `SPARSEFOLD_COMPUTE_UNITS`: how many each GPU is taken to have.
     compute_units: Option<NonZeroU32>,
-    /// `SPARSEFOLD_GROUP_SIZE`: the most threads that a solver's work-group is taken to have room for.
+    /// `SPARSEFOLD_GROUP_SIZE`: the most threads that a work-group is taken to have room for.
     pub group_size: Option<NonZeroU32>,
 }
 

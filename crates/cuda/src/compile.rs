@@ -60,7 +60,7 @@ impl CudaCompiler {
         // A card that is newer than the compiler gets PTX, which its driver translates.
         let (machine, hopper) = match known {
             _ if known < actual => (format!("compute_{known}"), false),
-            90 => ("sm_90a".into(), true),
+            90 if major != 11 => ("sm_90a".into(), true),
             _ => (format!("sm_{known}"), false),
         };
         let mut options = vec![format!("-arch={machine}")];

@@ -86,6 +86,12 @@ unsafe impl Backend for Cuda {
         &self.compiler
     }
 
+    fn free_memory(&self) -> Option<u64> {
+        // SAFETY: the context is current, and the call writes both sizes.
+        let free = || unsafe { output(|free| driver!(cuMemGetInfo_v2(free, &mut 0))) };
+        self.context.run(free).ok().map(|bytes| bytes as u64)
+    }
+
     unsafe fn load(&self, binary: &[u8]) -> Result<Module> {
         // SAFETY: the caller promises that the binary is NVRTC's, whole: a cubin, or PTX with its terminator.
         let module = self

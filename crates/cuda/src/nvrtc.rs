@@ -53,7 +53,7 @@ impl Nvrtc {
             });
         }
         let folders = folders();
-        let mut paths = (12..=driver)
+        let mut paths = (11..=driver)
             .rev()
             .flat_map(|major| folders.iter().map(move |folder| folder.join(file_name(major))));
         paths.find_map(|path| Self::load(&path).ok()).ok_or_else(|| {
@@ -131,7 +131,13 @@ impl Nvrtc {
 }
 
 fn file_name(major: c_int) -> String {
-    if cfg!(windows) { format!("nvrtc64_{major}0_0.dll") } else { format!("libnvrtc.so.{major}") }
+    match (major, cfg!(windows)) {
+        // Every release from 11.2 to 11.8 has the name of the first.
+        (11, true) => "nvrtc64_112_0.dll".into(),
+        (11, false) => "libnvrtc.so.11.2".into(),
+        (_, true) => format!("nvrtc64_{major}0_0.dll"),
+        (_, false) => format!("libnvrtc.so.{major}"),
+    }
 }
 
 fn builtins_name((major, minor): Version) -> String {

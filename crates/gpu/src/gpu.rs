@@ -117,6 +117,10 @@ impl<B: Backend> Transfer for Gpu<B> {
         unsafe { self.backend.time(context.stream(), work) }
     }
 
+    fn free_memory(&self) -> Option<u64> {
+        self.backend.free_memory()
+    }
+
     fn tape(&self) -> Option<Arc<dyn Tape>> {
         Some(Arc::new(LaunchTape::new(self.backend.clone())))
     }

@@ -119,6 +119,12 @@ unsafe impl Backend for Hip {
         &self.compiler
     }
 
+    fn free_memory(&self) -> Option<u64> {
+        // SAFETY: the call writes both sizes.
+        let free = self.card.run(|rocm| unsafe { output(|free| call!(rocm, hipMemGetInfo(free, &mut 0))) });
+        free.ok().map(|bytes| bytes as u64)
+    }
+
     unsafe fn load(&self, binary: &[u8]) -> Result<Module> {
         let image = Box::<[u8]>::from(binary);
         // SAFETY: the caller promises that the image is hipRTC's, whole. It lives as long as the module.

@@ -8,7 +8,7 @@ use opencl3::{
 use sparsefold_core::{Config, DeviceInfo, Error, Result};
 use sparsefold_gpu::{Binary, Compiler, Target};
 
-use crate::{device, library::Call};
+use crate::{device, group_size, library::Call};
 
 /// A device's build options.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +40,7 @@ impl Options {
 
 pub(crate) struct DriverCompiler {
     pub(crate) context: Context,
-    device: Device,
+    pub(crate) device: Device,
     target: Target,
     options: Options,
     fingerprint: String,
@@ -58,7 +58,11 @@ impl DriverCompiler {
         let DeviceInfo { name, architecture, driver, compiler, .. } = info;
         let fingerprint =
             format!("opencl {name} {architecture} {driver:?} {compiler:?} {}", options.text(""));
-        Ok(Self { context, device, target: device::target(device, info)?, options, fingerprint })
+        let mut target = device::target(device, info)?;
+        if group_size::depends_on_kernel(device) {
+            target = target.with_group_limit(group_size::probe(&context, device)?);
+        }
+        Ok(Self { context, device, target, options, fingerprint })
     }
 
     pub(crate) fn load(&self, binary: &[u8]) -> Result<program::Program> {

@@ -16,6 +16,7 @@ const AMD: &str = "cl_amd_device_attribute_query";
 const INTEL: &str = "cl_intel_device_attribute_query";
 const NVIDIA: &str = "cl_nv_device_attribute_query";
 
+const CL_DEVICE_GLOBAL_FREE_MEMORY_AMD: cl_device_info = 0x4039;
 const CL_DEVICE_SUB_GROUP_SIZES_INTEL: cl_device_info = 0x4108;
 
 /// Why the shared kernels cannot run on the device, if they cannot.
@@ -24,13 +25,14 @@ pub(crate) fn shortcoming(device: Device) -> Option<&'static str> {
         |version: String| ["OpenCL C 1.0", "OpenCL C 1.1"].iter().any(|old| version.starts_with(old));
     let has_long =
         device.profile().is_ok_and(|profile| profile == "FULL_PROFILE") || offers(device, "cles_khr_int64");
+    let has_room = |threads| threads >= Target::LEAST_GROUP_SIZE as usize;
     let needs = [
         (device.available().unwrap_or(false), "is not available"),
         (device.compiler_available().unwrap_or(false), "has no compiler"),
         (!device.opencl_c_version().map_or(true, is_too_old), "lacks OpenCL C 1.2"),
         (has_long, "lacks 64-bit integers"),
         (device.endian_little().unwrap_or(false), "is big-endian"),
-        (device.max_work_group_size().is_ok_and(|threads| threads >= 256), "lacks work-groups of 256"),
+        (device.max_work_group_size().is_ok_and(has_room), "lacks work-groups of 64"),
         (device.local_mem_size().is_ok_and(|bytes| bytes >= 32 << 10), "lacks 32 KiB of local memory"),
     ];
     needs.into_iter().find_map(|(is_met, shortcoming)| (!is_met).then_some(shortcoming))
@@ -81,7 +83,15 @@ pub(crate) fn target(device: Device, info: &DeviceInfo) -> Result<Target> {
         info.compute_units,
         device.local_mem_size().called(QUERY)?.try_into().unwrap_or(u32::MAX),
     )
+    .with_group_limit(info.max_group_size)
     .with_solvers(sub_groups(device).map_or(Vec::new(), SubGroups::solvers)))
+}
+
+/// The memory that is free now, which only AMD's driver tells.
+pub(crate) fn free_memory(device: Device) -> Option<u64> {
+    // The answer counts KiB: all that is free, and then the largest block.
+    let sizes = ask(device, AMD, |device| device.get_data(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD))?;
+    Some((usize::from_ne_bytes(*sizes.first_chunk()?) as u64) << 10)
 }
 
 /// Only Intel's GPUs count. CPU runtimes have the same extensions, but take seconds to compile each such kernel.

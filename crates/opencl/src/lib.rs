@@ -4,6 +4,7 @@
 
 mod compile;
 mod device;
+mod group_size;
 mod launch;
 mod library;
 mod memory;
@@ -89,7 +90,15 @@ unsafe impl Backend for OpenCl {
     }
 
     fn kernel(&self, module: &Program, name: &str, _: u32) -> Result<Self::Kernel> {
-        Kernel::create(module, name).called("clCreateKernel").map(Mutex::new)
+        let kernel = Kernel::create(module, name).called("clCreateKernel")?;
+        if group_size::depends_on_kernel(self.compiler.device) {
+            group_size::check(&kernel, name, self.compiler.device)?;
+        }
+        Ok(Mutex::new(kernel))
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        device::free_memory(self.compiler.device)
     }
 
     unsafe fn launch(

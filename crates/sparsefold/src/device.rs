@@ -122,6 +122,11 @@ impl Device {
         self.opened.info
     }
 
+    /// The bytes of the device's memory that no process holds now, if its driver tells. Most of OpenCL's do not.
+    pub fn free_memory(&self) -> Option<u64> {
+        self.operations().free_memory()
+    }
+
     /// The stream, allocator and policy of this handle.
     pub fn context(&self) -> &ExecutionContext {
         &self.context

@@ -95,6 +95,9 @@ pub trait Transfer: Send + Sync {
         work: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Duration>;
 
+    /// The bytes of the device's memory that no process holds now, if that is known.
+    fn free_memory(&self) -> Option<u64>;
+
     /// An empty tape, if the device queues its work.
     fn tape(&self) -> Option<Arc<dyn Tape>> {
         None

@@ -1,8 +1,8 @@
 //! A vendor's run-time compiler, which also works with no card present.
 
-use sparsefold_core::Result;
+use sparsefold_core::{Config, Result};
 
-use crate::Solver;
+use crate::{Solver, constants};
 
 /// What solvers and kernels need to know about a device.
 #[derive(Clone, Debug)]
@@ -14,20 +14,35 @@ pub struct Target {
     pub compute_units: u32,
     /// The most shared memory that one work-group can have.
     pub shared_bytes: u32,
+    /// The threads of the portable kernels' work-groups: 256, 128 or 64.
+    pub(crate) group_size: u32,
     /// The vendor's solvers that this device and compiler support, best first.
     #[doc(hidden)]
     pub solvers: Vec<&'static dyn Solver>,
 }
 
 impl Target {
+    /// The smallest work-groups in which the portable kernels run.
+    #[doc(hidden)]
+    pub const LEAST_GROUP_SIZE: u32 = 64;
+
     /// A device that runs the portable kernels, which need work-groups of 256 threads and 32 KiB of shared memory.
     pub fn new(architecture: impl Into<String>, compute_units: u32, shared_bytes: u32) -> Self {
-        Self {
+        let configured = Config::get().ok().and_then(|config| config.group_size);
+        let target = Self {
             architecture: architecture.into(),
             compute_units: compute_units.max(1),
             shared_bytes,
+            group_size: constants::THREADS,
             solvers: Vec::new(),
-        }
+        };
+        target.with_group_limit(configured.map_or(u32::MAX, Into::into))
+    }
+
+    /// Makes the portable kernels' work-groups smaller, for a device that has room for only so many threads.
+    #[doc(hidden)]
+    pub fn with_group_limit(self, threads: u32) -> Self {
+        Self { group_size: 1 << threads.clamp(Self::LEAST_GROUP_SIZE, self.group_size).ilog2(), ..self }
     }
 
     /// Adds a vendor's solvers.

@@ -42,6 +42,11 @@ pub unsafe trait Backend: Heap + Sized {
     /// The compiler for this device.
     fn compiler(&self) -> &dyn Compiler;
 
+    /// The bytes of the device's memory that no process holds now, if the driver tells.
+    fn free_memory(&self) -> Option<u64> {
+        None
+    }
+
     /// Loads a compiled program.
     ///
     /// # Safety

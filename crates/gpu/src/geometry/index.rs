@@ -11,7 +11,7 @@ use crate::{
     Backend, Program, Source,
     constants::INDEX_HEAD,
     queue::argument::{Arguments, Rows, ToArguments},
-    queue::{Operand, Queue, THREADS},
+    queue::{Operand, Queue},
 };
 
 /// The hash table that `index.h` describes.
@@ -148,7 +148,7 @@ impl<B: Backend> Queue<'_, B> {
         self.launch(
             &program,
             "give_ranks",
-            rows.div_ceil(THREADS),
+            rows.div_ceil(self.threads()),
             &[&table.words, &capacity, &live, &slot_of],
         )?;
         Ok((table, slot_of))

@@ -8,10 +8,12 @@ use crate::{
     Backend, Program, Source, constants,
     geometry::index::{Index, brick_extent},
     ops::reach::fanout,
+    queue::Queue,
     queue::argument::{Rows, word},
-    queue::scan::BLOCK,
-    queue::{Queue, THREADS},
 };
+
+/// The tiles of every solver have a number of rows that divides this.
+const MOST_TILE_ROWS: usize = 256;
 
 /// A map in the layout that `convolution.h` describes.
 pub(crate) struct Tiles {
@@ -93,7 +95,7 @@ impl<B: Backend> Queue<'_, B> {
                 None => Arc::new(self.build_tiles(Role::Workspace, map, None)?),
             };
             let Tiles { sources: table, pitch, .. } = &*tiles;
-            let (program, stride) = (Program::new(Source::shared("pairs")), pitch.div_ceil(BLOCK));
+            let (program, stride) = (Program::new(Source::shared("pairs")), pitch.div_ceil(self.block()));
             let groups = map.window.offsets() * stride;
             let pairs = self.words(Role::Rulebook, 2 * word(most_pairs(map))? as usize)?;
             let starts = self.scan_counts(Role::Rulebook, groups, |counts| {
@@ -130,7 +132,7 @@ impl<B: Backend> Queue<'_, B> {
         let run_bits = if row_bits <= 20 { row_bits } else { row_bits.saturating_sub(4).max(19) };
         let write_keys = |index: &Index<'_>, records: bool| {
             #[rustfmt::skip]
-            return self.launch(&program_of(map), "write_keys", rows.div_ceil(THREADS), &[
+            return self.launch(&program_of(map), "write_keys", rows.div_ceil(self.threads()), &[
                 index, &*targets, &live, &records, &run_bits, &keys, &sectors,
             ]);
         };
@@ -149,7 +151,7 @@ impl<B: Backend> Queue<'_, B> {
     }
 
     fn build_tiles(&self, role: Role, map: &Map, sorted: Option<&Tensor>) -> Result<Tiles> {
-        let (offsets, pitch) = (map.window.offsets(), map.targets.rows().next_multiple_of(THREADS));
+        let (offsets, pitch) = (map.window.offsets(), map.targets.rows().next_multiple_of(MOST_TILE_ROWS));
         let sources = self.words(role, offsets * pitch)?;
         let masks = self.words(role, offsets.div_ceil(32) * (pitch / 32))?;
         let order = sorted.map(|_| self.words(role, pitch)).transpose()?;
@@ -172,14 +174,17 @@ impl<B: Backend> Queue<'_, B> {
             return self.launch(
                 &program_of(map),
                 "write_listed_tiles",
-                pitch.div_ceil(THREADS),
+                pitch.div_ceil(self.threads()),
                 &[&index, &*targets, &live, &list, &centre, &pitch, sources, &masks],
             );
         }
+        // A work-group leaves out the offsets that its rows lack, which is right only if it spans whole tiles.
+        let skips_offsets =
+            sorted.is_some() && map.window.offsets() <= 32 && self.threads() >= MOST_TILE_ROWS;
         self.launch(
             &program_of(map),
-            if sorted.is_some() && map.window.offsets() <= 32 { "write_known_tiles" } else { "write_tiles" },
-            pitch.div_ceil(THREADS),
+            if skips_offsets { "write_known_tiles" } else { "write_tiles" },
+            pitch.div_ceil(self.threads()),
             &[&index, &*targets, &Rows::of(&map.targets), &sorted, &pitch, sources, &order, &masks],
         )
     }

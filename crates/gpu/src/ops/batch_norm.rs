@@ -12,8 +12,8 @@ use super::Enqueue;
 use crate::{
     Backend, Program, Source,
     program::vector_width,
+    queue::Queue,
     queue::argument::{Arguments, ToArguments},
-    queue::{Queue, THREADS},
 };
 
 const MOST_ACROSS: usize = 16;
@@ -44,27 +44,25 @@ struct Shape {
     width: usize,
     across: usize,
     strips: usize,
+    /// The lines of threads in a work-group, each of which takes rows of its own.
+    lines: usize,
 }
 
 impl Shape {
-    fn of(matrix: &Tensor) -> Self {
-        Self::new(matrix.rows(), matrix.columns(), MOST_ACROSS)
+    fn of(matrix: &Tensor, threads: usize) -> Self {
+        Self::new(matrix.rows(), matrix.columns(), MOST_ACROSS, threads)
     }
 
-    fn new(rows: usize, channels: usize, most_across: usize) -> Self {
+    fn new(rows: usize, channels: usize, most_across: usize, threads: usize) -> Self {
         let width = vector_width(channels);
         let vectors = channels / width;
         let across = vectors.div_ceil(vectors.div_ceil(most_across));
-        Self { rows, channels, width, across, strips: vectors.div_ceil(across) }
-    }
-
-    fn lines(self) -> usize {
-        THREADS / self.across
+        Self { rows, channels, width, across, strips: vectors.div_ceil(across), lines: threads / across }
     }
 
     /// The parts in which each thread has about so many rows.
     fn parts(self, rows_each: usize) -> usize {
-        self.rows.div_ceil(self.lines() * rows_each)
+        self.rows.div_ceil(self.lines * rows_each)
     }
 }
 
@@ -86,7 +84,7 @@ impl Enqueue for TrainBatchNorm {
         let [_, weight, bias, residual, mean, variance, batches] =
             std::array::from_fn(|number| call.inputs.optional(number));
         let (shape, parameters) =
-            (Shape::of(input), weight.or(bias).or(mean).map_or(DType::F32, Tensor::dtype));
+            (Shape::of(input, queue.threads()), weight.or(bias).or(mean).map_or(DType::F32, Tensor::dtype));
         let program = program(input.dtype(), parameters, shape.width);
         let (input, residual) =
             (queue.aligned(input)?, residual.map(|residual| queue.aligned(residual)).transpose()?);
@@ -109,7 +107,7 @@ impl Enqueue for TrainBatchNormGradient {
         outputs: &mut Tensors,
     ) -> Result<()> {
         let ([input, upstream, statistics], output) = (call.inputs.required(), call.inputs.optional(3));
-        let (Self { parameters, relu }, shape) = (self, Shape::of(input));
+        let (Self { parameters, relu }, shape) = (self, Shape::of(input, queue.threads()));
         let program = program(input.dtype(), parameters.unwrap_or(DType::F32), shape.width);
         let (input, upstream) = (queue.aligned(input)?, queue.aligned(upstream)?);
         let output = output.map(|output| queue.aligned(output)).transpose()?;
@@ -148,7 +146,7 @@ impl<B: Backend> Queue<'_, B> {
     ) -> Result<Tensor> {
         let allocate =
             |parts| self.context.allocate(Role::Workspace, DType::F32, &[parts, 3, shape.channels]);
-        let few = PARTS_PER_LINE * shape.lines();
+        let few = PARTS_PER_LINE * shape.lines;
         // A device with few compute units also needs many parts, since a long sum in `f32` loses digits.
         let parts = match shape.parts(MANY_ROWS) {
             parts if parts <= few => shape.parts(FEW_ROWS).min(few),
@@ -159,7 +157,8 @@ impl<B: Backend> Queue<'_, B> {
         if parts <= few {
             return Ok(partials);
         }
-        let (many, merged) = (Shape::new(parts, shape.channels, MERGING_ACROSS), allocate(1)?);
+        let (many, merged) =
+            (Shape::new(parts, shape.channels, MERGING_ACROSS, self.threads()), allocate(1)?);
         self.launch(program, "merge_partials", many.strips, &[&many, &are_moments, &partials, &merged])?;
         Ok(merged)
     }

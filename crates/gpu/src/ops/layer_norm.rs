@@ -11,7 +11,7 @@ use sparsefold_core::{
 use super::{Enqueue, row_tile::RowTile};
 use crate::{
     Backend, Program, Source,
-    constants::STRIP,
+    constants::{STRIP, THREADS},
     program::chain::Chain,
     queue::{Queue, argument::Rows},
 };
@@ -35,9 +35,10 @@ pub(super) fn samples() -> Result<Vec<Program>> {
     let (norm, parameter) = (LayerNorm { epsilon: 0.0, centred: true }, Tensor::meta(DType::F32, &[])?);
     let chain = Chain::new(&[PostOp::Silu], DType::F16)?;
     let sample = |tile| program(&norm, tile, DType::F16, [Some(&parameter); 2], &chain);
-    let gradient =
-        |channels| sample(RowTile::for_gradients(channels)).define_type("UPSTREAM_TYPE", DType::F16);
-    Ok(vec![sample(RowTile::for_one_matrix(1024)), gradient(96), gradient(10_001)])
+    let gradient = |channels| {
+        sample(RowTile::for_gradients(channels, THREADS as usize)).define_type("UPSTREAM_TYPE", DType::F16)
+    };
+    Ok(vec![sample(RowTile::for_one_matrix(1024, THREADS as usize)), gradient(96), gradient(10_001)])
 }
 
 impl Enqueue for LayerNorm {
@@ -51,7 +52,7 @@ impl Enqueue for LayerNorm {
         let [weight, bias] = queue.aligned_affine(&call.inputs, 1)?;
         let input = queue.aligned(input)?;
         let (tile, chain) = (
-            RowTile::for_one_matrix(input.columns()),
+            RowTile::for_one_matrix(input.columns(), queue.threads()),
             queue.aligned_chain(call.inputs.chain, output.dtype())?,
         );
         let affine @ [weight, bias] = [weight.as_deref(), bias.as_deref()];
@@ -75,8 +76,10 @@ impl Enqueue for LayerNormGradient {
         let ([input, upstream], Self(norm)) = (call.inputs.required(), self);
         let [weight, bias] = queue.aligned_affine(&call.inputs, 2)?;
         let (input, upstream) = (queue.aligned(input)?, queue.aligned(upstream)?);
-        let (tile, chain) =
-            (RowTile::for_gradients(input.columns()), queue.aligned_chain(call.inputs.chain, input.dtype())?);
+        let (tile, chain) = (
+            RowTile::for_gradients(input.columns(), queue.threads()),
+            queue.aligned_chain(call.inputs.chain, input.dtype())?,
+        );
         let affine @ [weight, bias] = [weight.as_deref(), bias.as_deref()];
         let program =
             program(norm, tile, input.dtype(), affine, &chain).define_type("UPSTREAM_TYPE", upstream.dtype());

@@ -7,12 +7,7 @@ use sparsefold_core::{
 };
 
 use super::Enqueue;
-use crate::{
-    Backend, Program, Source,
-    geometry::index::random_seed,
-    queue::argument::Rows,
-    queue::{Queue, THREADS},
-};
+use crate::{Backend, Program, Source, geometry::index::random_seed, queue::Queue, queue::argument::Rows};
 
 /// The most offsets through which one site can read under a rule.
 pub(crate) fn fanout(window: &Window, rule: Rule) -> usize {
@@ -164,13 +159,13 @@ impl<B: Backend> Queue<'_, B> {
         };
         if grid.cells() <= most_cells {
             let words = grid.cells().div_ceil(32) as usize;
-            let (bitmap, groups) = (self.zeros(Role::Workspace, words)?, words.div_ceil(THREADS));
+            let (bitmap, groups) = (self.zeros(Role::Workspace, words)?, words.div_ceil(self.threads()));
             for part in parts {
                 let (coords, live) = (&*self.aligned(part.coords())?, &Rows::of(part));
                 self.launch(
                     &reach,
                     "mark_cells",
-                    part.rows().div_ceil(THREADS),
+                    part.rows().div_ceil(self.threads()),
                     &[coords, live, grid, limits, &bitmap],
                 )?;
             }

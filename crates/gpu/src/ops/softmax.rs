@@ -8,6 +8,7 @@ use sparsefold_core::{
 use super::{Enqueue, row_tile::RowTile};
 use crate::{
     Backend, Program, Source,
+    constants::THREADS,
     program::chain::Chain,
     queue::{Queue, argument::Rows},
 };
@@ -17,7 +18,11 @@ fn program(tile: RowTile, dtype: DType, chain: &Chain<'_>) -> Program {
 }
 
 pub(super) fn samples() -> Result<Vec<Program>> {
-    Ok(vec![program(RowTile::for_one_matrix(20), DType::F16, &Chain::new(&[], DType::F16)?)])
+    Ok(vec![program(
+        RowTile::for_one_matrix(20, THREADS as usize),
+        DType::F16,
+        &Chain::new(&[], DType::F16)?,
+    )])
 }
 
 impl Enqueue for Softmax {
@@ -29,8 +34,10 @@ impl Enqueue for Softmax {
     ) -> Result<()> {
         let ([input], output) = (call.inputs.required(), &*outputs.result());
         let (input, chain) = (queue.aligned(input)?, queue.aligned_chain(call.inputs.chain, output.dtype())?);
-        let (tile, live) =
-            (RowTile::for_one_matrix(input.columns()), Rows::of_matrix(&input, call.inputs.sites));
+        let (tile, live) = (
+            RowTile::for_one_matrix(input.columns(), queue.threads()),
+            Rows::of_matrix(&input, call.inputs.sites),
+        );
         queue.launch(
             &program(tile, input.dtype(), &chain),
             "softmax",

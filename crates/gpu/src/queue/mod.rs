@@ -15,9 +15,6 @@ use crate::{
     queue::tape::LaunchTape,
 };
 
-/// The work-group size of every kernel that is not a solver's.
-pub(crate) const THREADS: usize = constants::THREADS as usize;
-
 /// A device with the context of the operation in hand.
 ///
 /// Its methods, here and in the other modules, take their arguments on the trust that
@@ -54,6 +51,11 @@ impl<'a, B: Backend> Queue<'a, B> {
 
     pub(crate) fn target(&self) -> &Target {
         self.gpu.backend.compiler().target()
+    }
+
+    /// The work-group size of every kernel that is not a solver's.
+    pub(crate) fn threads(&self) -> usize {
+        self.target().group_size as usize
     }
 
     fn tape(&self) -> Option<&LaunchTape<B>> {
@@ -108,12 +110,11 @@ impl<'a, B: Backend> Queue<'a, B> {
         groups: usize,
         parameters: &[&dyn ToArguments],
     ) -> Result<()> {
-        self.submit(
-            program,
-            name,
-            Launch { groups: word(groups)?, threads: THREADS as u32, shared_bytes: 0 },
-            parameters,
-        )
+        let launch = Launch { groups: word(groups)?, threads: self.target().group_size, shared_bytes: 0 };
+        if launch.threads == constants::THREADS {
+            return self.submit(program, name, launch, parameters);
+        }
+        self.submit(&program.clone().define("THREADS", launch.threads), name, launch, parameters)
     }
 
     /// Launches a shared kernel that visits `items` with `FOR_EACH`.
@@ -170,7 +171,7 @@ impl<'a, B: Backend> Queue<'a, B> {
     }
 
     fn groups_for(&self, items: usize, most_per_compute_unit: usize) -> usize {
-        items.div_ceil(THREADS).min(self.target().compute_units as usize * most_per_compute_unit)
+        items.div_ceil(self.threads()).min(self.target().compute_units as usize * most_per_compute_unit)
     }
 
     fn submit(

@@ -2,16 +2,14 @@
 
 use sparsefold_core::{Result, Role, Tensor};
 
-use crate::{
-    Backend, Program, Source, constants,
-    queue::argument::Rows,
-    queue::{Queue, THREADS},
-};
-
-/// The items that one work-group of a counting or compacting kernel takes.
-pub(crate) const BLOCK: usize = constants::RUN as usize * THREADS;
+use crate::{Backend, Program, Source, constants, queue::Queue, queue::argument::Rows};
 
 impl<B: Backend> Queue<'_, B> {
+    /// The items that one work-group of a counting or compacting kernel takes.
+    pub(crate) fn block(&self) -> usize {
+        constants::RUN as usize * self.threads()
+    }
+
     /// Zeroes a tensor that came from the context.
     pub(crate) fn clear(&self, tensor: &Tensor) -> Result<()> {
         let bytes = tensor.bytes() as u64;
@@ -44,12 +42,12 @@ impl<B: Backend> Queue<'_, B> {
     }
 
     fn scan(&self, values: &Tensor, count: usize) -> Result<()> {
-        const SPAN: usize = 4 * BLOCK;
-        let (program, spans) = (Program::new(Source::shared("scan")), count.div_ceil(SPAN).max(1));
+        let span = 4 * self.block();
+        let (program, spans) = (Program::new(Source::shared("scan")), count.div_ceil(span).max(1));
         let sum_spans =
-            |sums: &Tensor| self.launch(&program, "sum_spans", spans, &[values, &count, &SPAN, sums]);
+            |sums: &Tensor| self.launch(&program, "sum_spans", spans, &[values, &count, &span, sums]);
         let starts = (spans > 1).then(|| self.scan_counts(Role::Workspace, spans, sum_spans)).transpose()?;
-        self.launch(&program, "scan_spans", spans, &[values, &count, &SPAN, &starts.as_ref()])
+        self.launch(&program, "scan_spans", spans, &[values, &count, &span, &starts.as_ref()])
     }
 
     /// Lists the positions of the flags that [`count_flags`](Self::count_flags) has counted, as far as there is `room`.
@@ -71,9 +69,9 @@ impl<B: Backend> Queue<'_, B> {
         )
     }
 
-    /// For each `BLOCK` of words, how many before it are not zero; then how many are in all.
+    /// For each [`block`](Self::block) of words, how many before it are not zero; then how many are in all.
     pub(crate) fn count_flags(&self, flags: &Tensor) -> Result<Tensor> {
-        let (program, groups) = (Program::new(Source::shared("scan")), flags.len().div_ceil(BLOCK));
+        let (program, groups) = (Program::new(Source::shared("scan")), flags.len().div_ceil(self.block()));
         self.scan_counts(Role::Workspace, groups, |counts| {
             self.launch(&program, "count_flags", groups, &[flags, &flags.len(), counts])
         })
@@ -88,7 +86,7 @@ impl<B: Backend> Queue<'_, B> {
     ) -> Result<Tensor> {
         const DIGITS: usize = constants::DIGITS as usize;
         let (program, count) = (Program::new(Source::shared("radix_sort")), keys.len() / 2);
-        let groups = count.div_ceil(BLOCK);
+        let groups = count.div_ceil(self.block());
         let mut sorted = self.words(role, keys.len())?;
         for shift in bits.step_by(DIGITS.ilog2() as usize) {
             let starts = self.scan_counts(Role::Workspace, DIGITS * groups, |counts| {
@@ -106,10 +104,12 @@ impl<B: Backend> Queue<'_, B> {
         const MAX_SAMPLES: usize = constants::MAX_SAMPLES as usize;
         const FINE: usize = 1 << constants::FINE_BITS;
         const RANKED: usize = constants::RANKED as usize;
-        const SCANNED: usize = constants::SCANNED_BY_THREAD as usize * THREADS;
         let (program, rows) = (Program::new(Source::shared("sample_sort")), keys.len());
-        let samples = (rows / ROWS_PER_SAMPLE).next_power_of_two().clamp(THREADS, MAX_SAMPLES);
-        let (blocks, groups) = (samples * FINE / SCANNED, rows.div_ceil(THREADS));
+        let (threads, scanned) = (self.threads(), constants::SCANNED_BY_THREAD as usize * self.threads());
+        // `list_buckets` has a thread for each block of buckets.
+        let most_samples = MAX_SAMPLES.min(threads * scanned / FINE);
+        let samples = (rows / ROWS_PER_SAMPLE).next_power_of_two().clamp(threads, most_samples);
+        let (blocks, groups) = (samples * FINE / scanned, rows.div_ceil(threads));
         let splitters = self.words(Role::Workspace, 2 * samples)?;
         let sizes = self.words(Role::Workspace, samples * FINE)?;
         let places = self.words(Role::Workspace, rows)?;

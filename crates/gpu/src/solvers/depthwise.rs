@@ -12,20 +12,24 @@ impl Solver for Depthwise {
         "depthwise"
     }
 
-    fn tilings(&self, _: &Target, problem: &Problem) -> Vec<Tiling> {
+    fn tilings(&self, target: &Target, problem: &Problem) -> Vec<Tiling> {
         let Channels { groups, input, output } = problem.channels;
         if input * output > 1 || !groups.is_multiple_of(4) || problem.dtype == DType::I8 {
             return Vec::new();
         }
         let columns =
             if groups.is_multiple_of(64) { 64 } else { groups.next_power_of_two().clamp(16, 32) as u32 };
-        // The rows of threads that make a work-group of 256.
-        let down = 1024 / columns;
+        // The rows of threads that make a work-group.
+        let down = 4 * target.group_size / columns;
         match problem.pass {
             Pass::WeightGradient => {
                 [4, 8].map(|pairs| Tiling::new([down, columns], [1, 4], pairs * down, 1)).into()
             }
-            _ => [4, 8].map(|rows| Tiling::new([(rows * down).min(256), columns], [rows, 4], 1, 1)).into(),
+            _ => [4, 8]
+                .into_iter()
+                .filter(|rows| rows * down >= 32)
+                .map(|rows| Tiling::new([(rows * down).min(256), columns], [rows, 4], 1, 1))
+                .collect(),
         }
     }
 

@@ -12,12 +12,12 @@ impl Solver for Direct {
         "direct"
     }
 
-    fn tilings(&self, _: &Target, problem: &Problem) -> Vec<Tiling> {
+    fn tilings(&self, target: &Target, problem: &Problem) -> Vec<Tiling> {
         let Channels { groups, input, output } = problem.channels;
         match problem.pass {
             _ if groups == 1 || input * output > 16 => Vec::new(),
             Pass::WeightGradient => vec![Tiling::new([64, 1], [1, 1], 8, 1)],
-            _ => vec![Tiling::new([32, 32], [4, 1], 1, 1)],
+            _ => vec![Tiling::new([32, 32], [32 * 32 / target.group_size, 1], 1, 1)],
         }
     }
 

@@ -88,6 +88,7 @@ functions! {
         fn hipSetDevice(c_int) -> c_int;
         fn hipMalloc(*mut *mut c_void, usize) -> c_int;
         fn hipFree(*mut c_void) -> c_int;
+        fn hipMemGetInfo(*mut usize, *mut usize) -> c_int;
         fn hipMemcpyAsync(*mut c_void, *const c_void, usize, c_int, Handle) -> c_int;
         fn hipStreamSynchronize(Handle) -> c_int;
         fn hipStreamIsCapturing(Handle, *mut c_uint) -> c_int;

@@ -15,6 +15,7 @@ use std::{
 
 pub(crate) use declarations::*;
 use libloading::Library;
+use search::Part;
 use sparsefold_core::{BackendKind, Config, Error, Result};
 
 /// HIP's version, whose first two numbers are ROCm's.
@@ -80,16 +81,15 @@ impl Rocm {
                  its libraries"
             ))
         };
-        let runtime = first_usable(search::runtimes(configured), Runtime::resolve)
+        let runtime = first_usable(Part::Runtime.paths(configured), Runtime::resolve)
             .map_err(|cause| missing("runtime (libamdhip64)", cause))?;
         let mut number = 0;
         // SAFETY: the call writes the number.
         runtime.check("hipRuntimeGetVersion", unsafe { (runtime.hipRuntimeGetVersion)(&mut number) })?;
         let version = Version(number / 10_000_000, number / 100_000 % 100, number % 100_000);
-        let hiprtc = first_usable(search::companions("libhiprtc.so", [version.0; 2]), Hiprtc::resolve)
+        let hiprtc = first_usable(Part::Hiprtc(version).paths(configured), Hiprtc::resolve)
             .map_err(|cause| missing("run-time compiler (libhiprtc)", cause));
-        let comgr_versions = if version < Version(6, 4, 0) { [2, 3] } else { [3, 2] };
-        let comgr = first_usable(search::companions("libamd_comgr.so", comgr_versions), Comgr::resolve)
+        let comgr = first_usable(Part::Comgr(version).paths(configured), Comgr::resolve)
             .map_err(|cause| missing("code object manager (libamd_comgr)", cause));
         Ok(Self { runtime, compiler: hiprtc.and_then(|hiprtc| Ok((hiprtc, comgr?))), version })
     }

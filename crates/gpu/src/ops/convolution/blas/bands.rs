@@ -8,7 +8,10 @@ use std::ops::Range;
 use sparsefold_core::{Policy, Problem, Result, invalid};
 
 use super::MOST_WORKSPACE;
-use crate::queue::scan::BLOCK;
+use crate::constants;
+
+/// The targets whose pairs are counted together.
+pub(super) const BLOCK: usize = (constants::RUN * constants::THREADS) as usize;
 
 const USUAL_LIMIT: usize = 256 << 20;
 /// Kernels count a band's elements in 31 bits.

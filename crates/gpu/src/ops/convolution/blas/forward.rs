@@ -5,12 +5,10 @@ use sparsefold_tune::Algorithm;
 
 use super::{
     Library, MOST_WORKSPACE, Operands,
-    bands::{Band, Budget},
+    bands::{BLOCK, Band, Budget},
     gathered_product,
 };
-use crate::{
-    Backend, Program, Source, geometry::map::Pairs, program::chain::Chain, queue::Queue, queue::scan::BLOCK,
-};
+use crate::{Backend, Program, Source, geometry::map::Pairs, program::chain::Chain, queue::Queue};
 
 /// A copy on the host of the `starts` of a map's [`Pairs`].
 struct Starts(Vec<u32>);

@@ -109,6 +109,8 @@ pub(crate) fn plan<'g, B: Backend>(
         && output.is_multiple_of(4)
         && (offsets == 1 || input.min(output) >= WIDE)
         && policy.compile != Compile::Nothing
+        // Bands are cut for work-groups of the usual size.
+        && gpu.backend.compiler().target().group_size == crate::constants::THREADS
         && bands::Budget::new(policy, problem).is_some();
     let blas = &suits.then(|| gpu.library.get(&gpu.backend))??.blas;
     let offered = blas.algorithms(&gathered_product(problem, 1, problem.rows), MOST_WORKSPACE);
