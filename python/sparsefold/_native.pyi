@@ -15,6 +15,7 @@ _Geometry: TypeAlias = Sequence[Sequence[int]]
 # A convolution's rulebook, groups and weight layout.
 _Layer: TypeAlias = tuple[Rulebook, int, str]
 
+def command(line: list[str], launcher: list[str]) -> int: ...
 def set_policy(settings: dict[str, object]) -> None: ...
 
 @final

@@ -11,7 +11,7 @@ use clap::Args;
 use serde::Serialize;
 use sparsefold_conformance::{Options, Outcome, Tier, Verdict};
 
-use crate::{options::DeviceOptions, output};
+use crate::{facts::Facts, options::DeviceOptions, output};
 
 /// Check a device's results against a float64 oracle, with every solver
 #[derive(Args)]
@@ -53,7 +53,12 @@ struct Listing {
 }
 
 #[derive(Serialize)]
-struct Report(sparsefold_conformance::Report);
+#[serde(transparent)]
+struct Report {
+    results: sparsefold_conformance::Report,
+    #[serde(skip)]
+    facts: Facts,
+}
 
 pub fn main(arguments: &Arguments) -> Result<()> {
     let mut options = Options::default();
@@ -72,14 +77,15 @@ pub fn main(arguments: &Arguments) -> Result<()> {
 
     let device = arguments.device.open()?;
     let mut done = 0;
-    let report = Report(sparsefold_conformance::run(&device, &options, |outcome| {
+    let results = sparsefold_conformance::run(&device, &options, |outcome| {
         done += 1;
         // Progress that cannot be shown is no reason to stop.
         let _ = show_progress(outcome, [done, cases.len()], arguments.verbose);
-    }));
+    });
+    let report = Report { facts: Facts::new(device.info(), results.device.free_memory), results };
     output::print(&report, arguments.json)?;
-    if let Some(first) = report.0.failures.first() {
-        let (failed, selector) = (report.0.failed, device.selector());
+    if let Some(first) = report.results.failures.first() {
+        let (failed, selector) = (report.results.failed, device.selector());
         bail!(
             "{failed} of {done} cases failed; rerun one with `sparsefold conform --device {selector} {}`",
             first.case
@@ -112,11 +118,12 @@ impl fmt::Display for Listing {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sparsefold_conformance::Report { device, tier, passed, failed, skipped, plans, .. } = &self.0;
-        for skip in &self.0.skips {
+        let sparsefold_conformance::Report { device, tier, passed, failed, skipped, plans, .. } =
+            &self.results;
+        for skip in &self.results.skips {
             writeln!(f, "skipped {}: {}", skip.case, skip.reason)?;
         }
-        for failure in &self.0.failures {
+        for failure in &self.results.failures {
             writeln!(f, "FAILED {failure}")?;
         }
         writeln!(
@@ -126,6 +133,6 @@ impl fmt::Display for Report {
             device.name,
             plans.len()
         )?;
-        writeln!(f, "{passed} passed, {failed} failed, {skipped} skipped")
+        writeln!(f, "{}{passed} passed, {failed} failed, {skipped} skipped", self.facts)
     }
 }

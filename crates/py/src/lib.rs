@@ -7,6 +7,7 @@
 mod adoption;
 mod batch_norm;
 mod call;
+mod command;
 mod convolution;
 mod dlpack;
 mod error;
@@ -35,6 +36,7 @@ mod _native {
     use crate::{
         adoption::{StandIn, call_adopting, normalize},
         batch_norm::{batch_norm, batch_norm_backward},
+        command::command,
         convolution::{convolve, convolve_backward, workspace_size},
         fingerprint::Fingerprint,
         folded_norm::FoldedNorm,

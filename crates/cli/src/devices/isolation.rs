@@ -1,7 +1,7 @@
 //! Lists the devices in child processes, since a vendor's runtime can crash or hang as it starts.
 
 use std::{
-    env,
+    ffi::OsString,
     io::{self, Read, Seek, Write},
     process::{Command, Stdio},
     thread,
@@ -14,8 +14,8 @@ use sparsefold::BackendKind;
 use super::{Report, Unavailable};
 
 /// The report of all the backends that can be loaded together. Each other one is unavailable, with what it did.
-pub(super) fn report(patience: Duration) -> Result<Report> {
-    if let Ok(report) = attempt(BackendKind::ALL, patience)? {
+pub(super) fn report(launcher: &[OsString], patience: Duration) -> Result<Report> {
+    if let Ok(report) = attempt(launcher, BackendKind::ALL, patience)? {
         return Ok(report);
     }
     // The CPU loads no library, so a fault here is ours or the configuration's, and is an ordinary error.
@@ -23,7 +23,7 @@ pub(super) fn report(patience: Duration) -> Result<Report> {
     let mut report = Report::of(&kept)?;
     // Two runtimes may each work alone, and clash. So each is tried with those that have worked before it.
     for &backend in BackendKind::ALL.iter().filter(|&&backend| backend != BackendKind::Cpu) {
-        match attempt(&[&kept, &[backend][..]].concat(), patience)? {
+        match attempt(launcher, &[&kept, &[backend][..]].concat(), patience)? {
             Ok(wider) => {
                 report = wider;
                 kept.push(backend);
@@ -41,10 +41,16 @@ pub(super) fn report(patience: Duration) -> Result<Report> {
 }
 
 /// A child's report of some backends, or what became of the child.
-fn attempt(backends: &[BackendKind], patience: Duration) -> Result<Result<Report, String>> {
+fn attempt(
+    launcher: &[OsString],
+    backends: &[BackendKind],
+    patience: Duration,
+) -> Result<Result<Report, String>> {
     // Files never fill up as pipes do. A runtime may print on standard output, so the report goes elsewhere.
     let (answer, mut messages) = (tempfile::NamedTempFile::new()?, tempfile::tempfile()?);
-    let mut child = Command::new(env::current_exe()?)
+    let (program, arguments) = launcher.split_first().context("could not find this program's own file")?;
+    let mut child = Command::new(program)
+        .args(arguments)
         .args([
             "devices",
             "--backends",
