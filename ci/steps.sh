@@ -8,6 +8,31 @@ trap 'rm -rf "$scratch"' EXIT
 # Kernels are compiled afresh, and the user's cache is left alone.
 export SPARSEFOLD_CACHE_DIR=$scratch/cache
 
+# Without cached bytecode, every Python process would compile torch again.
+unset PYTHONDONTWRITEBYTECODE
+
+built=$(realpath -m "${CARGO_TARGET_DIR:-target}")/debug
+sparsefold=$built/sparsefold
+
+# Every script builds the same targets, since another choice would build the dependencies again with other features.
+build() { cargo build --quiet --locked --workspace --lib --bins --examples --tests; }
+
+# Installs what the Python tests need into .venv.
+requirements() {
+    [ -x .venv/bin/python ] || python3 -m venv .venv
+    .venv/bin/python -m pip install --quiet --no-compile --requirement python/tests/requirements.txt
+}
+
+# prints STATUS PATTERN COMMAND...: the command must end with that status, and print a line like the pattern.
+prints() {
+    local status=0
+    "${@:3}" >"$scratch/printed" 2>&1 || status=$?
+    [ $status = "$1" ] && grep -Eq -- "$2" "$scratch/printed" && return
+    cat "$scratch/printed"
+    echo "FAILED: expected status $1 and /$2/ from: ${*:3}" >&2
+    return 1
+}
+
 # toolchain NAME: sets `folder` to where it is installed. One that cannot be had is skipped, except in CI.
 toolchain() {
     # shellcheck disable=SC2034
