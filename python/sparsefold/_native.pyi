@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from typing_extensions import TypeAlias
 
 from ._torch.places import Streams
+from ._torch.staging import Staging
 
 __version__: str
 
@@ -16,6 +17,8 @@ _Geometry: TypeAlias = Sequence[Sequence[int]]
 _Layer: TypeAlias = tuple[Rulebook, int, str]
 
 def set_policy(settings: dict[str, object]) -> None: ...
+def named_device() -> str | None: ...
+def opencl_devices() -> list[tuple[str, str, str | None]]: ...
 
 @final
 class Place:
@@ -25,7 +28,10 @@ class Place:
         torch_device: torch.device,
         empty: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor],
         streams: Streams | None,
+        staging: Staging | None,
     ) -> Place: ...
+    @property
+    def name(self) -> str: ...
 
 @final
 class Kernel:

@@ -34,7 +34,8 @@ def policy(**settings: object) -> Iterator[None]:
 
     The settings are `search`, `search_locked`, `budget`, `save`, `database`, `deterministic`, `solvers`,
     `compile`, `constraints`, `tf32`, `sort_rows`, `direct_table`, `load_factor`, `split_k`,
-    `workspace_limit` and `failure_dir`.
+    `workspace_limit` and `failure_dir`. With `device`, such as `"opencl:0"`, the sparse layers compute there,
+    on copies of tensors that lie elsewhere.
     """
     block = object()
     with _lock:

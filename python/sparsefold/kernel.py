@@ -11,6 +11,7 @@ from torch import Tensor
 
 from . import _native
 from ._torch.places import PLACES
+from ._torch.staging import is_addressable
 
 __all__ = ["Kernel"]
 
@@ -51,9 +52,9 @@ class Kernel:
         if first is None:
             raise ValueError("a kernel needs a tensor among its arguments, which says where it runs")
         # Tensors that sparsefold cannot address, such as those of "xpu", go through the host.
-        is_staged = self._definition[0] is not None and first.device.type not in ("cpu", "cuda")
+        is_staged = not is_addressable(first.device)
         staged = [value.cpu() if is_staged and isinstance(value, Tensor) else value for value in arguments]
-        kernel = self._compile(torch.device("cpu") if is_staged else first.device)
+        kernel = self._compile(first.device)
         kernel.launch(count if items is None else -(-count // kernel.threads), staged)
         for value, result, is_written in zip(arguments, staged, kernel.writes):
             if is_written and isinstance(value, Tensor) and isinstance(result, Tensor):
@@ -65,5 +66,8 @@ class Kernel:
 
     def _compile(self, device: torch.device) -> _native.Kernel:
         if device not in self._compiled:
-            self._compiled[device] = _native.Kernel(PLACES[device], *self._definition)
+            (named, source, name, defines), seen = self._definition, device
+            if not is_addressable(device):
+                named, seen = named or PLACES[device].name, torch.device("cpu")
+            self._compiled[device] = _native.Kernel(PLACES[seen], named, source, name, defines)
         return self._compiled[device]

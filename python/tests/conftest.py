@@ -2,17 +2,25 @@
 
 import gc
 import logging
+import os
 
 import pytest
 import torch
+
+from sparsefold import _native
 
 # pytest gives this logger a handler, and Dynamo then spends a third of its time on describing its work.
 logging.getLogger("torch.__trace").addHandler = lambda handler: None
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_GPU)]
+if os.environ.get("SPARSEFOLD_FOREIGN_TESTS") == "1":
+    import foreign
+
+    DEVICES = [foreign.DEVICE.type]
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
+@pytest.fixture(params=DEVICES)
 def device(request):
     return request.param
 
@@ -22,6 +30,14 @@ def gpu():
     if not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     return "cuda"
+
+
+@pytest.fixture
+def opencl():
+    try:
+        return _native.Network.open("opencl:0")
+    except (RuntimeError, ValueError) as error:
+        pytest.skip(f"needs an OpenCL device: {error}")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -5,7 +5,6 @@ import pickle
 import pytest
 import torch
 
-from sparsefold import _native
 from sparsefold.kernel import Kernel
 
 SOURCE = """#include "element.h"
@@ -23,10 +22,7 @@ def place(request):
     """The tensors' device, and the one that the kernel names."""
     if request.param == "cuda":
         return request.getfixturevalue("gpu"), None
-    try:
-        return "cpu", _native.Network.open("opencl:0")
-    except RuntimeError:
-        pytest.skip("needs an OpenCL device")
+    return "cpu", request.getfixturevalue("opencl")
 
 
 def operands(device, count=1000):

@@ -38,12 +38,8 @@ def test_backbones_are_one_call(name, device, monkeypatch):
 
 
 @pytest.mark.parametrize("name", BACKBONES)
-def test_backbones_under_opencl(name):
-    try:
-        _native.Network.open("opencl:0")
-    except (RuntimeError, ValueError) as error:
-        pytest.skip(f"needs an OpenCL device: {error}")
-    check_whole(trained(BACKBONES[name]()), scans(), device="opencl:0")
+def test_backbones_under_opencl(name, opencl):
+    check_whole(trained(BACKBONES[name]()), scans(), device=opencl)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 1e-2), (torch.bfloat16, 6e-2)])

@@ -27,6 +27,7 @@ fn view_count(call: &Call<'_>, count: &Object<'_>) -> PyResult<Tensor> {
     let (bytes, address) =
         (count.getattr(intern!(py, "nbytes"))?.extract::<usize>()?, memory::address(count)?);
     if !is_here
+        || place.is_staged()
         || bytes != 8
         || address == 0
         || !address.is_multiple_of(8)
@@ -50,7 +51,7 @@ pub(crate) fn batch_norm<'py>(
     epsilon: f32,
     relu: bool,
 ) -> PyResult<(Object<'py>, Object<'py>)> {
-    let call = Call::new(features.py(), &Place::of("the input", features)?)?;
+    let call = Call::new(features.py(), &Place::nearest("the input", features)?)?;
     let (features, residual) =
         (call.view("the input", features)?, call.view_optional("the residual", residual)?);
     let (weight, bias) = (call.view_optional("the weight", weight)?, call.view_optional("the bias", bias)?);
@@ -71,7 +72,7 @@ pub(crate) fn batch_norm<'py>(
         });
         device.batch_norm(&features, &layer, running)
     })?;
-    Ok((memory::owner(call.py, &output)?, memory::owner(call.py, &state.statistics)?))
+    Ok((call.output(&output)?, call.output(&state.statistics)?))
 }
 
 /// The gradients of the features, the weight, the bias and the residual. The second and third are there if
@@ -85,7 +86,7 @@ pub(crate) fn batch_norm_backward<'py>(
     parameters: Option<&Object<'py>>,
     relu: bool,
 ) -> PyResult<Vec<Option<Object<'py>>>> {
-    let call = Call::new(features.py(), &Place::of("the input", features)?)?;
+    let call = Call::new(features.py(), &Place::nearest("the input", features)?)?;
     let (upstream, features) =
         (call.view("the upstream gradient", upstream)?, call.view("the input", features)?);
     let state = NormState {
@@ -98,5 +99,5 @@ pub(crate) fn batch_norm_backward<'py>(
         call.run(|device| device.batch_norm_gradient(&features, &state, &upstream))?;
     let [weight, bias] = affine.map_or([None, None], |pair| pair.map(Some));
     let gradients = [Some(input), weight, bias, residual].into_iter();
-    gradients.map(|gradient| gradient.map(|tensor| memory::owner(call.py, &tensor)).transpose()).collect()
+    gradients.map(|gradient| gradient.map(|tensor| call.output(&tensor)).transpose()).collect()
 }

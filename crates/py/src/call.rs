@@ -12,7 +12,7 @@ use crate::{
     queue::Queue,
 };
 
-/// A device that works on torch's current stream, with torch's memory.
+/// A device that works on torch's current stream, with torch's memory, or else on staged copies.
 pub(crate) struct Call<'py> {
     pub(crate) py: Python<'py>,
     pub(crate) queue: Queue,
@@ -28,11 +28,13 @@ impl<'py> Call<'py> {
         let mut context = place.device.context().clone();
         context.set_capturing(queue.capturing);
         place.configure(py, context.policy_mut())?;
-        // SAFETY: the stream and the allocator are torch's for this device, and torch never destroys its
-        // streams. `PerQueue` keeps sites and rulebooks to one stream.
-        unsafe {
-            context.set_stream(queue.stream);
-            context.set_allocator(allocator.clone());
+        if place.uses_torch_memory() {
+            // SAFETY: the stream and the allocator are torch's for this device, and torch never destroys its
+            // streams. `PerQueue` keeps sites and rulebooks to one stream.
+            unsafe {
+                context.set_stream(queue.stream);
+                context.set_allocator(allocator.clone());
+            }
         }
         Ok(Self { py, queue, allocator, device: place.device.with_context(context).map_err(exception)? })
     }
@@ -41,6 +43,7 @@ impl<'py> Call<'py> {
         &self.allocator.place
     }
 
+    /// A view of a tensor. If that is staged it is a copy, and so a write to it does not reach torch.
     pub(crate) fn view(&self, what: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Tensor> {
         memory::view(self.place().get(), what, tensor)
     }
@@ -51,6 +54,27 @@ impl<'py> Call<'py> {
         tensor: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Option<Tensor>> {
         tensor.map(|tensor| self.view(what, tensor)).transpose()
+    }
+
+    /// A view of a tensor that seldom changes. If it is staged, its copy stays on the device.
+    pub(crate) fn view_weight(&self, what: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+        match self.place().get().staging(self.py) {
+            Some(staging) => staging.send_weight(what, tensor),
+            None => self.view(what, tensor),
+        }
+    }
+
+    pub(crate) fn view_optional_weight(
+        &self,
+        what: &str,
+        tensor: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Option<Tensor>> {
+        tensor.map(|tensor| self.view_weight(what, tensor)).transpose()
+    }
+
+    /// A result as a torch tensor.
+    pub(crate) fn output(&self, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
+        memory::output(self.py, self.place().get(), tensor)
     }
 
     /// Runs `work` with the interpreter released.
@@ -66,6 +90,6 @@ impl<'py> Call<'py> {
         &self,
         work: impl FnOnce(&Device) -> Result<Tensor> + Send,
     ) -> PyResult<Bound<'py, PyAny>> {
-        memory::owner(self.py, &self.run(work)?)
+        self.output(&self.run(work)?)
     }
 }

@@ -12,7 +12,6 @@ use sparsefold_core::ops::{
 
 use crate::{
     folded_norm::{FoldedNorm, NormViews},
-    memory,
     rulebook::Rulebook,
 };
 
@@ -46,7 +45,8 @@ pub(crate) fn convolve<'py>(
     let ((call, rulebook), groups, layout) =
         (layer.0.get().enter(features.py())?, layer.1, layout_named(&layer.2)?);
     let features = call.view("the input", features)?;
-    let (weight, bias) = (call.view("the weight", weight)?, call.view_optional("the bias", bias)?);
+    let (given, weight) = (weight, call.view_weight("the weight", weight)?);
+    let bias = call.view_optional_weight("the bias", bias)?;
     let norm = norm.map(|norm| norm.view(&call)).transpose()?;
     let (output, weight) = call.run(|device| {
         let cast = |tensor| if autocast { with_dtype(device, tensor, features.dtype()) } else { Ok(tensor) };
@@ -56,7 +56,9 @@ pub(crate) fn convolve<'py>(
         let layer = bias.as_ref().map_or(layer, |bias| layer.with_bias(bias));
         Ok((device.convolve(&rulebook, &features, &layer)?, weight))
     })?;
-    Ok((memory::owner(call.py, &output)?, memory::owner(call.py, &weight)?))
+    // A staged weight is on the device already, and casting it again costs less than two crossings.
+    let weight = if call.place().get().is_staged() { given.clone() } else { call.output(&weight)? };
+    Ok((call.output(&output)?, weight))
 }
 
 /// The most workspace that a layer's forward pass takes, or with `gradients` any of its three.
@@ -96,7 +98,7 @@ pub(crate) fn convolve_backward<'py>(
     let dtype = call.place().get().dtype("the weight", dtype)?;
     let upstream = call.view("the upstream gradient", upstream)?;
     let (features, weight) =
-        (call.view_optional("the input", features)?, call.view_optional("the weight", weight)?);
+        (call.view_optional("the input", features)?, call.view_optional_weight("the weight", weight)?);
     let (of_features, of_weight, of_bias) = call.run(|device| {
         // The largest result comes last, when the workspace of the others is free again.
         let of_weight = features.map(|features| {
@@ -117,6 +119,6 @@ pub(crate) fn convolve_backward<'py>(
         });
         Ok((of_features.transpose()?, of_weight, of_bias))
     })?;
-    let owner = |gradient: Option<Tensor>| gradient.map(|tensor| memory::owner(call.py, &tensor)).transpose();
+    let owner = |gradient: Option<Tensor>| gradient.map(|tensor| call.output(&tensor)).transpose();
     Ok((owner(of_features)?, owner(of_weight)?, owner(of_bias)?))
 }

@@ -14,7 +14,11 @@ use sparsefold::{DType, Device, Kernel, KernelSource, Result, Selector, Tensor};
 use sparsefold_core::Role;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::{call::Call, dlpack, memory, place::Place};
+use crate::{
+    call::Call,
+    dlpack, memory,
+    place::{Place, refuse_staged},
+};
 
 /// The most bytes that one work-group hashes.
 const PIECE_BYTES: u64 = 1 << 16;
@@ -41,7 +45,9 @@ pub(crate) struct Fingerprint {
 impl Fingerprint {
     #[new]
     fn new(example: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self { place: Place::of("the input", example)?, kernel: OnceLock::new(), table: Mutex::default() })
+        let place = Place::nearest("the input", example)?;
+        refuse_staged(place.get())?;
+        Ok(Self { place, kernel: OnceLock::new(), table: Mutex::default() })
     }
 
     /// The hash of the tensors once the current stream's work is done, which it waits for.

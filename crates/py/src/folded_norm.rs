@@ -53,7 +53,7 @@ impl FoldedNorm {
 
     /// Runs the norm by itself, where no convolution comes before it.
     pub(crate) fn apply<'py>(&self, features: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        let call = Call::new(features.py(), &Place::of("the input", features)?)?;
+        let call = Call::new(features.py(), &Place::nearest("the input", features)?)?;
         let (features, norm) = (call.view("the input", features)?, self.view(&call)?);
         call.produce(|device| device.apply(&features, &norm.chain()))
     }
@@ -63,10 +63,11 @@ impl FoldedNorm {
     pub(crate) fn view(&self, call: &Call<'_>) -> PyResult<NormViews> {
         let py = call.py;
         Ok(NormViews {
-            mean: call.view("the norm's mean", self.mean.bind(py))?,
-            variance: call.view("the norm's variance", self.variance.bind(py))?,
-            weight: call.view_optional("the norm's weight", self.weight.as_ref().map(|it| it.bind(py)))?,
-            bias: call.view_optional("the norm's bias", self.bias.as_ref().map(|it| it.bind(py)))?,
+            mean: call.view_weight("the norm's mean", self.mean.bind(py))?,
+            variance: call.view_weight("the norm's variance", self.variance.bind(py))?,
+            weight: call
+                .view_optional_weight("the norm's weight", self.weight.as_ref().map(|it| it.bind(py)))?,
+            bias: call.view_optional_weight("the norm's bias", self.bias.as_ref().map(|it| it.bind(py)))?,
             epsilon: self.epsilon,
             relu: self.relu,
         })

@@ -9,7 +9,12 @@ use pyo3::{
 use sparsefold::{DType, Device, KernelArgument, KernelSource, Result, Tensor};
 use sparsefold_gpu::{Kind, Parameter};
 
-use crate::{call::Call, error::exception, memory, place::Place};
+use crate::{
+    call::Call,
+    error::exception,
+    memory,
+    place::{Place, refuse_staged},
+};
 
 /// A kernel for the tensors of one place. It may run on another device, to and from which they are then copied.
 #[pyclass(frozen, module = "sparsefold._native")]
@@ -34,6 +39,7 @@ impl Kernel {
         name: &str,
         defines: &Bound<'_, PyDict>,
     ) -> PyResult<Self> {
+        refuse_staged(place.get())?;
         let (call, mut source) = (Call::new(defines.py(), &place)?, KernelSource::new(text));
         for (name, value) in defines {
             let name = name.extract::<String>()?;
@@ -155,7 +161,12 @@ impl Kernel {
                 )));
             }
         };
-        memory::adopt(place, &what, memory::Layout { address: memory::address(&whole)?, dtype, shape }, whole)
+        memory::adopt(
+            place.device.selector(),
+            &what,
+            memory::Layout { address: memory::address(&whole)?, dtype, shape },
+            whole,
+        )
     }
 }
 

@@ -23,6 +23,7 @@ mod policy;
 mod queue;
 mod rulebook;
 mod sites;
+mod staging;
 mod voxelize;
 
 #[pyo3::pymodule]
@@ -44,9 +45,10 @@ mod _native {
         operation::Operation,
         place::Place,
         points::read_points,
-        policy::set_policy,
+        policy::{named_device, set_policy},
         rulebook::Rulebook,
         sites::Sites,
+        staging::opencl_devices,
         voxelize::Voxelizer,
     };
 

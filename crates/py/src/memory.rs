@@ -8,7 +8,7 @@ use pyo3::{
     types::PyTuple,
 };
 use smallvec::SmallVec;
-use sparsefold::{Allocator, Buffer, DType, Error, Request, Tensor};
+use sparsefold::{Allocator, Buffer, DType, Error, Request, Selector, Tensor};
 
 use crate::{dlpack, error::exception, place::Place};
 
@@ -19,6 +19,13 @@ pub(crate) struct Layout {
     pub(crate) address: u64,
     pub(crate) dtype: DType,
     pub(crate) shape: Shape,
+}
+
+impl Layout {
+    /// That of a contiguous tensor of this type.
+    pub(crate) fn of(tensor: &Bound<'_, PyAny>, dtype: DType) -> PyResult<Self> {
+        Ok(Self { address: address(tensor)?, dtype, shape: shape(tensor)? })
+    }
 }
 
 /// Makes every allocation of one call a torch tensor on the current stream.
@@ -39,13 +46,7 @@ impl TorchAllocator {
     }
 
     fn empty(&self, py: Python<'_>, request: &Request<'_>) -> PyResult<Buffer> {
-        let place = self.place.get();
-        let mut strides = Shape::from_elem(1, request.shape.len());
-        for dimension in (1..strides.len()).rev() {
-            strides[dimension - 1] = strides[dimension] * request.shape[dimension].max(1);
-        }
-        let (shape, strides) = (PyTuple::new(py, request.shape)?, PyTuple::new(py, strides)?);
-        let tensor = place.empty.bind(py).call1((shape, strides, place.torch_dtype(request.dtype)?))?;
+        let tensor = empty(py, self.place.get(), request.dtype, request.shape)?;
         Ok(Buffer::new(address(&tensor)?, tensor.unbind()))
     }
 }
@@ -61,6 +62,21 @@ unsafe impl Allocator for TorchAllocator {
             })
         })
     }
+}
+
+/// A new contiguous torch tensor: on the place's own device, or on the host if its tensors are staged.
+pub(crate) fn empty<'py>(
+    py: Python<'py>,
+    place: &Place,
+    dtype: DType,
+    shape: &[usize],
+) -> PyResult<Bound<'py, PyAny>> {
+    let mut strides = Shape::from_elem(1, shape.len());
+    for dimension in (1..strides.len()).rev() {
+        strides[dimension - 1] = strides[dimension] * shape[dimension].max(1);
+    }
+    let (shape, strides) = (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?);
+    place.empty.bind(py).call1((shape, strides, place.torch_dtype(dtype)?))
 }
 
 pub(crate) fn address(tensor: &Bound<'_, PyAny>) -> PyResult<u64> {
@@ -93,18 +109,22 @@ fn inspect<'py>(
     place.check_holds(what, "the indices", tensor)?;
     let dtype = place.dtype(what, &tensor.getattr(intern!(py, "dtype"))?)?;
     let tensor = tensor.call_method0(intern!(py, "contiguous"))?;
-    let layout = Layout { address: address(&tensor)?, dtype, shape: shape(&tensor)? };
+    let layout = Layout::of(&tensor, dtype)?;
     Ok((tensor, layout))
 }
 
-/// Views a torch tensor that lies in `place`. It is copied only if it is not contiguous.
+/// Views a torch tensor that lies in `place`. It is copied only if it is staged or not contiguous.
 pub(crate) fn view(place: &Place, what: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-    inspect(place, what, tensor).and_then(|(tensor, layout)| adopt(place, what, layout, tensor))
+    if let Some(staging) = place.staging(tensor.py()) {
+        return staging.send(what, tensor);
+    }
+    let (tensor, layout) = inspect(place, what, tensor)?;
+    adopt(place.device.selector(), what, layout, tensor)
 }
 
-/// Views a contiguous torch tensor that lies in `place`, and whose memory has this layout.
+/// Views a contiguous torch tensor that lies on `device`, and whose memory has this layout.
 pub(crate) fn adopt(
-    place: &Place,
+    device: Selector,
     what: &str,
     Layout { address, dtype, shape }: Layout,
     tensor: Bound<'_, PyAny>,
@@ -117,11 +137,19 @@ pub(crate) fn adopt(
     let buffer = Buffer::new(address, tensor.unbind());
     // SAFETY: the tensor is contiguous, aligned and on this device, and the buffer keeps it alive. As with any
     // torch operation, the caller orders its use on other streams and threads.
-    unsafe { Tensor::from_buffer(buffer, place.device.selector(), dtype, &shape) }.map_err(exception)
+    unsafe { Tensor::from_buffer(buffer, device, dtype, &shape) }.map_err(exception)
 }
 
-/// The torch tensor whose memory a view or a result has.
-pub(crate) fn owner<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
+/// A result of the place's device as a torch tensor.
+pub(crate) fn output<'py>(py: Python<'py>, place: &Place, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
+    match place.staging(py) {
+        Some(staging) => staging.receive(tensor),
+        None => backing(py, tensor),
+    }
+}
+
+/// The torch tensor whose memory a view or a result has. A result for the program must go through [`output`].
+pub(crate) fn backing<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
     let owner = tensor.buffer().owner::<Py<PyAny>>().map(|owner| owner.bind(py));
     let owner =
         owner.ok_or_else(|| PyRuntimeError::new_err("a result did not come from torch's allocator"))?;

@@ -8,13 +8,12 @@ use pyo3::{
     prelude::*,
     types::{PyBytes, PyList},
 };
-use sparsefold::{Device, Grid, Result, Selector, Sites, Stream, Tensor};
+use sparsefold::{Device, Grid, Result, Sites, Stream, Tensor};
 use sparsefold_net::{HostTensor, Output};
 
 use crate::{
     call::Call,
     error::{exception, sizes},
-    memory,
     place::Place,
     rulebook::Rulebook,
 };
@@ -80,7 +79,7 @@ impl Model {
     }
 }
 
-/// A network for the tensors of one torch device. It runs there, or elsewhere on copies of CPU tensors.
+/// A network for the tensors of one torch device. It runs there, or elsewhere on staged copies.
 #[pyclass(frozen, module = "sparsefold._native")]
 pub(crate) struct Network {
     network: sparsefold_net::Network,
@@ -106,18 +105,10 @@ impl Network {
         device: Option<&str>,
         row_bound: Option<usize>,
     ) -> PyResult<Self> {
-        let place = Place::of("the input", example)?;
+        let named = device.map(str::parse).transpose().map_err(exception)?;
+        let place = Place::on(named.or_else(crate::policy::device), "the input", example)?;
         let call = Call::new(example.py(), &place)?;
-        let here = place.get().device.selector();
-        let there = device.map_or(Ok(here), str::parse).map_err(exception)?;
-        if there != here && here != Selector::CPU {
-            let message = format!("the tensors are on {here}; to run on {there}, move them to the CPU");
-            return Err(PyValueError::new_err(message));
-        }
-        let network = call.run(|device| {
-            let device = if there == here { device.clone() } else { Device::open(there)? };
-            sparsefold_net::Network::new(&device, &model.0, model.0.dtype())
-        })?;
+        let network = call.run(|device| sparsefold_net::Network::new(device, &model.0, model.0.dtype()))?;
         let network = match row_bound {
             Some(rows) => network.with_row_bound(rows),
             None => network,
@@ -158,23 +149,7 @@ impl Network {
                     verdict = Python::attach(|py| is_current.bind(py).call0()?.is_truthy());
                 }
             };
-            let there = self.device_for(device);
-            if there.selector() == device.selector() {
-                return self.network.run_segment(
-                    device.context(),
-                    &sites,
-                    &features,
-                    rulebooks.as_mut(),
-                    &mut check,
-                );
-            }
-            let (sites, features) = transfer(device, &there, &sites, &features)?;
-            let (mut outputs, rows) =
-                self.network.run_segment(there.context(), &sites, &features, None, &mut check)?;
-            for output in &mut outputs {
-                (output.sites, output.features) = transfer(&there, device, &output.sites, &output.features)?;
-            }
-            Ok((outputs, rows))
+            self.network.run_segment(device.context(), &sites, &features, rulebooks.as_mut(), &mut check)
         })?;
         if !verdict? {
             return Ok(None);
@@ -188,7 +163,7 @@ impl Network {
         }
         let returned = |Output { sites, features, .. }: &Output| {
             let shape = sites.grid().shape().to_vec();
-            Ok((memory::owner(py, features)?, memory::owner(py, sites.coords())?, shape))
+            Ok((call.output(features)?, call.output(sites.coords())?, shape))
         };
         Ok(Some((outputs.iter().map(returned).collect::<PyResult<_>>()?, fewest_rows)))
     }
@@ -211,14 +186,6 @@ impl Network {
         self.streams.lock().push(call.queue.stream);
         Ok(())
     }
-
-    /// The device that runs the network, with the policy of the call that `device` serves.
-    fn device_for(&self, device: &Device) -> Device {
-        if self.network.device().selector() == device.selector() {
-            return device.clone();
-        }
-        self.network.device().with_policy(|policy| policy.clone_from(device.context().policy()))
-    }
 }
 
 fn view(call: &Call<'_>, [features, indices, grid]: [&Bound<'_, PyAny>; 3]) -> PyResult<(Sites, Tensor)> {
@@ -227,9 +194,4 @@ fn view(call: &Call<'_>, [features, indices, grid]: [&Bound<'_, PyAny>; 3]) -> P
     let grid = Grid::with_shape(batch, shape).map_err(exception)?;
     let sites = Sites::new(call.view("the tensor of indices", indices)?, grid).map_err(exception)?;
     Ok((sites, call.view("the input", features)?))
-}
-
-/// Copies a sparse tensor to another device.
-fn transfer(from: &Device, to: &Device, sites: &Sites, features: &Tensor) -> Result<(Sites, Tensor)> {
-    Ok((Sites::new(to.fetch(from, sites.coords())?, *sites.grid())?, to.fetch(from, features)?))
 }

@@ -7,7 +7,7 @@ use sparsefold_core::{
     ops::{Backward, Definition, Inputs, Tensors},
 };
 
-use crate::{call::Call, memory, place::Place, rulebook::Rulebook, sites::Sites};
+use crate::{call::Call, place::Place, rulebook::Rulebook, sites::Sites};
 
 type Objects<'py> = Vec<Option<Bound<'py, PyAny>>>;
 
@@ -96,9 +96,6 @@ impl Operation {
         let (tensors, others) = views.split_at(tensors.len());
         let inputs = Inputs { tensors, sites: &sites, rulebook: rulebook.as_ref(), chain: &[] };
         let results = call.run(|device| work(device, inputs, others))?;
-        results
-            .iter()
-            .map(|result| result.as_ref().map(|tensor| memory::owner(py, tensor)).transpose())
-            .collect()
+        results.iter().map(|result| result.as_ref().map(|tensor| call.output(tensor)).transpose()).collect()
     }
 }

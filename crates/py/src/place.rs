@@ -8,9 +8,9 @@ use pyo3::{
     prelude::*,
     sync::PyOnceLock,
 };
-use sparsefold::{DType, Device, Policy, Stream};
+use sparsefold::{DType, Device, Policy, Selector, Stream};
 
-use crate::{error::exception, queue::Queue};
+use crate::{error::exception, queue::Queue, staging::Staging};
 
 /// The functions of torch that serve one device. `sparsefold._torch.places` picks and describes them.
 #[pyclass(frozen, module = "sparsefold._native")]
@@ -19,6 +19,7 @@ pub(crate) struct Place {
     pub(crate) torch_device: Py<PyAny>,
     pub(crate) empty: Py<PyAny>,
     streams: Option<Py<PyAny>>,
+    staging: Option<Py<PyAny>>,
     dtypes: [(DType, Py<PyAny>); 5],
     threads: Py<PyAny>,
     is_deterministic: Py<PyAny>,
@@ -33,6 +34,7 @@ impl Place {
         torch_device: Py<PyAny>,
         empty: Py<PyAny>,
         streams: Option<Py<PyAny>>,
+        staging: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
         let torch = py.import("torch")?;
         let dtype = |dtype, name| torch.getattr(name).map(|object| (dtype, object.unbind()));
@@ -41,6 +43,7 @@ impl Place {
             torch_device,
             empty,
             streams,
+            staging,
             dtypes: [
                 dtype(DType::F16, "float16")?,
                 dtype(DType::F32, "float32")?,
@@ -52,25 +55,65 @@ impl Place {
             is_deterministic: py.import("sparsefold._torch.internals")?.getattr("is_deterministic")?.unbind(),
         })
     }
+
+    /// The name of the device that does the work.
+    #[getter]
+    fn name(&self) -> String {
+        self.device.selector().to_string()
+    }
 }
 
 impl Place {
-    /// The place where a tensor lies.
+    /// The place that serves a tensor under the present policy.
     pub(crate) fn of(what: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Py<Self>> {
+        Self::on(crate::policy::device(), what, tensor)
+    }
+
+    /// The place that serves a tensor whatever the policy names, for work that would not repay a copy.
+    pub(crate) fn nearest(what: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Py<Self>> {
+        Self::on(None, what, tensor)
+    }
+
+    /// The place that serves a tensor on a named device, or else on the nearest.
+    pub(crate) fn on(named: Option<Selector>, what: &str, tensor: &Bound<'_, PyAny>) -> PyResult<Py<Self>> {
         static PLACES: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let places = PLACES.import(tensor.py(), "sparsefold._torch.places", "PLACES")?;
-        Ok(places.get_item(torch_device(what, tensor)?)?.cast_into()?.unbind())
+        let lies_on = torch_device(what, tensor)?;
+        let place = match named {
+            Some(named) => places.get_item((lies_on, named.to_string())),
+            None => places.get_item(lies_on),
+        };
+        Ok(place?.cast_into()?.unbind())
+    }
+
+    /// The way to its device and back, unless that device reads torch's memory itself.
+    pub(crate) fn staging<'a, 'py>(&'a self, py: Python<'py>) -> Option<Staging<'a, 'py>> {
+        self.staging.as_ref().map(|python| Staging { place: self, python: python.bind(py) })
+    }
+
+    pub(crate) fn is_staged(&self) -> bool {
+        self.staging.is_some()
+    }
+
+    /// Whether its device works in memory from torch's allocator.
+    pub(crate) fn uses_torch_memory(&self) -> bool {
+        !self.is_staged() || self.device.selector() == Selector::CPU
     }
 
     /// Where torch is queueing this thread's work.
     pub(crate) fn queue(&self, py: Python<'_>) -> PyResult<Queue> {
-        let Some(streams) = &self.streams else { return Ok(Queue::default()) };
+        let Some(streams) = &self.streams else {
+            return Ok(Queue {
+                staged_on: self.is_staged().then(|| self.device.selector()),
+                ..Queue::default()
+            });
+        };
         let streams = streams.bind(py);
         let stream = Stream(streams.call_method0(intern!(py, "current"))?.extract()?);
         // The default stream cannot be captured.
         let capturing =
             stream != Stream::default() && streams.call_method0(intern!(py, "is_capturing"))?.is_truthy()?;
-        Ok(Queue { stream, capturing })
+        Ok(Queue { stream, capturing, staged_on: None })
     }
 
     /// Keeps torch from reusing a tensor's memory before the current stream has finished with it.
@@ -117,6 +160,13 @@ impl Place {
         let known = self.dtypes.iter().find(|&&(known, _)| known == dtype);
         known.map(|(_, object)| object).ok_or_else(|| PyTypeError::new_err(format!("torch has no {dtype}")))
     }
+}
+
+/// Guards work that takes the addresses of torch's tensors. Python hands it copies on the host in place of staged ones.
+pub(crate) fn refuse_staged(place: &Place) -> PyResult<()> {
+    let message =
+        || format!("sparsefold cannot address the memory of {}; move the tensors", place.torch_device);
+    if place.is_staged() { Err(PyValueError::new_err(message())) } else { Ok(()) }
 }
 
 /// The device of a tensor, or an error if the object is none.

@@ -11,12 +11,24 @@ use pyo3::{
     prelude::*,
     types::PyDict,
 };
-use sparsefold::{Policy, Splits};
+use sparsefold::{Device, Policy, Selector, Splits};
 use sparsefold_core::Config;
 
 use crate::error::exception;
 
 static POLICY: RwLock<Option<Policy>> = RwLock::new(None);
+static DEVICE: RwLock<Option<Selector>> = RwLock::new(None);
+
+/// The device to which the program sends its tensors, if it has named one.
+pub(crate) fn device() -> Option<Selector> {
+    *DEVICE.read()
+}
+
+/// Its name.
+#[pyfunction]
+pub(crate) fn named_device() -> Option<String> {
+    device().map(|selector| selector.to_string())
+}
 
 /// Replaces a device's first policy by the one that Python has set, if any.
 pub(crate) fn apply(policy: &mut Policy) {
@@ -29,7 +41,12 @@ pub(crate) fn apply(policy: &mut Policy) {
 #[pyfunction]
 pub(crate) fn set_policy(settings: &Bound<'_, PyDict>) -> PyResult<()> {
     let mut policy = Config::get().map_err(exception)?.policy.clone();
+    let mut device = None;
     for (name, value) in settings {
+        if name.eq("device")? {
+            device = (!value.is_none()).then(|| open(&value)).transpose()?;
+            continue;
+        }
         let known = set(&mut policy, name.extract()?, &value).map_err(|error| {
             PyValueError::new_err(format!("{name} is {value:?}: {}", error.value(name.py())))
         })?;
@@ -39,7 +56,14 @@ pub(crate) fn set_policy(settings: &Bound<'_, PyDict>) -> PyResult<()> {
     }
     policy.validate().map_err(exception)?;
     *POLICY.write() = Some(policy);
+    *DEVICE.write() = device;
     Ok(())
+}
+
+/// Opens the device that a string or one of torch's devices names.
+fn open(name: &Bound<'_, PyAny>) -> PyResult<Selector> {
+    let (py, name) = (name.py(), name.to_string());
+    Ok(py.detach(|| Device::named(&name)).map_err(exception)?.selector())
 }
 
 /// Whether there is a setting of that name.

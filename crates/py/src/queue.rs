@@ -6,13 +6,15 @@
 
 use parking_lot::Mutex;
 use pyo3::PyResult;
-use sparsefold::Stream;
+use sparsefold::{Selector, Stream};
 
 /// A stream, and whether its work is being captured into a graph.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Queue {
     pub(crate) stream: Stream,
     pub(crate) capturing: bool,
+    /// The device whose default stream it is, if tensors are staged. The policy may name another at any time.
+    pub(crate) staged_on: Option<Selector>,
 }
 
 /// A value for the queue that made it, and twins for the others.

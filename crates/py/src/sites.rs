@@ -1,7 +1,7 @@
 //! The sites of a tensor of indices.
 
 use pyo3::{intern, prelude::*};
-use sparsefold::{DType, Grid, Layout};
+use sparsefold::{DType, Grid, Layout, Selector};
 use sparsefold_core::ops::{Inputs, union::Union};
 
 use crate::{
@@ -25,12 +25,14 @@ pub(crate) struct Sites {
     stamp: Option<Stamp>,
 }
 
-/// What changes when a tensor is written to or given other memory.
+/// What changes when a tensor is written to, is given other memory, or is to be sent to another device.
 #[derive(PartialEq)]
 struct Stamp {
     version: u64,
-    address: u64,
+    /// Some of torch's devices show none.
+    address: Option<u64>,
     rows: Option<usize>,
+    named_device: Option<Selector>,
 }
 
 impl Stamp {
@@ -42,8 +44,9 @@ impl Stamp {
         }
         Ok(Some(Self {
             version: tensor.getattr(intern!(py, "_version"))?.extract()?,
-            address: memory::address(tensor)?,
+            address: memory::address(tensor).ok(),
             rows: memory::shape(tensor)?.first().copied(),
+            named_device: crate::policy::device(),
         }))
     }
 }
@@ -161,7 +164,7 @@ impl Sites {
 
     /// The tensor that the tables are built on. Nothing may write to it.
     pub(crate) fn private_coords<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        memory::owner(py, self.sites.original().coords())
+        memory::output(py, self.place.get(), self.sites.original().coords())
     }
 
     pub(crate) fn grid(&self) -> &Grid {
@@ -178,7 +181,7 @@ impl Sites {
     /// These sites, for the call's queue.
     pub(crate) fn local(&self, call: &Call<'_>) -> PyResult<sparsefold::Sites> {
         self.sites.get(call.queue, |original| {
-            let coords = memory::owner(call.py, original.coords())?;
+            let coords = memory::output(call.py, self.place.get(), original.coords())?;
             self.place.get().record(&coords)?;
             sparsefold::Sites::new(call.view("another tensor of indices", &coords)?, *original.grid())
                 .map_err(exception)

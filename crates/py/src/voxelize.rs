@@ -5,7 +5,6 @@ use pyo3::prelude::*;
 use crate::{
     call::Call,
     error::{exception, size},
-    memory,
     place::Place,
 };
 
@@ -40,10 +39,10 @@ impl Voxelizer {
     /// The voxels' points, coords, counts and means, and each point's voxel.
     fn voxelize<'py>(&self, points: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let what = "the point cloud";
-        let call = Call::new(points.py(), &Place::of(what, points)?)?;
+        let call = Call::new(points.py(), &Place::nearest(what, points)?)?;
         let points = call.view(what, points)?;
         let voxels = call.run(|device| device.voxelize(&self.0, &points))?;
         let results = [&voxels.points, voxels.sites.coords(), &voxels.counts, &voxels.means, &voxels.ids];
-        results.into_iter().map(|tensor| memory::owner(call.py, tensor)).collect()
+        results.into_iter().map(|tensor| call.output(tensor)).collect()
     }
 }

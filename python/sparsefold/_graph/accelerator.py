@@ -58,7 +58,7 @@ def optimize(
 
     It shares the model's parameters and attributes, and follows changes to them. The first call traces
     `forward`. What cannot be taken over stays in PyTorch, and the module's `report` says what and why.
-    `device`, such as `"opencl:0"`, runs a model whose tensors are on the CPU on that device.
+    `device`, such as `"opencl:0"`, runs the native calls there, on copies of tensors that lie elsewhere.
     With `int8` the model is traced and calibrated at once, and must be one native call.
     `row_bound` refuses a scan that has more rows at any layer, where the bounds would otherwise grow.
     With `dtype` the native layers compute in that type. Arguments and results keep the model's.

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from .._native import Fingerprint, Network
+from .._native import Network
 from .._torch import strays
 from .._torch.operators import attached
+from .._torch.staging import Hasher
 from .analysis import Analysis
 from .int8 import Int8, Int8Report, quantize
 from .moves import assumes_rows_within_grid
@@ -44,7 +45,7 @@ class Built(NamedTuple):
     """The native networks, and the weights that they copied."""
 
     networks: list[Network]
-    hasher: Fingerprint
+    hasher: Hasher
     fingerprint: int
     int8: Int8Report | None
 
@@ -222,7 +223,7 @@ class Program:
         """Copies the weights into new networks, and checks those on these inputs."""
         with self._lock:
             partition, watched = self.partition, [inputs[at] for at in self.watched]
-            hasher = Fingerprint(max(watched, key=Tensor.numel, default=torch.empty(0, device="cpu")))
+            hasher = Hasher(watched)
             fingerprint = hasher.of(watched)
             # Another thread may have done so meanwhile.
             if self.built is not None and self.built.fingerprint == fingerprint:

@@ -12,7 +12,7 @@ from torch.autograd import Function
 from .. import _native
 from .._native import FoldedNorm, Rulebook
 from . import in_torch
-from .internals import forward_ad, is_any_autocast_enabled, is_functorch_active
+from .internals import constant_while_tracing, forward_ad, is_any_autocast_enabled, is_functorch_active
 
 # A convolution's rulebook, features, weight, bias and groups.
 Operands = tuple[Rulebook, Tensor, Tensor, "Tensor | None", int]
@@ -29,10 +29,18 @@ def bare_apply(function: type[Function]) -> Callable[..., Tensor]:
     return apply
 
 
+@constant_while_tracing
+def _with_autocast(device_type: str) -> str | None:
+    """The type of device, unless autocast does not know it."""
+    return device_type if torch.amp.is_autocast_available(device_type) else None
+
+
 def autocast_features(features: Tensor) -> tuple[Tensor, bool]:
     """The features in the type that autocast asks for on their device, and whether it is on there."""
-    device_type = "cuda" if features.is_cuda else "cpu"
-    if not torch.is_autocast_enabled(device_type):
+    device_type = (
+        "cuda" if features.is_cuda else "cpu" if features.is_cpu else _with_autocast(features.device.type)
+    )
+    if device_type is None or not torch.is_autocast_enabled(device_type):
         return features, False
     dtype = torch.get_autocast_dtype(device_type)
     if features.dtype != dtype and features.dtype in NATIVE_TYPES:

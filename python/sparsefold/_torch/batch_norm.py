@@ -157,6 +157,9 @@ def convolve_and_train(
     relu: bool,
 ) -> Tensor | None:
     """A convolution and then `train_natively`, or None for what only torch computes."""
+    # torch's norm runs where the features lie, which spares staged ones another trip.
+    if not (features.is_cuda or features.is_cpu):
+        return None
     features, autocast = autocast_features(features)
     if rulebook.output.rows < 2 or not (prepared := _prepare(norm, features.dtype, relu)):
         return None

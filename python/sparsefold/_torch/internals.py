@@ -33,7 +33,10 @@ def _assume_so() -> bool:
 
 # What is active on this thread.
 
-is_any_autocast_enabled: Callable[[], bool] = probe("torch:_C._is_any_autocast_enabled", _assume_so)
+# torch's answer leaves out Apple's GPUs.
+is_any_autocast_enabled: Callable[[], bool] = (
+    _assume_so if torch.backends.mps.is_built() else probe("torch:_C._is_any_autocast_enabled", _assume_so)
+)
 is_functorch_active: Callable[[], bool] = probe("torch:_C._are_functorch_transforms_active", _assume_so)
 function_modes: Callable[[], int] = probe("torch:_C._len_torch_function_stack", _assume_so)
 dispatch_modes: Callable[[], int] = probe("torch:_C._len_torch_dispatch_stack", _assume_so)

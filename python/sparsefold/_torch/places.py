@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
+from typing import Union
 
 import torch
 
-from .._native import Place
-from . import internals
+from .._native import Place, named_device
+from . import internals, staging
 
 Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]
 
@@ -40,22 +42,52 @@ def _allocator(device: torch.device) -> Empty:
     return lambda *layout: (direct if current() == device.index else dispatched)(*layout)
 
 
-def _name(device: torch.device) -> str:
-    """sparsefold's name for a torch device. ROCm's torch calls AMD's GPUs "cuda" too."""
-    if device.type == "cpu":
-        return "cpu"
-    if device.type == "cuda":
-        return f"{'hip' if torch.version.hip else 'cuda'}:{device.index}"
-    raise ValueError(f"sparsefold cannot compute on {device}; move the tensors to cpu or cuda")
+def _own_name(device: torch.device) -> str | None:
+    """sparsefold's name for a device that it can address. ROCm's torch calls AMD's GPUs "cuda" too."""
+    if not staging.is_addressable(device):
+        return None
+    return "cpu" if device.type == "cpu" else f"{'hip' if torch.version.hip else 'cuda'}:{device.index}"
 
 
-class _Places(dict[torch.device, Place]):
+# A torch device, or one with the name of the device to which a program sends its tensors.
+Key = Union[torch.device, tuple[torch.device, str]]
+
+
+class _Places(dict[Key, Place]):
     """Opens each device when its first tensor arrives."""
 
-    def __missing__(self, device: torch.device) -> Place:
-        name = _name(device)
-        streams = None if device.type == "cpu" else Streams(device)
-        return self.setdefault(device, Place(name, device, _allocator(device), streams))
+    def __init__(self) -> None:
+        self._is_forked = False
+
+    def __missing__(self, key: Key) -> Place:
+        device, named = key if isinstance(key, tuple) else (key, None)
+        if device.type == "meta":
+            raise ValueError("sparsefold cannot compute on meta, whose tensors have no values; move them")
+        own = _own_name(device)
+        if own is None:
+            place = self._staged(device, named or staging.device_for(device), named is not None)
+        elif named is None:
+            streams = None if device.type == "cpu" else Streams(device)
+            place = Place(own, device, _allocator(device), streams, None)
+        else:
+            place = self[device] if named == own or self._is_forked else self._staged(device, named, True)
+        return self.setdefault(key, place)
+
+    def _staged(self, device: torch.device, name: str, is_named: bool) -> Place:
+        fresh = Place(name, device, _allocator(torch.device("cpu")), None, staging.Staging(device))
+        place = self.setdefault((device, fresh.name), fresh)
+        if place is fresh:
+            staging.announce(device, place.name, is_named)
+        return place
+
+    def after_fork(self) -> None:
+        """No GPU's driver survives a fork, so a data loader's worker computes where its tensors lie."""
+        self._is_forked |= named_device() is not None
+        for key in [key for key in self if isinstance(key, tuple)]:
+            self._is_forked = True
+            del self[key]
 
 
 PLACES = _Places()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=PLACES.after_fork)

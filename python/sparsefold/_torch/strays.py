@@ -61,7 +61,9 @@ def check(layer: str, indices: Tensor, grid: list[int]) -> None:
         poll()
         watch.launch(indices, count, grid)
     elif device.type != "cuda":
-        cells = indices.cpu().numpy()
+        # Only the least and the greatest of each column leave a device whose tensors are staged.
+        extremes = indices if indices.is_cpu else torch.stack([indices.amin(0), indices.amax(0)])
+        cells = extremes.cpu().numpy()
         if cells.min() < 0 or any(column.max() >= extent for column, extent in zip(cells.T, grid)):
             _warn(layer)
 
