@@ -4,7 +4,10 @@ use std::{fmt, str::FromStr};
 
 use sparsefold::{Error, Result, Window};
 
-use crate::seeded::{Builder, Ending, Node};
+use crate::{
+    Node,
+    seeded::{Ending, Seeded},
+};
 
 /// A built-in network for three-dimensional sites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +35,7 @@ impl Architecture {
         }
     }
 
-    pub(crate) fn build(self, builder: &mut Builder) -> Result<Node> {
+    pub(crate) fn build(self, builder: &mut Seeded) -> Result<Node> {
         match self {
             Self::Second => detector(builder, [16, 32, 64, 64], 1, plain),
             Self::CenterPoint => detector(builder, [16, 32, 64, 128], 2, residual),
@@ -61,13 +64,13 @@ fn window(kernel: [u32; 3], stride: [u32; 3], padding: [u32; 3]) -> Result<Windo
 }
 
 /// Appends a named block that keeps its input's sites and writes the given channels.
-type Block = fn(&mut Builder, String, Node, usize) -> Result<Node>;
+type Block = fn(&mut Seeded, String, Node, usize) -> Result<Node>;
 
-fn plain(builder: &mut Builder, name: String, x: Node, channels: usize) -> Result<Node> {
+fn plain(builder: &mut Seeded, name: String, x: Node, channels: usize) -> Result<Node> {
     builder.submanifold(name, x, 3, channels, Ending::Relu)
 }
 
-fn residual(builder: &mut Builder, name: String, x: Node, channels: usize) -> Result<Node> {
+fn residual(builder: &mut Seeded, name: String, x: Node, channels: usize) -> Result<Node> {
     let branch = plain(builder, format!("{name}.first"), x, channels)?;
     let mut shortcut = x;
     if x.channels != channels {
@@ -76,7 +79,7 @@ fn residual(builder: &mut Builder, name: String, x: Node, channels: usize) -> Re
     builder.submanifold(format!("{name}.second"), branch, 3, channels, Ending::AddThenRelu(shortcut))
 }
 
-fn detector(builder: &mut Builder, widths: [usize; 4], first_depth: usize, block: Block) -> Result<Node> {
+fn detector(builder: &mut Seeded, widths: [usize; 4], first_depth: usize, block: Block) -> Result<Node> {
     let mut x = plain(builder, "stem".into(), builder.input(), widths[0])?;
     for (level, width) in widths.into_iter().enumerate() {
         if level > 0 {
@@ -90,7 +93,7 @@ fn detector(builder: &mut Builder, widths: [usize; 4], first_depth: usize, block
     builder.strided("out".into(), x, window([3, 1, 1], [2, 1, 1], [0; 3])?, 128)
 }
 
-fn unet(builder: &mut Builder) -> Result<Node> {
+fn unet(builder: &mut Seeded) -> Result<Node> {
     /// For each step down: the width below it, the blocks there, and the width on the way back up.
     const STEPS: [(usize, usize, usize); 4] = [(32, 2, 96), (64, 3, 96), (128, 4, 128), (256, 6, 256)];
     let halving = window([2; 3], [2; 3], [0; 3])?;

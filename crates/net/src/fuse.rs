@@ -12,7 +12,7 @@ use crate::{
     graph::{Constant, Graph, Layer, Step, Value},
     host::Unrounded,
     int8::{SPARE_STEPS, rewrite},
-    model::description::{self, Convolution, Lowered, Operation},
+    model::description::{self, Convolution, Description, Lowered, Operation},
 };
 
 /// A graph, and the tensors that its constants stand for.
@@ -35,14 +35,7 @@ struct Fuser<'a> {
 /// Fuses a model for input of `dtype`.
 pub fn fuse(model: &Model, dtype: DType) -> Result<Fused> {
     require!(DType::FLOATS.contains(&dtype), "a network cannot run in {dtype}; use f32, f16 or bf16");
-    let description::Description { layers, outputs, .. } = &model.description;
-    let mut readers = vec![0; layers.len() + 1];
-    outputs.iter().for_each(|output| readers[output.value.0] += 1);
-    for (number, layer) in layers.iter().enumerate().rev() {
-        if readers[number + 1] > 0 {
-            layer.inputs.iter().for_each(|input| readers[input.0] += 1);
-        }
-    }
+    let (layers, readers) = (&model.description.layers, count_readers(&model.description));
     let is_calibrated = layers.iter().any(|layer| layer.scale.is_some());
     let max_steps = MAX_POST_OPS - if is_calibrated { SPARE_STEPS } else { 0 };
     let mut fuser = Fuser { model, dtype, max_steps, readers, writers: vec![None], constants: Vec::new() };
@@ -51,6 +44,31 @@ pub fn fuse(model: &Model, dtype: DType) -> Result<Fused> {
         fuser.writers.push(fused.transpose()?);
     }
     Ok(fuser.finish())
+}
+
+/// For each of a model's values, the number of outputs and of live layers that read it.
+pub fn count_readers(Description { layers, outputs, .. }: &Description) -> Vec<usize> {
+    let mut readers = vec![0; layers.len() + 1];
+    outputs.iter().for_each(|output| readers[output.value.0] += 1);
+    for (number, layer) in layers.iter().enumerate().rev() {
+        if readers[number + 1] > 0 {
+            layer.inputs.iter().for_each(|input| readers[input.0] += 1);
+        }
+    }
+    readers
+}
+
+/// The layers and the outputs, without the gaps that fused and dropped layers left in the numbering.
+pub fn close_gaps(description: &Description, writers: Vec<Option<Layer>>) -> (Vec<Layer>, Vec<Value>) {
+    let (mut layers, mut numbers) = (Vec::new(), Vec::new());
+    for writer in writers {
+        if let Some(mut layer) = writer {
+            layer.renumber(|value| numbers[value.0]);
+            layers.push(layer);
+        }
+        numbers.push(Value(layers.len()));
+    }
+    (layers, description.outputs.iter().map(|output| numbers[output.value.0]).collect())
 }
 
 /// The largest finite value of a type, roughly.
@@ -204,18 +222,9 @@ impl Fuser<'_> {
         Constant(self.constants.len() - 1)
     }
 
-    /// Closes the gaps that fused and dropped layers left in the numbering.
     fn finish(mut self) -> Fused {
-        let (mut layers, mut numbers) = (Vec::new(), Vec::new());
-        for writer in self.writers {
-            if let Some(mut layer) = writer {
-                layer.renumber(|value| numbers[value.0]);
-                layers.push(layer);
-            }
-            numbers.push(Value(layers.len()));
-        }
         let description = &self.model.description;
-        let mut outputs: Vec<_> = description.outputs.iter().map(|output| numbers[output.value.0]).collect();
+        let (layers, mut outputs) = close_gaps(description, self.writers);
         let layers = rewrite(description, layers, &mut outputs, &mut self.constants);
         let graph = Graph::new(self.model.structure.rulebooks.clone(), layers, outputs);
         Fused { graph, constants: self.constants }

@@ -100,6 +100,8 @@ pub enum Step<C = Constant> {
     Bias(C),
     Scale(C),
     Prelu(C),
+    /// Divides by the root of a variance plus an epsilon.
+    Normalize(C, f32),
     /// Adds a value, times a factor.
     Residual(Value, f32),
     /// Multiplies by a value.
@@ -117,12 +119,24 @@ impl<C> Step<C> {
         }
     }
 
+    /// The constant that it reads.
+    pub fn constant(&self) -> Option<&C> {
+        match self {
+            Self::Bias(constant)
+            | Self::Scale(constant)
+            | Self::Prelu(constant)
+            | Self::Normalize(constant, _) => Some(constant),
+            Self::Residual(..) | Self::Product(_) | Self::Plain(_) => None,
+        }
+    }
+
     /// The same step with its constant in another form.
     pub fn map<D>(self, convert: impl FnOnce(C) -> Result<D>) -> Result<Step<D>> {
         Ok(match self {
             Self::Bias(bias) => Step::Bias(convert(bias)?),
             Self::Scale(scale) => Step::Scale(convert(scale)?),
             Self::Prelu(slope) => Step::Prelu(convert(slope)?),
+            Self::Normalize(variance, epsilon) => Step::Normalize(convert(variance)?, epsilon),
             Self::Residual(value, factor) => Step::Residual(value, factor),
             Self::Product(value) => Step::Product(value),
             Self::Plain(step) => Step::Plain(step),
@@ -139,6 +153,7 @@ impl<C> Step<C> {
             Self::Bias(ref bias) => PostOp::Bias(constant(bias)),
             Self::Scale(ref scale) => PostOp::Scale(constant(scale)),
             Self::Prelu(ref slope) => PostOp::Prelu(constant(slope)),
+            Self::Normalize(ref variance, epsilon) => PostOp::Normalize(constant(variance), epsilon),
             Self::Residual(value, 1.0) => PostOp::Residual(features(value)),
             Self::Residual(value, factor) => PostOp::ScaledResidual(features(value), factor),
             Self::Product(value) => PostOp::Product(features(value)),
@@ -279,6 +294,11 @@ impl Graph {
 
     pub fn layers(&self) -> &[Layer] {
         &self.layers
+    }
+
+    /// The layer that writes a value, unless that is the input.
+    pub fn writer(&self, value: Value) -> Option<&Layer> {
+        value.0.checked_sub(1).map(|number| &self.layers[number])
     }
 
     pub fn outputs(&self) -> &[Value] {

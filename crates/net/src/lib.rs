@@ -1,7 +1,8 @@
 //! Whole sparse networks, run on any of sparsefold's devices.
 //!
 //! A [`Model`] is a graph of layers with its weights. A [`Network`] is a model that has been fused and put on
-//! a device. This crate re-exports all of `sparsefold` and has the same features, so a program needs only it.
+//! a device. A [`Builder`] makes a new model, and a [`Trainer`] computes its gradients. This crate re-exports all of
+//! `sparsefold` and has the same features, so a program needs only it.
 //!
 //! ```
 //! use sparsefold_net::{Architecture, Device, Grid, Model, Network, Sites};
@@ -24,6 +25,7 @@
 #![forbid(unsafe_code)]
 
 mod architectures;
+mod builder;
 mod fuse;
 mod graph;
 mod host;
@@ -35,9 +37,11 @@ mod random;
 mod run;
 mod seeded;
 mod sweep;
+mod train;
 mod voxelization;
 
 pub use architectures::Architecture;
+pub use builder::{Builder, Node};
 #[doc(hidden)]
 pub use host::HostTensor;
 pub use int8::{Int8Layer, Int8Report};
@@ -54,4 +58,7 @@ pub use random::Random;
 #[doc(no_inline)]
 pub use sparsefold::*;
 pub use sweep::simulated_sweep;
+pub use train::{Activations, NetworkGradients, Trainer};
+#[doc(hidden)]
+pub use train::{Statistics, TrainingGraph};
 pub use voxelization::{Voxelization, Voxelized};

@@ -3,16 +3,17 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use sparsefold::{
-    Blueprint, Choice, Convolution, DType, Device, ExecutionContext, Form, Grid, Pass, Replayer, Result,
-    Rulebook, Sites, Tensor,
+    Blueprint, Choice, Convolution, DType, Device, ExecutionContext, Form, Pass, Replayer, Result, Rulebook,
+    Sites, Tensor,
 };
 use sparsefold_core::{Op, invalid, ops::Definition, require};
 
 use crate::{
-    Architecture, Model, OutputInfo, OutputKind, Voxelization,
+    Architecture, Builder, Model, OutputInfo, OutputKind, Voxelization,
     fuse::{Fused, fuse},
     graph::{Graph, Layer},
     host::Uploaded,
+    model::description::Input,
     run::Run,
 };
 
@@ -28,9 +29,7 @@ pub struct Network {
     constants: Vec<Uploaded>,
     replayer: Replayer,
     dtype: DType,
-    axes: usize,
-    is_lattice: bool,
-    channels: usize,
+    input: Input,
     outputs: Vec<OutputInfo>,
     classes: Vec<String>,
     voxelization: Option<Voxelization>,
@@ -78,6 +77,11 @@ pub struct Convolved<'a> {
 }
 
 impl Network {
+    /// Starts the [`Model`] of a new network, whose input has so many spatial axes and channels.
+    pub fn builder(axes: usize, channels: usize) -> Result<Builder> {
+        Builder::new(axes, channels)
+    }
+
     /// Loads a model's file, to run in the type in which it was exported, or in that of the device's bundle.
     pub fn load(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
         let model = Model::load(path)?;
@@ -111,9 +115,7 @@ impl Network {
             constants,
             replayer: Replayer::default(),
             dtype,
-            axes: model.axes(),
-            is_lattice: model.description.input.lattice,
-            channels: model.channels(),
+            input: model.description.input,
             outputs: model.outputs().into(),
             classes: model.classes().into(),
             voxelization: model.voxelization().cloned(),
@@ -159,12 +161,12 @@ impl Network {
 
     /// See [`Model::axes`].
     pub fn axes(&self) -> usize {
-        self.axes
+        self.input.axes
     }
 
     /// See [`Model::channels`].
     pub fn channels(&self) -> usize {
-        self.channels
+        self.input.channels
     }
 
     /// See [`Model::outputs`].
@@ -213,8 +215,7 @@ impl Network {
         meanwhile: &mut dyn FnMut(),
     ) -> Result<(Vec<Output>, usize)> {
         let device = self.device.with_context(context.clone())?;
-        self.check_input(sites, features)?;
-        let sites = &self.unbounded(sites)?;
+        let sites = &self.input.admit(&device, sites, features)?;
         let cast = self.cast(&device, features)?;
         let features = cast.as_ref().unwrap_or(features);
         let mut run = Run::new(&device, &self.graph, &self.constants, (sites, features));
@@ -236,7 +237,7 @@ impl Network {
     #[doc(hidden)]
     pub fn blueprint(self: &Arc<Self>, form: Form, bound: usize) -> Result<Blueprint> {
         require!(
-            !self.is_lattice,
+            !self.input.lattice,
             "a pipeline needs a grid, but the model is for a lattice; run the network by itself"
         );
         let is_recordable =
@@ -249,7 +250,7 @@ impl Network {
         }
         let network = self.clone();
         let work = move |device: &Device, sites: &Sites, features: &Tensor| {
-            network.check_input(sites, features)?;
+            network.input.check(device, sites, features)?;
             let cast = network.cast(device, features)?;
             let mut run = Run::new(
                 device,
@@ -310,40 +311,13 @@ impl Network {
         features: &Tensor,
         step: impl FnMut(&mut Run<'_>, &Layer) -> Result<Output>,
     ) -> Result<Vec<Output>> {
-        self.check_input(sites, features)?;
-        let sites = &self.unbounded(sites)?;
+        let sites = &self.input.admit(&self.device, sites, features)?;
         let cast = self.cast(&self.device, features)?;
         Run::new(&self.device, &self.graph, &self.constants, (sites, cast.as_ref().unwrap_or(features)))
             .walk(step)
     }
 
-    /// The sites without their grid's bounds, if the model was made for a lattice.
-    fn unbounded(&self, sites: &Sites) -> Result<Sites> {
-        let grid = sites.grid();
-        require!(
-            self.is_lattice || !grid.is_lattice(),
-            "the sites lie on a lattice, but the network needs a grid"
-        );
-        if self.is_lattice == grid.is_lattice() {
-            return Ok(sites.clone());
-        }
-        Sites::new(sites.coords().share(), Grid::lattice(grid.batch(), grid.axes())?)
-    }
-
     fn cast(&self, device: &Device, features: &Tensor) -> Result<Option<Tensor>> {
         (features.dtype() != self.dtype).then(|| device.cast(features, self.dtype)).transpose()
-    }
-
-    fn check_input(&self, sites: &Sites, features: &Tensor) -> Result<()> {
-        let (axes, needed) = (sites.grid().axes(), [sites.rows(), self.channels]);
-        require!(axes == self.axes, "the sites have {axes} axes; the network needs {}", self.axes);
-        require!(
-            features.shape() == needed,
-            "the features have shape {:?}; the sites and the network's channels need {needed:?}",
-            features.shape()
-        );
-        let (there, here) = (sites.device(), self.device.selector());
-        require!(there == here, "the sites are on {there}, but the network is on {here}; use one device");
-        Ok(())
     }
 }

@@ -2,17 +2,49 @@
 
 use std::collections::HashMap;
 
-use sparsefold::{Convolution, Device, Grid, PostOp, Result, Rulebook, Sites, Sparse, Tensor};
+use sparsefold::{Convolution, Device, Grid, Outcome, PostOp, Result, Rulebook, Sites, Sparse, Tensor};
 use sparsefold_core::{
     Rule, invalid,
     ops::{Definition, Geometry, Inputs, SiteRule, reach::Reach},
+    require,
 };
 
 use crate::{
     Output,
     graph::{Constant, Graph, Layer, Level, Route, Stage, Target, Value},
     host::Uploaded,
+    model::description::Input,
 };
+
+impl Input {
+    /// Checks a sparse tensor that a network with this input is to read on `device`.
+    pub fn check(&self, device: &Device, sites: &Sites, features: &Tensor) -> Result<()> {
+        let (axes, needed) = (sites.grid().axes(), [sites.rows(), self.channels]);
+        require!(axes == self.axes, "the sites have {axes} axes; the network needs {}", self.axes);
+        require!(
+            features.shape() == needed,
+            "the features have shape {:?}; the sites and the network's channels need {needed:?}",
+            features.shape()
+        );
+        let (there, here) = (sites.device(), device.selector());
+        require!(there == here, "the sites are on {there}, but the network is on {here}; use one device");
+        Ok(())
+    }
+
+    /// Checks it likewise, and returns its sites. They lose their grid's bounds if the model was made for a lattice.
+    pub fn admit(&self, device: &Device, sites: &Sites, features: &Tensor) -> Result<Sites> {
+        self.check(device, sites, features)?;
+        let grid = sites.grid();
+        require!(
+            self.lattice || !grid.is_lattice(),
+            "the sites lie on a lattice, but the network needs a grid"
+        );
+        if self.lattice == grid.is_lattice() {
+            return Ok(sites.clone());
+        }
+        Sites::new(sites.coords().share(), Grid::lattice(grid.batch(), grid.axes())?)
+    }
+}
 
 /// What is alive at one moment of a run.
 pub struct Run<'a> {
@@ -105,7 +137,46 @@ impl<'a> Run<'a> {
         values.iter().filter_map(|value| self.values[value.0].take()).collect()
     }
 
+    /// Finds the sites of every strided and transposed layer that depend on the input's coords alone.
+    ///
+    /// The host waits for the number of each level's rows. Here it waits for no features, and can then queue all the
+    /// layers without a pause.
+    pub fn reach_ahead(&mut self) -> Result<()> {
+        let (graph, first) = (self.graph, self.input.0);
+        self.levels.get_or_insert_with(|| HashMap::from([(Level::Input, first.clone())]));
+        for layer in graph.layers() {
+            let is_due = |route: &Route| {
+                matches!(graph.rulebooks()[route.id.0].target, Target::Reached(..))
+                    && !route.is_inverse
+                    && self.rulebooks[route.id.0].is_none()
+            };
+            let Some(route) = layer.route.filter(is_due) else { continue };
+            let Some(sites) = self.sites_of(graph.rulebooks()[route.id.0].level) else { continue };
+            let rulebook = self.find_or_build(route, &sites, layer.level)?;
+            self.levels
+                .get_or_insert_default()
+                .entry(layer.level)
+                .or_insert_with(|| rulebook.output().clone());
+            self.rulebooks[route.id.0] = Some(rulebook);
+        }
+        Ok(())
+    }
+
+    fn sites_of(&self, level: Level) -> Option<Sites> {
+        self.levels.as_ref()?.get(&level).cloned()
+    }
+
     pub fn compute(&mut self, layer: &Layer) -> Result<Output> {
+        let device = self.device;
+        self.compute_by(layer, |inputs| device.run(&layer.op, inputs))
+    }
+
+    /// Gathers what a layer reads, and has `operation` compute it.
+    pub fn compute_by(
+        &mut self,
+        layer: &Layer,
+        operation: impl FnOnce(Inputs<'_>) -> Result<Outcome>,
+    ) -> Result<Output> {
         if let Some(route) = layer.route.filter(|route| self.rulebooks[route.id.0].is_none()) {
             let sites = self.get(layer.inputs[0]).0.clone();
             self.rulebooks[route.id.0] = Some(self.find_or_build(route, &sites, layer.level)?);
@@ -127,10 +198,8 @@ impl<'a> Run<'a> {
             Geometry::SeveralSites => &all_sites,
             Geometry::None | Geometry::Sites => &[own],
         };
-        let outcome = self.device.run(
-            &layer.op,
-            Inputs { tensors: &tensors, sites, rulebook: rulebook.as_ref(), chain: &chain },
-        )?;
+        let outcome =
+            operation(Inputs { tensors: &tensors, sites, rulebook: rulebook.as_ref(), chain: &chain })?;
         let sites = match outcome.sites {
             Some(made) => made,
             None if signature.sites == SiteRule::Samples => samples(self.device, own.grid())?,
@@ -186,8 +255,7 @@ impl<'a> Run<'a> {
     /// The rulebook of a layer that reads `sites` and writes `level`.
     fn find_or_build(&mut self, route: Route, sites: &Sites, level: Level) -> Result<Rulebook> {
         let spec = self.graph.rulebooks()[route.id.0];
-        let known = self.levels.as_ref().and_then(|levels| levels.get(&level)).cloned();
-        let output = match (spec.target, known) {
+        let output = match (spec.target, self.sites_of(level)) {
             (Target::Same, _) => {
                 let own = Rulebook::submanifold(sites, &spec.window)?;
                 let window = own.forward().window;

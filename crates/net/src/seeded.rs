@@ -3,16 +3,12 @@
 //! Each bias stands for a folded batch norm. Weights are scaled to keep activations near 1 on a typical
 //! scan, which leaves `f16` a wide margin on denser and sparser ones.
 
-use std::collections::BTreeMap;
-
-use sparsefold::{DType, Result, Window};
-use sparsefold_core::ops::check::check_channels;
+use sparsefold::{Result, Window};
 
 use crate::{
-    Model, Random,
+    Builder, Model, Node,
     graph::Value,
-    host::HostTensor,
-    model::description::{Convolution, Description, Geometry, Input, Layer, Operation, Output},
+    model::description::{Geometry, Operation},
 };
 
 /// The size of the input's features, which are positions in metres.
@@ -20,13 +16,6 @@ const INPUT_SCALE: f32 = 16.0;
 /// The share of a window's offsets that find a row on a scanned surface.
 const OCCUPANCY: f32 = 0.4;
 const BIAS_DEVIATION: f32 = 0.05;
-
-/// A value, with what later layers need to know of it.
-#[derive(Clone, Copy)]
-pub struct Node {
-    value: Value,
-    pub channels: usize,
-}
 
 /// What follows a convolution's bias.
 #[derive(Clone, Copy)]
@@ -36,32 +25,19 @@ pub enum Ending {
     AddThenRelu(Node),
 }
 
-pub struct Builder {
-    input_channels: usize,
-    random: Random,
-    layers: Vec<Layer>,
-    tensors: BTreeMap<String, HostTensor>,
-}
+pub struct Seeded(Builder);
 
-impl Builder {
+impl Seeded {
     pub fn new(input_channels: usize) -> Result<Self> {
-        check_channels("the input", input_channels)?;
-        Ok(Self { input_channels, random: Random::new(0), layers: Vec::new(), tensors: BTreeMap::new() })
+        Builder::new(3, input_channels).map(Self)
     }
 
     pub fn input(&self) -> Node {
-        Node { value: Value::INPUT, channels: self.input_channels }
+        self.0.input()
     }
 
     pub fn finish(self, output: Node) -> Result<Model> {
-        let description = Description {
-            input: Input { axes: 3, channels: self.input_channels, dtype: DType::F32, lattice: false },
-            layers: self.layers,
-            outputs: vec![Output { name: "output".into(), value: output.value }],
-            voxelization: None,
-            classes: Vec::new(),
-        };
-        Model::new(description, self.tensors)
+        self.0.finish(&[("output", output)])
     }
 
     pub fn submanifold(
@@ -87,19 +63,7 @@ impl Builder {
     }
 
     pub fn concatenate(&mut self, name: String, first: Node, second: Node) -> Node {
-        let value = self.push(name, &[first.value, second.value], Operation::Concatenate);
-        Node { value, channels: first.channels + second.channels }
-    }
-
-    fn push(&mut self, name: String, inputs: &[Value], operation: Operation) -> Value {
-        self.layers.push(Layer { name, inputs: inputs.into(), operation, scale: None });
-        Value(self.layers.len())
-    }
-
-    fn parameter(&mut self, name: String, shape: &[usize], deviation: f32) -> Result<String> {
-        let tensor = HostTensor::from_values(shape, &self.random.values(shape, deviation)?)?;
-        self.tensors.insert(name.clone(), tensor);
-        Ok(name)
+        self.0.push(&name, &[first, second], Operation::Concatenate, first.channels + second.channels)
     }
 
     fn convolve(
@@ -116,22 +80,23 @@ impl Builder {
         let (gain, residual, relu) = match ending {
             Ending::Linear => (1.0, None, false),
             Ending::Relu => (2.0, None, true),
-            Ending::AddThenRelu(residual) => (0.25, Some(residual.value), true),
+            Ending::AddThenRelu(residual) => (0.25, Some(residual), true),
         };
         let scale = if input.value == Value::INPUT { INPUT_SCALE } else { 1.0 };
         let deviation = (gain / (rows_read * input.channels as f32)).sqrt() / scale;
-        let weight =
-            self.parameter(format!("{name}.weight"), &[channels, offsets, input.channels], deviation)?;
-        let bias = Some(self.parameter(format!("{name}.bias"), &[channels], BIAS_DEVIATION)?);
-        let convolution =
-            Operation::Convolution(Convolution { geometry, groups: 1, weight, bias, int8: false });
-        let mut value = self.push(name.clone(), &[input.value], convolution);
+        let deviations = (deviation, Some(BIAS_DEVIATION));
+        let mut node = self.0.convolve(&name, input, (offsets, geometry), channels, deviations)?;
         if let Some(residual) = residual {
-            value = self.push(format!("{name}.add"), &[value, residual], Operation::Add { factor: 1.0 });
+            node = self.0.push(
+                &format!("{name}.add"),
+                &[node, residual],
+                Operation::Add { factor: 1.0 },
+                channels,
+            );
         }
         if relu {
-            value = self.push(format!("{name}.relu"), &[value], Operation::Relu);
+            node = self.0.push(&format!("{name}.relu"), &[node], Operation::Relu, channels);
         }
-        Ok(Node { value, channels })
+        Ok(node)
     }
 }

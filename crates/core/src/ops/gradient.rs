@@ -68,36 +68,36 @@ impl Backward<'_> {
 
     /// The gradient of each step's tensor, in that tensor's type. Variances and `i8` residuals have none.
     pub fn chain_gradients(&self, op: Op) -> Result<Vec<Option<Tensor>>> {
+        (0..self.inputs.chain.len()).map(|number| self.step_gradient(op, number)).collect()
+    }
+
+    /// One of the [`chain_gradients`](Self::chain_gradients).
+    pub fn step_gradient(&self, op: Op, number: usize) -> Result<Option<Tensor>> {
         let chain = self.inputs.chain;
-        let is_learnt = |step: &PostOp<'_>| {
-            !matches!(step, PostOp::Normalize(..))
-                && step.tensor().is_some_and(|tensor| tensor.dtype() != DType::I8)
+        let (earlier, step, later) = (&chain[..number], chain[number], &chain[number + 1..]);
+        let is_learnt =
+            |tensor: &&Tensor| !matches!(step, PostOp::Normalize(..)) && tensor.dtype() != DType::I8;
+        let Some(tensor) = step.tensor().filter(is_learnt) else { return Ok(None) };
+        let before = self.unrounded(op, earlier)?;
+        check_chain_gradient(chain, self.upstream, before.shape())?;
+        let after = self.apply(&before, &[step])?;
+        let operands = [Some(&after), Some(self.upstream)];
+        let passed = self.run(ApplyGradient { dtype: DType::F32 }, Inputs::new(&operands).then(later))?;
+        let terms = match step {
+            PostOp::Scale(_) | PostOp::Product(_) => self.apply(&before, &[PostOp::Product(&passed)])?,
+            PostOp::Prelu(_) => {
+                self.apply(&before, &[PostOp::Clamp(f32::NEG_INFINITY, 0.0), PostOp::Product(&passed)])?
+            }
+            PostOp::ScaledResidual(_, factor) => self.apply(&passed, &[PostOp::Multiply(factor)])?,
+            _ => passed,
         };
-        let gradient = |(number, step): (usize, &PostOp<'_>)| {
-            let Some(tensor) = step.tensor().filter(|_| is_learnt(step)) else { return Ok(None) };
-            let (earlier, later) = (&chain[..number], &chain[number + 1..]);
-            let before = self.unrounded(op, earlier)?;
-            check_chain_gradient(chain, self.upstream, before.shape())?;
-            let after = self.apply(&before, &[*step])?;
-            let operands = [Some(&after), Some(self.upstream)];
-            let passed = self.run(ApplyGradient { dtype: DType::F32 }, Inputs::new(&operands).then(later))?;
-            let terms = match *step {
-                PostOp::Scale(_) | PostOp::Product(_) => self.apply(&before, &[PostOp::Product(&passed)])?,
-                PostOp::Prelu(_) => {
-                    self.apply(&before, &[PostOp::Clamp(f32::NEG_INFINITY, 0.0), PostOp::Product(&passed)])?
-                }
-                PostOp::ScaledResidual(_, factor) => self.apply(&passed, &[PostOp::Multiply(factor)])?,
-                _ => passed,
-            };
-            let total = if terms.shape() == tensor.shape() {
-                terms
-            } else {
-                let matrix = [terms.len() / tensor.len(), tensor.len()];
-                self.run(SumRows, Inputs::new(&[Some(&terms.reshape(&matrix)?)]))?
-            };
-            self.apply(&total, &[PostOp::Cast(tensor.dtype())]).map(Some)
+        let total = if terms.shape() == tensor.shape() {
+            terms
+        } else {
+            let matrix = [terms.len() / tensor.len(), tensor.len()];
+            self.run(SumRows, Inputs::new(&[Some(&terms.reshape(&matrix)?)]))?
         };
-        chain.iter().enumerate().map(gradient).collect()
+        self.apply(&total, &[PostOp::Cast(tensor.dtype())]).map(Some)
     }
 
     /// The operation's values after some steps, in `f32`.

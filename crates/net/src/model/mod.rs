@@ -12,7 +12,7 @@ use sparsefold_core::invalid;
 use sparsefold_io::write_atomically;
 
 use self::{check::Structure, description::Description};
-use crate::{Architecture, Voxelization, host::HostTensor, seeded::Builder};
+use crate::{Architecture, Voxelization, host::HostTensor, seeded::Seeded};
 
 /// A graph of layers with its weights, in host memory. A [`Network`](crate::Network) runs it on a device.
 ///
@@ -86,7 +86,7 @@ impl Model {
     ///
     /// The weights are the same on every platform.
     pub fn seeded(architecture: Architecture, channels: usize) -> Result<Self> {
-        let mut builder = Builder::new(channels)?;
+        let mut builder = Seeded::new(channels)?;
         let output = architecture.build(&mut builder)?;
         builder.finish(output)
     }

@@ -51,10 +51,7 @@ impl Model {
                 Operation::Convolution(Convolution { geometry, int8, .. }) => (variant(geometry), *int8),
                 operation => (variant(operation), false),
             };
-            let steps = lowered.chain.iter().filter_map(|step| match *step {
-                Step::Bias(name) | Step::Scale(name) | Step::Prelu(name) => Some(name),
-                Step::Residual(..) | Step::Product(_) | Step::Plain(_) => None,
-            });
+            let steps = lowered.chain.iter().filter_map(Step::constant).copied();
             let statistics = lowered.statistics.iter().flat_map(|&(names, _)| names);
             let tensors = lowered.parameters.iter().flatten().copied().chain(steps).chain(statistics);
             LayerInfo {
