@@ -121,7 +121,7 @@ def one_network(
     with torch.no_grad():
         model.to(args.device)(sp.SparseConvTensor(inputs[0][0].float(), *inputs[0][1:], size))
     model.to(dtype).train(training)
-    if args.optimize and not training:
+    if args.optimize:
         model = sp.optimize(model)
 
     def run(features: torch.Tensor, indices: torch.Tensor, shape: list[int]) -> Any:
@@ -197,7 +197,7 @@ def main() -> None:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--dtype", help="default: float16 on a GPU, float32 on the CPU")
     parser.add_argument(
-        "--optimize", action="store_true", help="pass inference models through the engine's optimize()"
+        "--optimize", action="store_true", help="pass the networks through the engine's optimize()"
     )
     parser.add_argument("--scenes", type=Path, required=True, help="the folder of scans")
     parser.add_argument("--json", type=Path)

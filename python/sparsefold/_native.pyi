@@ -147,6 +147,31 @@ class Network:
     def allows_tf32(self) -> bool: ...
 
 @final
+class TrainingGraph:
+    def __new__(
+        cls, graph: str, tensors: Sequence[tuple[str, Sequence[int]]], momenta: dict[str, float | None]
+    ) -> TrainingGraph: ...
+    @property
+    def readers(self) -> list[int | None]: ...
+    def forward(
+        self,
+        input: Sequence[object],
+        tensors: Sequence[Tensor],
+        wanted: tuple[bool, Sequence[bool]],
+        shared: tuple[Sites, list[Rulebook]] | None,
+    ) -> tuple[list[tuple[Tensor, Tensor, list[int]]], Activations]: ...
+
+@final
+class Activations:
+    @property
+    def fewest_rows(self) -> int: ...
+    @property
+    def holds(self) -> list[bool]: ...
+    def backward(
+        self, upstream: Sequence[Tensor | None] | None, first: int, listed: Sequence[int], retains: bool
+    ) -> list[Tensor | None]: ...
+
+@final
 class Fingerprint:
     def __new__(cls, example: Tensor) -> Fingerprint: ...
     def of(self, tensors: Sequence[Tensor]) -> int: ...

@@ -6,7 +6,9 @@ import sys
 import torch
 from torch import distributed, nn
 
+import sparsefold.pytorch as sp
 from samples import assert_near, hourglass, output_of, scatter
+from sparsefold._graph import gradients
 
 
 class Spare(nn.Module):
@@ -18,6 +20,56 @@ class Spare(nn.Module):
         return self.used(x)
 
 
+class Total(torch.autograd.Function):
+    """The sum of a tensor over the ranks."""
+
+    @staticmethod
+    def forward(ctx, tensor):
+        total = tensor.clone()
+        distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(ctx, upstream):
+        return Total.apply(upstream)
+
+
+class SharedNorm(nn.BatchNorm1d):
+    """A synchronised norm of the kind that detection frameworks write. torch's own needs a GPU."""
+
+    def forward(self, x):
+        moments = Total.apply(torch.stack([torch.ones_like(x).sum(0), x.sum(0), x.square().sum(0)]))
+        mean, squares = moments[1:] / moments[0]
+        return (x - mean) * (squares - mean.square() + self.eps).rsqrt() * self.weight + self.bias
+
+
+def compare(alone, parallel, device):
+    """One rank has all the rows, so the average of the gradients is half of a lone model's."""
+    for busy_rank in (0, 1):
+        full, empty = scatter(device), scatter(device, 0)
+        for model, x in ((alone, full), (parallel, full if distributed.get_rank() == busy_rank else empty)):
+            model.zero_grad()
+            model(x).features.square().sum().backward()
+        averaged = [parameter.grad / 2 for parameter in alone.parameters()]
+        assert_near([parameter.grad for parameter in parallel.parameters()], averaged, 1e-4)
+
+
+def train_optimised(alone, shared, device):
+    gradients._PART_BYTES = 1024
+    fast = sp.optimize(copy.deepcopy(shared))
+    compare(alone, nn.parallel.DistributedDataParallel(fast, bucket_cap_mb=0.01), device)
+    if isinstance(shared[1], nn.SyncBatchNorm):
+        return
+    assert fast.report.whole
+
+    # The layers after a norm that talks to the other rank are still one native call.
+    first, _, *rest = copy.deepcopy(alone)
+    fast = sp.optimize(sp.SparseSequential(first, SharedNorm(16).to(device), sp.SparseSequential(*rest)))
+    compare(alone, nn.parallel.DistributedDataParallel(fast), device)
+    assert "other ranks" in fast.report.in_pytorch[""]
+    assert [*fast.report.native] == ["2"]
+
+
 def train(device, norm):
     distributed.init_process_group("gloo")
     torch.manual_seed(0)
@@ -25,15 +77,8 @@ def train(device, norm):
     shared = copy.deepcopy(alone)
     if norm == "synchronised":
         shared = nn.SyncBatchNorm.convert_sync_batchnorm(shared)
-    parallel = nn.parallel.DistributedDataParallel(shared)
-
-    for busy_rank in (0, 1):
-        full, empty = scatter(device), scatter(device, 0)
-        for model, x in ((alone, full), (parallel, full if distributed.get_rank() == busy_rank else empty)):
-            model.zero_grad()
-            model(x).features.square().sum().backward()
-        averaged = [parameter.grad / 2 for parameter in alone.parameters()]
-        assert_near([parameter.grad for parameter in shared.parameters()], averaged, 1e-4)
+    train_optimised(copy.deepcopy(alone), shared, device)
+    compare(alone, nn.parallel.DistributedDataParallel(shared), device)
     if norm == "synchronised":
         assert_near(shared[1].running_mean, alone[1].running_mean, 1e-4)
 

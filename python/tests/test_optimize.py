@@ -251,7 +251,7 @@ def test_threads_share_one_module(device):
 
 def test_bad_arguments_and_inputs():
     with pytest.raises(ValueError, match=r"call model\.eval"):
-        sp.optimize(BACKBONES["second"]())
+        sp.optimize(BACKBONES["second"](), int8=sp.Int8([scan()]))
     model = trained(BACKBONES["second"]())
     with pytest.raises(ValueError, match="abacus"):
         sp.optimize(model, device="abacus:0")

@@ -23,6 +23,7 @@ mod policy;
 mod queue;
 mod rulebook;
 mod sites;
+mod training;
 mod voxelize;
 
 #[pyo3::pymodule]
@@ -47,6 +48,7 @@ mod _native {
         policy::set_policy,
         rulebook::Rulebook,
         sites::Sites,
+        training::{Activations, TrainingGraph},
         voxelize::Voxelizer,
     };
 

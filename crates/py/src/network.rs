@@ -29,7 +29,7 @@ type Input<'py> = [Bound<'py, PyAny>; 3];
 type Finding = (String, bool, f64, f64, f64);
 
 /// An output's features, indices and spatial shape.
-type Returned<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>, Vec<u32>);
+pub(crate) type Returned<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>, Vec<u32>);
 
 #[pyclass(frozen, module = "sparsefold._native")]
 pub(crate) struct Model(sparsefold_net::Model);
@@ -135,20 +135,14 @@ impl Network {
         features: &Bound<'py, PyAny>,
         indices: &Bound<'py, PyAny>,
         grid: &Bound<'py, PyAny>,
-        shared: Option<(Bound<'py, crate::sites::Sites>, Bound<'py, PyList>)>,
+        shared: Option<Shared<'py>>,
         is_current: Option<Py<PyAny>>,
     ) -> PyResult<Option<(Vec<Returned<'py>>, usize)>> {
         let py = features.py();
         let call = Call::new(py, &self.place)?;
         self.lend_weights(&call)?;
-        let (mut sites, features) = view(&call, [features, indices, grid])?;
-        let mut rulebooks = None;
-        if let Some((known, list)) = &shared {
-            sites = known.get().local(&call)?;
-            let all = list.extract::<Vec<Bound<'_, Rulebook>>>()?;
-            let fit = all.iter().map(Bound::get).filter(|rulebook| rulebook.may_serve_a_network());
-            rulebooks = Some(fit.map(|rulebook| rulebook.local(&call)).collect::<PyResult<Vec<_>>>()?);
-        }
+        let (sites, features) = view(&call, [features, indices, grid])?;
+        let (sites, mut rulebooks) = Shared::open(shared.as_ref(), &call, sites)?;
         let given = rulebooks.as_ref().map_or(0, Vec::len);
 
         let mut verdict = Ok(true);
@@ -180,17 +174,8 @@ impl Network {
             return Ok(None);
         }
 
-        if let Some(((known, list), rulebooks)) = shared.zip(rulebooks) {
-            rulebooks
-                .into_iter()
-                .skip(given)
-                .try_for_each(|built| Rulebook::file(&call, built, &known, &list))?;
-        }
-        let returned = |Output { sites, features, .. }: &Output| {
-            let shape = sites.grid().shape().to_vec();
-            Ok((memory::owner(py, features)?, memory::owner(py, sites.coords())?, shape))
-        };
-        Ok(Some((outputs.iter().map(returned).collect::<PyResult<_>>()?, fewest_rows)))
+        Shared::extend(shared.as_ref(), &call, rulebooks, given)?;
+        Ok(Some((returned(py, &outputs)?, fewest_rows)))
     }
 
     /// Whether products of `f32` may be rounded to TF32 at present.
@@ -221,12 +206,50 @@ impl Network {
     }
 }
 
-fn view(call: &Call<'_>, [features, indices, grid]: [&Bound<'_, PyAny>; 3]) -> PyResult<(Sites, Tensor)> {
+pub(crate) fn view(
+    call: &Call<'_>,
+    [features, indices, grid]: [&Bound<'_, PyAny>; 3],
+) -> PyResult<(Sites, Tensor)> {
     let extents = sizes("grid", grid)?;
     let (&batch, shape) = extents.split_first().ok_or_else(|| PyValueError::new_err("the grid is empty"))?;
     let grid = Grid::with_shape(batch, shape).map_err(exception)?;
     let sites = Sites::new(call.view("the tensor of indices", indices)?, grid).map_err(exception)?;
     Ok((sites, call.view("the input", features)?))
+}
+
+pub(crate) fn returned<'py>(py: Python<'py>, outputs: &[Output]) -> PyResult<Vec<Returned<'py>>> {
+    let returned = |Output { sites, features, .. }: &Output| {
+        Ok((memory::owner(py, features)?, memory::owner(py, sites.coords())?, sites.grid().shape().to_vec()))
+    };
+    outputs.iter().map(returned).collect()
+}
+
+/// The sites of a segment's indices, and the rulebooks that it shares with the rest of its model.
+#[derive(FromPyObject)]
+pub(crate) struct Shared<'py>(Bound<'py, crate::sites::Sites>, Bound<'py, PyList>);
+
+type Rulebooks = Option<Vec<sparsefold::Rulebook>>;
+
+impl Shared<'_> {
+    /// The sites that a run is to read, which are its `own` if it shares nothing, and the rulebooks that may serve it.
+    pub(crate) fn open(shared: Option<&Self>, call: &Call<'_>, own: Sites) -> PyResult<(Sites, Rulebooks)> {
+        let Some(Self(known, list)) = shared else { return Ok((own, None)) };
+        let all = list.extract::<Vec<Bound<'_, Rulebook>>>()?;
+        let fit = all.iter().map(Bound::get).filter(|rulebook| rulebook.may_serve_a_network());
+        let rulebooks = fit.map(|rulebook| rulebook.local(call)).collect::<PyResult<_>>()?;
+        Ok((known.get().local(call)?, Some(rulebooks)))
+    }
+
+    /// Shares the rulebooks that a run has added to the `given` ones.
+    pub(crate) fn extend(
+        shared: Option<&Self>,
+        call: &Call<'_>,
+        rulebooks: Rulebooks,
+        given: usize,
+    ) -> PyResult<()> {
+        let Some((Self(known, list), rulebooks)) = shared.zip(rulebooks) else { return Ok(()) };
+        rulebooks.into_iter().skip(given).try_for_each(|built| Rulebook::file(call, built, known, list))
+    }
 }
 
 /// Copies a sparse tensor to another device.

@@ -11,6 +11,7 @@ This package knows only such graphs, and no front.
 | `segment`, `moves` | The layers of one native call, in the terms of the model file |
 | `partition`, `grids` | Rewrites the graph as native calls, with the other operations between them |
 | `program`, `verification` | Runs that graph, follows the weights, and checks the first results |
+| `training`, `tracking`, `gradients` | The same with a backward pass, on the model's own tensors |
 | `tracing`, `blind_spots` | Drives Dynamo, and makes up for what it misses |
 | `accelerator`, `proxies`, `forks` | `optimize`: keeps traces, or tries a module's children |
 | `export`, `arguments`, `state` | `export`: drives `torch.export` |

@@ -30,6 +30,7 @@ from .proxies import Accelerated, Parent, Proxy, proxy
 from .report import Report
 from .segment import FLOATS
 from .tracing import ABANDONED, MISS, RECORDS_GRADIENTS, Arguments, Trace, Untraced, named_tensors
+from .training import TrainingProgram
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -54,7 +55,7 @@ def optimize(
     row_bound: int | None = None,
     dtype: torch.dtype | None = None,
 ) -> M:
-    """A module with the results of an eval-mode `model`, which runs its layers as native calls.
+    """A module with the results and gradients of `model`, which runs its layers as native calls.
 
     It shares the model's parameters and attributes, and follows changes to them. The first call traces
     `forward`. What cannot be taken over stays in PyTorch, and the module's `report` says what and why.
@@ -62,8 +63,9 @@ def optimize(
     With `int8` the model is traced and calibrated at once, and must be one native call.
     `row_bound` refuses a scan that has more rows at any layer, where the bounds would otherwise grow.
     With `dtype` the native layers compute in that type. Arguments and results keep the model's.
+    These four options serve inference. With `device`, `int8` or `dtype`, training stays in PyTorch.
     """
-    check_model(model, dtype)
+    check_model(model, dtype, may_train=int8 is None)
     model = cast(M, original(model))
     if row_bound is not None and operator.index(row_bound) < 1:
         raise ValueError(f"row_bound is {row_bound}; it must be positive")
@@ -106,10 +108,10 @@ def _in_training(model: nn.Module) -> str | None:
     return next((name or "it" for name, module in model.named_modules() if module.training), None)
 
 
-def check_model(model: nn.Module, dtype: torch.dtype | None) -> None:
+def check_model(model: nn.Module, dtype: torch.dtype | None, may_train: bool = False) -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"the model is a {type(model).__name__}, not an nn.Module")
-    if name := _in_training(model):
+    if not may_train and (name := _in_training(model)):
         raise ValueError(f"the model must be in eval mode, but {name} is in training mode; call model.eval()")
     if dtype is not None and dtype not in FLOATS:
         raise ValueError(f"dtype is {dtype!r}; it must be torch.float32, torch.float16 or torch.bfloat16")
@@ -137,6 +139,8 @@ class _Budget:
 class Accelerator:
     """Runs one module: from a trace if it can, or else as its own `forward` over accelerated children."""
 
+    _program_type = Program
+
     def __init__(
         self, module: nn.Module, options: Options, path: str = "", parent: Accelerator | None = None
     ) -> None:
@@ -161,8 +165,20 @@ class Accelerator:
         self._looks = 0
         self._lock = threading.RLock()
         self._told: set[str] = set()
+        self._was_training = False
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._was_training = is_training = self.module.training and torch.is_grad_enabled()
+        return (self._trainer if is_training else self)._call(args, kwargs)
+
+    @functools.cached_property
+    def _trainer(self) -> Accelerator:
+        """Training has its own traces and refusals, so that a dropout, for example, costs inference nothing."""
+        trainer = _Trainer(self.module, self.options, self.path, self)
+        trainer.budget = self.budget if self.path else _Budget()
+        return trainer
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._is_refused():
             return self._call_children(args, kwargs)
         if reason := self._observer():
@@ -265,17 +281,18 @@ class Accelerator:
         start = time.thread_time()
         calibration = weakref.WeakMethod(self._calibration_inputs)
         backend = functools.partial(
-            Program,
+            self._program_type,
             options=self.options,
             shares_rulebooks=not self.is_whole,
             calibration=lambda: calibration()(),  # type: ignore[misc]
         )
+        is_training = self._program_type.is_training
         try:
             self._grid_varies |= any(trace.has_met_another_grid for trace in self.traces)
             if self._grid_varies:
                 with contextlib.suppress(Refusal):
-                    return Trace(self.module, arguments, self.is_whole, False, backend)
-            return Trace(self.module, arguments, self.is_whole, True, backend)
+                    return Trace(self.module, arguments, self.is_whole, False, backend, is_training)
+            return Trace(self.module, arguments, self.is_whole, True, backend, is_training)
         except Refusal:
             self._seconds = time.thread_time() - start
             self.budget.seconds += self._seconds
@@ -352,9 +369,10 @@ class Accelerator:
         return self.children[module].as_child
 
     def _all(self) -> Iterator[Accelerator]:
-        yield self
-        if not isinstance(self.last, Program):
-            for child in [*self.children.values()]:
+        latest = self._trainer if self._was_training else self
+        yield latest
+        if not isinstance(latest.last, Program):
+            for child in [*latest.children.values()]:
                 yield from child._all()
 
     def report(self) -> Report:
@@ -367,3 +385,23 @@ class Accelerator:
             elif part.last is not None:
                 report.in_pytorch[part.path] = part.last
         return report
+
+
+class _Trainer(Accelerator):
+    """Runs a module that is in training mode, while gradients are being recorded."""
+
+    _program_type = TrainingProgram
+
+    def _observer(self) -> str | None:
+        if self.options.device or self.options.int8 or self.options.dtype:
+            return "it is in training mode, and the options device, int8 and dtype serve only inference"
+        # A native call keeps its activations itself, where such hooks could neither drop nor move them.
+        if internals.saved_tensor_hooks is None or internals.saved_tensor_hooks(True):
+            return "a checkpoint or another hook may be watching the tensors that it saves"
+        return super()._observer()
+
+    def _obstacle(self, arguments: Arguments) -> str | None:
+        for name, module in self.module.named_modules():
+            if isinstance(module, nn.SyncBatchNorm) and module.training:
+                return f"{name} shares its statistics with other ranks"
+        return None

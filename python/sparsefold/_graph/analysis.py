@@ -7,6 +7,8 @@ PyTorch's, and may become the input of a segment. The graph is not functional, s
   are pointed at its result.
 - Any other write stays in the graph, and erases the form of every tensor in that memory. Two kinds are
   followed even so: moves of coords, as in `indices[:, 1:] *= 2`, and a loop that fills in each sample's rows.
+
+In training, the writes of batch norms to the model's own buffers are no writes in that sense. See `tracking`.
 """
 
 from __future__ import annotations
@@ -42,6 +44,7 @@ from .nodes import (
     written,
 )
 from .segment import FLOATS, Constant, Level, NotNative, Segment, Value, is_lattice, require
+from .tracking import Tracking
 from .views import picked_columns
 
 SPARSE_LAYERS = {
@@ -50,18 +53,27 @@ SPARSE_LAYERS = {
 }
 MAKE_SITES = {f"sparsefold::{name}" for name in ("sites", "resample", "union")}
 _IN_PLACE_OPERATORS = {f"i{name}": name for name in ("add", "sub", "mul", "truediv")}
+# The native layers for these have their values, but at a kink or everywhere they lack torch's gradient.
+_OTHER_GRADIENTS = {"detach", "data", "abs", "hardtanh", "relu6", "softmax"}
 
 
 class Analysis:
     """The forms of a graph's nodes. It drops the nodes that do nothing, and those that repeat a set of sites.
 
     `weights` has the path in the model of each input that is one of its tensors, and `literals` the value of
-    each that the program spells out.
+    each that the program spells out. With `is_training`, only what has torch's gradient too is native.
     """
 
     def __init__(
-        self, graph: Graph, weights: dict[Node, str], literals: dict[Node, Tensor], is_general: bool = False
+        self,
+        graph: Graph,
+        weights: dict[Node, str],
+        literals: dict[Node, Tensor],
+        is_general: bool = False,
+        is_training: bool = False,
     ) -> None:
+        self.is_training = is_training
+        self.tracking = Tracking.of(graph, weights) if is_training else Tracking()
         self.graph, self.weights, self.literals, self.is_general = graph, weights, literals, is_general
         self.order = {node: place for place, node in enumerate(graph.nodes)}
         self.segments: list[Segment] = []
@@ -140,7 +152,7 @@ class Analysis:
             else:
                 level.coords, level.rows, self.levels[node] = node, shape_of(fake(node))[0], level
                 self._note(node, Columns.of(level, len(level.grid or ())))
-        elif name and (changed := written(node)):
+        elif name and node not in self.tracking.norms and (changed := written(node)):
             self._visit_write(node, name, changed)
         elif self._is_constant(node):
             own = {node} & self.weights.keys()
@@ -189,7 +201,7 @@ class Analysis:
     def _constant(self, node: Node) -> Constant:
         sources = self._constants[node]
         compute = (lambda evaluate: evaluate(node)) if sources else (lambda _: self.evaluate(node, {}))
-        return Constant(shape_of(fake(node)), compute, sources, node)
+        return Constant(shape_of(fake(node)), compute, sources, node, elements=node)
 
     def _layer_name(self, node: Node, default: str) -> str:
         """The path of the module whose weights a node reads."""
@@ -214,6 +226,10 @@ class Analysis:
         if node in self._constants:
             return self._constant(node)
         result = fake(node)
+        if self.tracking.is_private(node):
+            return Constant(
+                shape_of(result), lambda evaluate: evaluate(node), frozenset([node]), node, elements=node
+            )
         if not isinstance(result, Tensor):
             form, size = self.form(node), expression(result) if isinstance(result, torch.SymInt) else None
             return form or (size if type(size) is int else result if size is not None else node)
@@ -238,10 +254,18 @@ class Analysis:
         result, operand = fake(node), fake(node.args[0]) if node.args else None
         if name not in LOWERINGS or "out" in node.kwargs or not isinstance(result, (Tensor, list, tuple)):
             return None
+        if self.is_training and name in _OTHER_GRADIENTS:
+            return None
         if isinstance(result, Tensor) and isinstance(operand, Tensor) and result.device != operand.device:
             return None
         call = Call(
-            self._layer_name(node, name), node.target, result, operand, self.is_general, self.segments
+            self._layer_name(node, name),
+            node.target,
+            result,
+            operand,
+            self.is_general,
+            self.segments,
+            self.is_training,
         )
         args, kwargs = _plain(map_arg((node.args, node.kwargs), self._operand))
         for lowering in LOWERINGS[name]:
@@ -384,7 +408,8 @@ class Analysis:
         form: Any = self.form(features) or self._inputs.get(features)
         if is_rows(form) and form.level is level:
             return form  # type: ignore[no-any-return]
-        if level.parts and not level.is_merged:
+        # A stack has no gradient.
+        if level.parts and not level.is_merged and not (self.is_training and len(level.parts) > 1):
             with contextlib.suppress(NotNative):
                 return indexing.moved("move", form, level)
         return None

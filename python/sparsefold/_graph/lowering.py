@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -35,6 +35,8 @@ class Call:
     """Whether the layers must hold for any batch size, as a file's do."""
     segments: list[Segment]
     """Those that have sites so far."""
+    is_training: bool
+    """Whether the layers will be trained."""
 
     def add(self, operation: Any, *inputs: Any, **changes: Any) -> Value:
         first = inputs[0]
@@ -74,7 +76,8 @@ def per_channel(operand: Any, channels: int) -> Constant:
         return Constant.full(number(operand), channels)
     shape = operand.shape
     require(len(shape) <= 2 and math.prod(shape[:-1]) == 1 and math.prod(shape) in (1, channels))
-    return operand.map(lambda tensor: tensor.reshape(-1).float().expand(channels), channels)
+    vector = operand.map(lambda tensor: tensor.reshape(-1).float().expand(channels), channels)
+    return replace(vector, elements=operand.elements if math.prod(shape) == channels else None)
 
 
 def optional(operand: Any, channels: int) -> Constant | None:
@@ -241,13 +244,16 @@ def _batch_norm(call: Call, input: Value, *args: Any, **kwargs: Any) -> Value:
     statistics, affine = ("running_mean", "running_var"), ("weight", "bias")
     order = statistics + affine if call.target is torch.nn.functional.batch_norm else affine + statistics
     given = {**dict(zip((*order, "training", "momentum", "eps"), args)), **kwargs}
-    require(not given.get("training"))
+    require(call.is_training or not given.get("training"))
     weight, bias = given.get("weight") or 1, given.get("bias") or 0
-    operands = given["running_mean"], given["running_var"], weight, bias
+    operands = given["running_mean"] or 0, given["running_var"] or 1, weight, bias
     vectors = (per_channel(operand, _channels(input)) for operand in operands)
-    fields = dict(
+    fields: dict[str, Any] = dict(
         zip(("mean", "variance", "weight", "bias"), vectors), epsilon=number(given.get("eps", 1e-5))
     )
+    if given.get("training"):
+        # No model file has this field. It marks a norm that uses the batch's own statistics.
+        fields["momentum"] = given["running_mean"] and number(given.get("momentum", 0.1))
     return call.add({"batch_norm": fields}, input)
 
 

@@ -51,6 +51,10 @@ class Partition:
         self.analysis = analysis
         self.nodes: list[Node] = [*analysis.graph.nodes]
         self.shares_rulebooks = shares_rulebooks
+        # The graph was traced on the assumption that every level has rows. A norm in training needs two.
+        self.least_rows = 2 if analysis.is_training or analysis.writes_to_a_needless_copy() else 1
+        # The norms that must run in PyTorch, because no segment would move their running statistics.
+        self._stranded: set[Node] = set()
         self._choose()
         if not shares_rulebooks and (
             self.splits() or any(self._has_outside_sites(each) for each in self.outputs)
@@ -78,11 +82,19 @@ class Partition:
 
     def _choose(self) -> None:
         # A segment reports an empty level itself. Other assertions that there are rows must stay.
-        assertions = {node: symbol for node in self.nodes if (symbol := _asserts_rows(node)) is not None}
+        least = self.least_rows
+        assertions = {node: rows for node in self.nodes if (rows := _asserts_rows(node, least)) is not None}
         self._demand(set(assertions))
         built = {layer.level for each, outputs in self.outputs.items() for layer in each.needed(outputs)}
         known = {_ALWAYS, *(level.rows for level in built if level)}
         self._demand({node for node, symbol in assertions.items() if symbol in known})
+        native = {layer for each, outputs in self.outputs.items() for layer in each.needed(outputs)}
+        norms, forms = self.analysis.tracking.norms, self.analysis.forms
+        if stranded := {
+            node for node in norms if node not in self.in_torch and forms.get(node) not in native
+        }:
+            self._stranded |= stranded
+            self._choose()
 
     def _demand(self, dropped: set[Node]) -> None:
         analysis = self.analysis
@@ -132,6 +144,8 @@ class Partition:
     def _must_run(self, node: Node, read: set[Any]) -> bool:
         if not is_call(node):
             return node.op == "output"
+        if node in self._stranded:
+            return True
         if changed := self.analysis.writes.get(node):
             return bool(changed & read) or self._is_irreversible(node)
         name = name_of(node)
@@ -196,7 +210,8 @@ class Partition:
         """The first segment's coords, if it can read the indices themselves and no operation needs them."""
         first, analysis = self.segments[0], self.analysis
         coords: Node = first.operands()[1]
-        if self.shares_rulebooks or name_of(coords) != "sparsefold::sites":
+        # A backward pass reads the coords long after the call.
+        if self.shares_rulebooks or analysis.is_training or name_of(coords) != "sparsefold::sites":
             return None
         is_written = any(changed & storages(coords.args[0]) for changed in analysis.writes.values())
         return None if is_written or self.in_torch & coords.users.keys() else coords
@@ -256,9 +271,9 @@ class Partition:
                 is_index = not fake(node).is_floating_point()
                 output = graph.call_function(operator.getitem, (results, self.outputs[segment].index(value)))
                 copies[node] = graph.call_function(operator.getitem, (output, int(is_index)))
-                # Each node has memory of its own, and a shared rulebook keeps its coords.
+                # Each node has memory of its own, and a rulebook that outlives the call keeps its coords.
                 tensor = value.level if is_index else value
-                if tensor in given or (is_index and self.shares_rulebooks):
+                if tensor in given or (is_index and (self.shares_rulebooks or self.analysis.is_training)):
                     copies[node] = graph.call_method("clone", (copies[node],))
                 given.add(tensor)
 
@@ -373,8 +388,8 @@ def _is_made_of_sizes(node: Node) -> bool:
     )
 
 
-def _asserts_rows(node: Node) -> Any:
-    """The size that a node asserts to be positive, if that is all that it does."""
+def _asserts_rows(node: Node, least: int) -> Any:
+    """The size of which a node asserts no more than that it is at least `least`, if that is all that it does."""
     if not (is_call(node) and name_of(node) in ASSERTIONS and _is_made_of_sizes(node)):
         return None
     condition = expression(node.args[0])
@@ -385,4 +400,4 @@ def _asserts_rows(node: Node) -> Any:
         return None if symbols or not condition else _ALWAYS
     if holds_from(0, condition, symbols[0]):
         return _ALWAYS
-    return symbols[0] if holds_from(1, condition, symbols[0]) else None
+    return symbols[0] if holds_from(least, condition, symbols[0]) else None

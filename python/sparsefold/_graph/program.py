@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from .._native import Fingerprint, Network
+from .._native import Fingerprint, Network, Rulebook, Sites
 from .._torch import strays
 from .._torch.operators import attached
 from .analysis import Analysis
@@ -82,9 +82,7 @@ class Call:
         check = None
         if not (number or self._has_rebuilt):
             check = functools.partial(self._is_current, coords, grid)
-        if program.needs_rows_within[number] and not _lie_within(coords, grid):
-            raise Retreat
-        shared = attached(coords, grid) if program.shares_rulebooks else None
+        shared = program.enter(number, coords, grid)
         try:
             results = network.run(features, coords, grid, shared, check)
         except ValueError:
@@ -93,7 +91,7 @@ class Call:
         if results is None:
             raise Retreat if self.is_missed else _Stale
         outputs, fewest_rows = results
-        if fewest_rows < program.least_rows:
+        if fewest_rows < program.partition.least_rows:
             raise Retreat
         if program.options.dtype is None:
             return outputs
@@ -157,6 +155,8 @@ class Program:
     postponed: tuple[list[int], Callable[[dict[str, Any]], list[Any]]]
     """The inputs for which a call gets a filler, and a function of its scope that gives them."""
 
+    is_training = False
+
     def __init__(
         self,
         module: GraphModule,
@@ -170,9 +170,8 @@ class Program:
         self.placeholders = [node for node in graph.nodes if node.op == "placeholder"]
         weights = {node: path for node, path in zip(self.placeholders, paths) if path is not None}
         attributes = {node: _attribute(module, node) for node in graph.nodes if node.op == "get_attr"}
-        self.analysis = Analysis(
-            graph, weights, {node: held for node, held in attributes.items() if type(held) is Tensor}
-        )
+        literals = {node: held for node, held in attributes.items() if type(held) is Tensor}
+        self.analysis = Analysis(graph, weights, literals, is_training=self.is_training)
         self.partition = partition = Partition(module, self.analysis, shares_rulebooks)
         self.shares_rulebooks = partition.shares_rulebooks and options.device is None
         self.operations, self.splits = partition.operations(), partition.splits()
@@ -193,11 +192,23 @@ class Program:
         }
         sources = set().union(*(segment.sources(outputs) for segment, outputs in partition.outputs.items()))
         self.watched = [at for at, node in enumerate(self.placeholders) if node in sources]
-        # The graph was traced on the assumption that every level has rows.
-        self.least_rows = 2 if self.analysis.writes_to_a_needless_copy() else 1
         self.built: Built | None = None
         self._lock = threading.Lock()
         self._latest, self._changes = 0, 0
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether its segments have given the graph's results."""
+        return self.built is not None
+
+    def new_call(self) -> Call:
+        return Call()
+
+    def enter(self, number: int, coords: Tensor, grid: list[int]) -> tuple[Sites, list[Rulebook]] | None:
+        """Checks the coords that a segment is about to read, and gives the rulebooks that it shares."""
+        if self.needs_rows_within[number] and not _lie_within(coords, grid):
+            raise Retreat
+        return attached(coords, grid) if self.shares_rulebooks else None
 
     def only_copied(self) -> list[int]:
         """The numbers of the inputs that the partitioned graph does not read."""

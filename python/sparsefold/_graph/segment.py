@@ -53,13 +53,16 @@ class Constant:
     """The node whose result it is, if any."""
     uniform: float | None = None
     """The number that all its elements are known to equal."""
+    elements: Node | None = None
+    """A node whose result has the same elements in the same order, if any is known."""
 
     def map(self, function: Callable[[Tensor], Tensor], *shape: int) -> Constant:
         compute = self.compute
         return Constant([*shape], lambda evaluate: function(compute(evaluate)), self.sources)
 
     def reshaped(self, *shape: int) -> Constant:
-        return replace(self.map(lambda tensor: tensor.reshape(shape), *shape), uniform=self.uniform)
+        reshaped = self.map(lambda tensor: tensor.reshape(shape), *shape)
+        return replace(reshaped, uniform=self.uniform, elements=self.elements)
 
     @staticmethod
     def full(value: float, *shape: int) -> Constant:
@@ -219,13 +222,26 @@ class Segment:
         self, outputs: dict[str, Value], evaluate: Evaluate, dtype: torch.dtype | None = None, **entries: Any
     ) -> Model:
         """The layers that the outputs need, with a copy of their weights. All compute in any `dtype`."""
-        assert self.level is not None
-        needed = self.needed(outputs.values())
-        spellings = {layer: _computed(layer, evaluate) for layer in needed}
+        spellings = {layer: _computed(layer, evaluate) for layer in self.needed(outputs.values())}
         if dtype is not None:
             _convert(spellings, [*outputs.values()], dtype)
+        description, tensors = self.describe(outputs, spellings, dtype, **entries)
+        return Model(description, {name: _stored(tensor) for name, tensor in tensors.items()})
+
+    def describe(
+        self,
+        outputs: dict[str, Value],
+        spellings: dict[Value, Spelling],
+        dtype: torch.dtype | None = None,
+        **entries: Any,
+    ) -> tuple[str, dict[str, Any]]:
+        """The JSON of the layers that the outputs need, and the tensors or constants that it names.
+
+        A layer that has no spelling is left out.
+        """
+        assert self.level is not None
         file, numbers = _File(), {self.input: 0}
-        for layer in needed:
+        for layer in self.needed(outputs.values()):
             inputs, write = (
                 [numbers[input] for input in layer.inputs],
                 functools.partial(file.write, layer.name),
@@ -248,7 +264,7 @@ class Segment:
             "outputs": [{"name": name, "value": numbers[value]} for name, value in outputs.items()],
             **entries,
         }
-        return Model(json.dumps(description), file.tensors)
+        return json.dumps(description), file.tensors
 
 
 class _File:
@@ -256,7 +272,7 @@ class _File:
 
     def __init__(self) -> None:
         self.layers: list[dict[str, Any]] = []
-        self.tensors: dict[str, tuple[str, list[int], bytes]] = {}
+        self.tensors: dict[str, Tensor | Constant] = {}
 
     def write(self, name: str, operation: Any, inputs: list[int]) -> int:
         if isinstance(operation, dict):
@@ -267,13 +283,17 @@ class _File:
 
     def _store(self, name: str, field: Any) -> Any:
         """What stands for a field in the JSON: for a tensor, its name."""
-        if not isinstance(field, Tensor):
+        if not isinstance(field, (Tensor, Constant)):
             return field
         name += f".{len(self.layers)}" if name in self.tensors else ""
-        tensor = field if field.dtype in FLOATS else field.float()
-        flat = tensor.clone(memory_format=torch.contiguous_format).reshape(-1)
-        self.tensors[name] = FLOATS[tensor.dtype], [*tensor.shape], flat.view(torch.uint8).numpy().tobytes()
+        self.tensors[name] = field
         return name
+
+
+def _stored(tensor: Tensor) -> tuple[str, list[int], bytes]:
+    tensor = tensor if tensor.dtype in FLOATS else tensor.float()
+    flat = tensor.clone(memory_format=torch.contiguous_format).reshape(-1)
+    return FLOATS[tensor.dtype], [*tensor.shape], flat.view(torch.uint8).numpy().tobytes()
 
 
 # A layer's kind, and its fields with tensors in place of the constants.

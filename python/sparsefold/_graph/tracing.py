@@ -49,6 +49,8 @@ _SETTINGS = {
     # Otherwise torch's random numbers stand in for NumPy's.
     "use_numpy_random_stream": True,
     "suppress_errors": False,
+    # Otherwise a graph that is traced within DistributedDataParallel reaches the backend in pieces.
+    "optimize_ddp": False,
 }
 
 
@@ -100,6 +102,7 @@ class Trace:
         defers: bool,
         assumes_grid: bool,
         backend: Callable[..., Program],
+        is_training: bool,
     ) -> None:
         # Dynamo keeps its cache on the code, and its helpers in the globals.
         name = f"optimized_{next(_NUMBERS)}"
@@ -107,6 +110,8 @@ class Trace:
         self.module, self._code, programs, checks = module, entry.__code__, [], []
 
         def compile(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+            if not is_training and _records_gradients(inputs):
+                raise Refusal(RECORDS_GRADIENTS)
             checks.append(blind_spots.cover(module))
             program = backend(graph, _paths(module, inputs))
             # The native call can start before a deep model's hundreds of weights are looked up.
@@ -152,7 +157,7 @@ class Trace:
         if self._calls_to_skip > 0 and internals.passes_guards(self._code, self._scope(arguments)):
             self._calls_to_skip -= 1
             return ABANDONED
-        result = self.run(arguments, Call(), is_likely)
+        result = self.run(arguments, self.program.new_call(), is_likely)
         if result is not MISS:
             self._abandoned = min(self._abandoned + 1, _MAX_ABANDONED + 5) if result is ABANDONED else 0
             self._calls_to_skip = 2 ** (self._abandoned - _MAX_ABANDONED) if self.is_pausing else 0
@@ -192,7 +197,7 @@ class Trace:
             if call.is_refused_scan or isinstance(error, (Refusal, MemoryError, torch.cuda.OutOfMemoryError)):
                 raise
             _LOGGER.debug("a call was left to PyTorch", exc_info=True)
-            if not (self.program.built or isinstance(error, Retreat)):
+            if not (self.program.is_checked or isinstance(error, Retreat)):
                 raise Refusal(f"its traced graph failed: {_summary(error)}") from None
             # If the input is at fault, the model raises its own error.
             return ABANDONED
@@ -225,14 +230,16 @@ def named_tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
                 yield f"{path}.{name}" if path else name, held
 
 
+def _records_gradients(inputs: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(isinstance(each, Tensor) and each.requires_grad for each in inputs)
+
+
 def _paths(model: nn.Module, inputs: Sequence[Any]) -> list[str | None]:
-    if torch.is_grad_enabled() and any(isinstance(input, Tensor) and input.requires_grad for input in inputs):
-        raise Refusal(RECORDS_GRADIENTS)
     paths = {id(tensor): path for path, tensor in reversed([*named_tensors(model)])}
     return [paths.get(id(input)) for input in inputs]
 
 
-RECORDS_GRADIENTS = "gradients are being recorded; call it under torch.no_grad()"
+RECORDS_GRADIENTS = "gradients are being recorded; call it under torch.no_grad(), or in training mode"
 
 
 def _refusal(error: BaseException) -> Refusal:

@@ -48,6 +48,8 @@ class Reference(Interpreter):
         )
         self._inputs: dict[Segment, list[Any]] = {}
         self._last: Node | None = None
+        # Tensors that take the place of some nodes' results, by the nodes' names.
+        self.replacements: dict[str, Tensor] = {}
 
     def run_to(self, inputs: Sequence[Any], last: Node | None) -> None:
         self._last = last
@@ -64,7 +66,7 @@ class Reference(Interpreter):
             features, coords, *grid = (self._operands[x.name] if isinstance(x, Node) else x for x in operands)
             self._inputs[segment] = [features.clone(), coords.clone(), grid]
         try:
-            result = super().run_node(node)
+            result = self.replacements.get(node.name, super().run_node(node))
         except RuntimeError as error:
             # The graph may assume what this input lacks, such as a row on every level.
             raise Retreat if name_of(node) in ASSERTIONS else error from None
@@ -81,6 +83,10 @@ class Reference(Interpreter):
         """The features, coords and grid."""
         return self._inputs[segment]
 
+    def result_of(self, node: Node) -> Tensor:
+        """The tensor of a served node."""
+        return self._made[node.name]  # type: ignore[no-any-return]
+
     def checked_model(
         self,
         segment: Segment,
@@ -91,25 +97,33 @@ class Reference(Interpreter):
         **entries: Any,
     ) -> tuple[Model, Network]:
         """A segment's model, and the network that `place` makes, once that gives the right results."""
-        layers = segment.needed(outputs.values())
-        may_flip = any(layer.kind == "prune" for layer in layers)
-        dtypes = {value.dtype for layer in layers for value in (layer, *layer.inputs)}
         # The graph's own types come first, since a narrower one could hide a wrong layer in its rounding.
         for narrowed in dict.fromkeys([None, dtype]):
             model = segment.model(outputs, evaluate, narrowed, **entries)
             network = place(model, self.input_of(segment)[0])
-            # TF32 has the mantissa of float16.
-            may_use_tf32 = network.allows_tf32() or torch.get_float32_matmul_precision() != "highest"
-            tolerance = max(
-                TOLERANCES[each] for each in dtypes | ({torch.float16} if may_use_tf32 else set())
-            )
-            tolerance = max(tolerance, _NARROWING * TOLERANCES[narrowed]) if narrowed else tolerance
             results = dict(zip(outputs.values(), self._run_network(network, segment)))
-            for node, value in self.served.items():
-                if value in results and not self._matches(node, value, results[value], tolerance, may_flip):
-                    what = f"the native {narrowed} result" if narrowed else "the native result"
-                    raise Refusal(f"{what} of {describe(node)} differs from PyTorch's by more than rounding")
+            self.check(segment, results, network.allows_tf32(), narrowed)
         return model, network
+
+    def check(
+        self,
+        segment: Segment,
+        results: dict[Value, Any],
+        allows_tf32: bool,
+        narrowed: torch.dtype | None = None,
+    ) -> None:
+        """Refuses a segment's native outputs unless they are the graph's."""
+        layers = segment.needed(results)
+        may_flip = any(layer.kind == "prune" for layer in layers)
+        dtypes = {value.dtype for layer in layers for value in (layer, *layer.inputs)}
+        # TF32 has the mantissa of float16.
+        may_use_tf32 = allows_tf32 or torch.get_float32_matmul_precision() != "highest"
+        tolerance = max(TOLERANCES[each] for each in dtypes | ({torch.float16} if may_use_tf32 else set()))
+        tolerance = max(tolerance, _NARROWING * TOLERANCES[narrowed]) if narrowed else tolerance
+        for node, value in self.served.items():
+            if value in results and not self._matches(node, value, results[value], tolerance, may_flip):
+                what = f"the native {narrowed} result" if narrowed else "the native result"
+                raise Refusal(f"{what} of {describe(node)} differs from PyTorch's by more than rounding")
 
     def _run_network(self, network: Network, segment: Segment) -> list[Any]:
         try:

@@ -40,6 +40,7 @@ dispatch_modes: Callable[[], int] = probe("torch:_C._len_torch_dispatch_stack", 
 jit_tracing_state: Callable[[], object] = probe("torch:_C._get_tracing_state", probe("torch.jit:is_tracing"))
 is_exporting: Callable[[], bool] = probe("torch.compiler:is_exporting", _assume_so)
 saved_tensor_hooks: Any = probe("torch:_C._autograd._top_saved_tensors_default_hooks")
+retains_graph: Callable[[], bool] = probe("torch:_C._autograd._get_current_graph_task_keep_graph", _assume_so)
 frame_compiler: Any = probe("torch:_C._dynamo.eval_frame.get_eval_frame_callback")
 is_deterministic: Callable[[], bool] = probe(
     "torch:_C._get_deterministic_algorithms", torch.are_deterministic_algorithms_enabled
