@@ -46,6 +46,7 @@ fn passage_NUMBER(
     device: Device, rulebook: Rulebook, scales: Tensor, scale: Tensor, bias: Tensor, skip: Tensor,
     input: Tensor, weight: Tensor, features: Tensor, points: Tensor,
     input_scale: f32, skip_scale: f32, output_scale: f32,
+    scans: Vec<(Sites, Tensor, Tensor)>, gradient_of_loss: fn(&Tensor, &Tensor) -> Result<Tensor>,
 ) -> std::result::Result<(), Box<dyn std::error::Error>> {
 PASSAGE
     Ok(())

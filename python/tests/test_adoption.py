@@ -226,5 +226,6 @@ def test_compilers_and_tracers_see_torchs_norm(is_hooked):
     for whole in block, model:
         assert_same(torch.compile(whole, backend=counter, fullgraph=True)(features), expected)
     assert counter.frame_count == 2
-    assert_same(torch.jit.trace(model, features)(features), expected)
+    if hasattr(torch.jit, "trace"):
+        assert_same(torch.jit.trace(model, features)(features), expected)
     assert [node.target for node in torch.fx.symbolic_trace(model).graph.nodes][1] == "0.norm"

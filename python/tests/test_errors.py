@@ -65,11 +65,18 @@ def test_the_message_names_the_mistake(message):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_transforms_that_would_lose_the_layer_are_refused():
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
+def test_a_trace_that_would_lose_the_layer_is_refused():
     layer, x = sp.SubMConv3d(16, 16, 3).requires_grad_(False), tensor()
     features = x.features.detach()
     with pytest.raises(RuntimeError, match=r"torch\.jit\.trace"):
         torch.jit.trace(lambda rows: layer(x.replace_feature(rows)).features, features)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_forward_mode_is_refused():
+    layer, x = sp.SubMConv3d(16, 16, 3).requires_grad_(False), tensor()
+    features = x.features.detach()
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
         layer(x.replace_feature(forward_ad.make_dual(features, features)))
 

@@ -40,6 +40,15 @@ def test_training_on_opencl(device, opencl):
     assert_near([*model.buffers()][:2], [*twin.buffers()][:2])
 
 
+def test_an_optimised_model_trains_on_opencl_and_moves_its_statistics(opencl):
+    model, x = hourglass("cpu"), scatter("cpu")
+    twin, fast = copy.deepcopy(model), sp.optimize(model)
+    for device in (None, opencl):
+        with sparsefold.policy(device=device):
+            assert_near(step(fast, x), step(twin, x), 1e-4)
+        assert_near([*model.buffers()][:2], [*twin.buffers()][:2])
+
+
 def test_the_policy_decides_where_opencl_computes(opencl):
     """OpenCL has no BLAS, and the error for asking names the device that was asked."""
     layer, x = sp.SubMConv3d(16, 16, 3), scatter("cpu")

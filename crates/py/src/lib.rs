@@ -25,6 +25,7 @@ mod queue;
 mod rulebook;
 mod sites;
 mod staging;
+mod training;
 mod voxelize;
 
 #[pyo3::pymodule]
@@ -51,6 +52,7 @@ mod _native {
         rulebook::Rulebook,
         sites::Sites,
         staging::opencl_devices,
+        training::{Activations, TrainingGraph},
         voxelize::Voxelizer,
     };
 
