@@ -79,6 +79,12 @@ impl CudaCompiler {
             fingerprint,
         })
     }
+
+    /// The same compiler, for a card on which the portable kernels beat `mma.sync`.
+    pub(crate) fn without_tensor_cores(mut self) -> Self {
+        self.target.prefers_portable = true;
+        self
+    }
 }
 
 /// The most shared memory that a work-group can have on the cards of a compute capability.

@@ -18,6 +18,7 @@ use crate::{
     counters::Counters,
     library::{self, Version, driver, output},
     nvrtc::Nvrtc,
+    solvers::has_tensor_cores,
 };
 
 /// One NVIDIA GPU.
@@ -75,30 +76,35 @@ impl Card {
     fn compiler(self) -> Result<CudaCompiler> {
         let capabilities @ [taken, actual] = self.capabilities()?;
         let shared_bytes = self.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-        CudaCompiler::new(
+        let compiler = CudaCompiler::new(
             libraries()?.1.clone().map(|newest| nvrtc_for(taken, newest)),
             capabilities,
             Config::get()?.compute_units(self.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?),
             if taken == actual { shared_bytes } else { shared_bytes.min(typical_shared_bytes(taken)) },
-        )
+        )?;
+        Ok(if has_tensor_cores(&self.name()?) { compiler } else { compiler.without_tensor_cores() })
+    }
+
+    fn name(self) -> Result<String> {
+        let mut name = [0u8; 256];
+        // SAFETY: the device is valid, and the name's length is given.
+        unsafe { driver!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, self.0))? };
+        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into())
     }
 
     fn describe(self, index: u32) -> Result<DeviceInfo> {
         let ((driver_major, driver_minor), _) = libraries()?;
-        let mut name = [0u8; 256];
-        // SAFETY: the device is valid, the name's length is given, and the other calls write their values.
+        // SAFETY: the device is valid, and the calls write their values.
         let (uuid, memory) = unsafe {
-            driver!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, self.0))?;
             (
                 output(|uuid| driver!(cuDeviceGetUuid_v2(uuid, self.0)))?,
                 output(|bytes| driver!(cuDeviceTotalMem_v2(bytes, self.0)))?,
             )
         };
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
         let compiler = self.compiler()?;
         let target = compiler.target();
         let selector = Selector { backend: BackendKind::Cuda, index };
-        let mut info = DeviceInfo::new(selector, DeviceKind::Gpu, name, target.architecture.clone());
+        let mut info = DeviceInfo::new(selector, DeviceKind::Gpu, self.name()?, target.architecture.clone());
         info.compute_units = target.compute_units;
         info.memory = memory as u64;
         info.is_integrated = self.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;

@@ -92,9 +92,21 @@ pub(crate) fn for_build(Build { card, known, hopper, has_sparse_wgmma }: Build) 
     [wgmma, mma, sparse].concat()
 }
 
+/// Whether a card of this name has tensor cores, if its architecture does. The driver has no attribute for it.
+///
+/// The TU116 and TU117 chips are sm_75 without them. They accept `mma.sync`, and carry it out slowly.
+pub(crate) fn has_tensor_cores(name: &str) -> bool {
+    const MODELS: [&str; 10] =
+        ["MX450", "MX550", "T400", "T500", "T550", "T600", "T1000", "T1200", "T2000", "30HX"];
+    !name.contains("GTX 16") && !name.split(' ').any(|word| MODELS.contains(&word))
+}
+
 /// The instruction families that a target's solvers use, which their names end in.
 pub(crate) fn matrix_units(target: &Target) -> Vec<&'static str> {
     let mut families = Vec::new();
+    if target.prefers_portable {
+        return families;
+    }
     for family in target.solvers.iter().filter_map(|solver| solver.name().rsplit('_').next()) {
         if !families.contains(&family) {
             families.push(family);
@@ -113,6 +125,18 @@ fn tile_width(channels: usize, widths: &[u32]) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_small_turing_chips_have_no_tensor_cores() {
+        for name in ["NVIDIA GeForce GTX 1660 Ti", "Quadro T2000 with Max-Q Design", "NVIDIA T400 4GB"] {
+            assert!(!has_tensor_cores(name), "{name}");
+        }
+        for name in
+            ["Tesla T4", "Tesla T40", "NVIDIA GeForce RTX 2060", "Quadro RTX 4000", "NVIDIA H100 PCIe"]
+        {
+            assert!(has_tensor_cores(name), "{name}");
+        }
+    }
 
     #[test]
     fn an_old_compiler_gets_no_sparse_wgmma() {

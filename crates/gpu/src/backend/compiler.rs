@@ -19,6 +19,10 @@ pub struct Target {
     /// The vendor's solvers that this device and compiler support, best first.
     #[doc(hidden)]
     pub solvers: Vec<&'static dyn Solver>,
+    /// Whether the device only emulates those solvers' instructions. They then come last, and still serve a bundle
+    /// that was compiled for the architecture.
+    #[doc(hidden)]
+    pub prefers_portable: bool,
 }
 
 impl Target {
@@ -35,6 +39,7 @@ impl Target {
             shared_bytes,
             group_size: constants::THREADS,
             solvers: Vec::new(),
+            prefers_portable: false,
         };
         target.with_group_limit(configured.map_or(u32::MAX, Into::into))
     }

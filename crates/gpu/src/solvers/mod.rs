@@ -14,14 +14,17 @@ use crate::{Target, geometry::map::is_sortable};
 pub(crate) fn of(target: &Target) -> impl Iterator<Item = &'static dyn Solver> {
     let first: [&dyn Solver; 2] = [&depthwise::Depthwise, &direct::Direct];
     let last: [&dyn Solver; 2] = [&fma::ImplicitGemm, &fma::PairGemm];
-    first.into_iter().chain(target.solvers.iter().copied()).chain(last)
+    let (before, after) =
+        target.solvers.split_at(if target.prefers_portable { 0 } else { target.solvers.len() });
+    first.into_iter().chain(before.iter().copied()).chain(last).chain(after.iter().copied())
 }
 
 pub(crate) fn plans(target: &Target, problem: &Problem) -> Vec<Plan> {
     let plans_of = |solver: &'static dyn Solver| {
         solver.tilings(target, problem).into_iter().map(|tiling| Plan::new(solver.name(), tiling))
     };
-    let (leaders, others): (Vec<_>, Vec<_>) = of(target).partition(|solver| solver.leads(target, problem));
+    let leads = |solver: &&dyn Solver| !target.prefers_portable && solver.leads(target, problem);
+    let (leaders, others): (Vec<_>, Vec<_>) = of(target).partition(leads);
     leaders.into_iter().chain(others).flat_map(plans_of).collect()
 }
 
@@ -66,4 +69,44 @@ pub(crate) fn footprint(target: &Target, problem: &Problem, plan: &Plan) -> Resu
     let shared_percent = (100 * bytes).div_ceil(target.shared_bytes.max(1));
     let family = if portable { Solvers::PORTABLE } else { Solvers::MATRIX_UNIT };
     Ok(Footprint { family, threads, blocks: tiles.saturating_mul(channel_tiles), shared_percent, channels })
+}
+
+#[cfg(test)]
+mod tests {
+    use sparsefold_core::Tiling;
+
+    use super::*;
+
+    #[derive(Debug)]
+    struct Vendor;
+
+    impl Solver for Vendor {
+        fn name(&self) -> &'static str {
+            "vendor"
+        }
+
+        fn tilings(&self, target: &Target, problem: &Problem) -> Vec<Tiling> {
+            fma::ImplicitGemm.tilings(target, problem)
+        }
+
+        fn leads(&self, _: &Target, _: &Problem) -> bool {
+            true
+        }
+
+        fn kernel(&self, target: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
+            fma::ImplicitGemm.kernel(target, problem, tiling)
+        }
+    }
+
+    #[test]
+    fn emulated_matrix_instructions_come_last_and_stay_on_offer() {
+        let ends = |prefers_portable| {
+            let target =
+                Target { prefers_portable, ..Target::new("", 20, 64 << 10).with_solvers(vec![&Vendor]) };
+            let plans = plans(&target, &"forward/f16/g1/c32x32/k27/r65536".parse().unwrap());
+            [plans[0].solver, plans[plans.len() - 1].solver]
+        };
+        assert_eq!(ends(false), ["vendor", "implicit_gemm_fma"]);
+        assert_eq!(ends(true), ["implicit_gemm_fma", "vendor"]);
+    }
 }
