@@ -11,6 +11,7 @@ struct Card {
     const char* target_id;
     unsigned wave_size;
     Family family;
+    bool flushes_subnormals = false;
 };
 
 // The first card is one that the compiler does not know. It is current on every thread to begin with, so each
@@ -22,6 +23,7 @@ inline constexpr Card CARDS[] = {
     {"gfx1201", 32, Family::wmma_12},
     {"gfx906:sramecc+:xnack-", 64, Family::none},
     {"gfx1030", 32, Family::none},
+    {"gfx90a:sramecc+:xnack-", 64, Family::mfma, true},
 };
 
 // What a hipFunction_t points to.

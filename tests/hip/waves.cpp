@@ -73,9 +73,11 @@ void start_lane(unsigned thread) {
     lanes[thread] = {top - 8, nullptr, false};
 }
 
-void widen(const void* fragment, bool is_bf16, unsigned count, float* to) {
+void widen(const Card& card, const void* fragment, bool is_bf16, unsigned count, float* to) {
     for (unsigned i = 0; i < count; i += 4) {
-        const __m128i four = _mm_loadu_si64((const short*)fragment + i);
+        __m128i four = _mm_loadu_si64((const short*)fragment + i);
+        const __m128i exponents = _mm_and_si128(four, _mm_set1_epi16(is_bf16 ? 0x7F80 : 0x7C00));
+        if (card.flushes_subnormals) four = _mm_andnot_si128(_mm_cmpeq_epi16(exponents, _mm_setzero_si128()), four);
         _mm_storeu_ps(to + i, is_bf16 ? _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), four)) : _mm_cvtph_ps(four));
     }
 }
@@ -92,8 +94,8 @@ void multiply(const Card& card, Lane* wave) {
             const Operands& twin = *wave[r].operands;
             demand(!std::memcmp(own.a, twin.a, 32) && !std::memcmp(own.b, twin.b, 32), "both halves of a gfx11 wave must hold the same operands");
         }
-        widen(own.a, own.is_bf16, layout.fragment, a[r] + layout.k_per_g * g);
-        widen(own.b, own.is_bf16, layout.fragment, b[r] + layout.k_per_g * g);
+        widen(card, own.a, own.is_bf16, layout.fragment, a[r] + layout.k_per_g * g);
+        widen(card, own.b, own.is_bf16, layout.fragment, b[r] + layout.k_per_g * g);
         for (unsigned i = 0; i < results; i++) sums[r][layout.row_per_g * g + layout.row_per_i * i] = own.sums[i];
     }
     for (int row = 0; row < 16; row++)

@@ -91,18 +91,21 @@ pub struct Sum {
     /// The sum of the terms' absolute values.
     pub magnitude: f64,
     pub terms: u32,
+    /// The part of the magnitude that comes from products with a subnormal 16-bit factor.
+    pub flushable: f64,
 }
 
 impl Sum {
     /// A value that is the result of a few steps on numbers of this size.
     pub fn about(value: f64, magnitude: f64) -> Self {
-        Self { value, magnitude, terms: 64 }
+        Self { value, magnitude, terms: 64, flushable: 0.0 }
     }
 
     /// Adds a term that has an error of its own.
     pub fn include(&mut self, term: Self) {
         self.value += term.value;
         self.magnitude += term.magnitude;
+        self.flushable += term.flushable;
         self.terms = self.terms.max(term.terms) + 1;
     }
 
@@ -112,16 +115,30 @@ impl Sum {
         self.terms += 1;
     }
 
+    /// Adds the product of two numbers of a type.
+    pub fn add_product(&mut self, dtype: DType, a: f64, b: f64) {
+        let least_normal = match dtype.format() {
+            Format::F16 => f16::MIN_POSITIVE.to_f64_const(),
+            Format::BF16 => bf16::MIN_POSITIVE.to_f64_const(),
+            Format::F32 | Format::I32 | Format::I8 => 0.0,
+        };
+        self.add(a * b);
+        if a.abs().min(b.abs()) < least_normal {
+            self.flushable += (a * b).abs();
+        }
+    }
+
     /// The sum as a device has it before any rounding.
     pub fn estimate(&self, accuracy: Accuracy) -> Estimate {
-        let Self { value, magnitude, terms } = *self;
+        let Self { value, magnitude, terms, flushable } = *self;
         if accuracy == Accuracy::Exact || !value.is_finite() {
             return Estimate { value, error: 0.0 };
         }
         let operands = if accuracy == Accuracy::Tf32 { 2f64.powi(-9) } else { 0.0 };
         // The partial sums of terms with random signs grow as the root of their number.
         let relative = operands + (8.0 + f64::from(terms).sqrt()) * f64::from(f32::EPSILON);
-        Estimate { value, error: relative * magnitude }
+        let flushed = if accuracy == Accuracy::Flushing { flushable } else { 0.0 };
+        Estimate { value, error: relative * magnitude + flushed }
     }
 }
 
@@ -134,6 +151,8 @@ pub enum Accuracy {
     Single,
     /// As `Single`, with both factors of each term cut to ten bits of mantissa.
     Tf32,
+    /// As `Single`, where any product with a subnormal 16-bit factor may be left out.
+    Flushing,
 }
 
 /// What a result must be.
@@ -201,7 +220,7 @@ mod tests {
 
     #[test]
     fn tolerances_tell_the_precisions_apart() {
-        let sum = [Sum { value: 8.0, magnitude: 100.0, terms: 400 }];
+        let sum = [Sum { value: 8.0, magnitude: 100.0, terms: 400, flushable: 0.0 }];
         let accepts = |dtype, accuracy, error: f64| {
             Expected::sums(dtype, &[1], &sum, accuracy).compare(&[8.0 + error]).is_none()
         };
@@ -209,5 +228,17 @@ mod tests {
         assert!(accepts(DType::F32, Accuracy::Single, 1e-5) && !accepts(DType::F32, Accuracy::Single, 1e-3));
         assert!(accepts(DType::F32, Accuracy::Tf32, 1e-2));
         assert!(accepts(DType::F16, Accuracy::Single, 3e-3) && !accepts(DType::F16, Accuracy::Single, 7e-3));
+    }
+
+    #[test]
+    fn only_a_device_that_flushes_may_lose_a_product_and_only_a_subnormal_one() {
+        let may_lose = |accuracy, factor: f64| {
+            let mut sum = Sum::default();
+            sum.add_product(DType::F16, factor, 1024.0);
+            Expected::sums(DType::F16, &[1], &[sum], accuracy).compare(&[0.0]).is_none()
+        };
+        let (subnormal, normal) = (2f64.powi(-15), 2f64.powi(-14));
+        assert!(may_lose(Accuracy::Flushing, subnormal));
+        assert!(!may_lose(Accuracy::Flushing, normal) && !may_lose(Accuracy::Single, subnormal));
     }
 }

@@ -228,6 +228,7 @@ impl<'a> Operands<'a> {
                 Data::Integers => Accuracy::Exact,
                 _ if spec.dtype == DType::I8 => Accuracy::Exact,
                 _ if spec.tf32 => Accuracy::Tf32,
+                _ if trial.device().info().flushes_subnormals => Accuracy::Flushing,
                 _ => Accuracy::Single,
             },
             input: seeded(&[layer.table.inputs, inputs])?,

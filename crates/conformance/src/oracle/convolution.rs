@@ -30,20 +30,20 @@ impl Terms<'_> {
 
     pub fn forward(&self, input: &Array, weight: &Array) -> Vec<Sum> {
         let mut sums = vec![Sum::default(); self.table.outputs * self.outputs];
-        self.each(|x, w, y| sums[y].add(input.values[x] * weight.values[w]));
+        self.each(|x, w, y| sums[y].add_product(input.dtype, input.values[x], weight.values[w]));
         sums
     }
 
     pub fn input_gradient(&self, upstream: &Array, weight: &Array) -> Vec<Sum> {
         let mut sums = vec![Sum::default(); self.table.inputs * self.inputs];
-        self.each(|x, w, y| sums[x].add(upstream.values[y] * weight.values[w]));
+        self.each(|x, w, y| sums[x].add_product(weight.dtype, upstream.values[y], weight.values[w]));
         sums
     }
 
     pub fn weight_gradient(&self, input: &Array, upstream: &Array) -> Vec<Sum> {
         let mut sums =
             vec![Sum::default(); self.outputs * self.table.sources.len() * self.inputs / self.groups];
-        self.each(|x, w, y| sums[w].add(input.values[x] * upstream.values[y]));
+        self.each(|x, w, y| sums[w].add_product(input.dtype, input.values[x], upstream.values[y]));
         sums
     }
 }

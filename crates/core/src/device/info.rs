@@ -184,6 +184,9 @@ pub struct DeviceInfo {
     pub memory: u64,
     /// The matrix or vector instruction families that sparsefold uses on it, best first.
     pub matrix_units: Vec<&'static str>,
+    /// Whether its matrix units take subnormal `f16` and `bf16` factors for zero, as gfx90a's do.
+    #[doc(hidden)]
+    pub flushes_subnormals: bool,
     /// The types that features and weights may have.
     pub types: Vec<DType>,
     /// The driver's version.
@@ -211,6 +214,7 @@ impl DeviceInfo {
             max_group_size: 0,
             memory: 0,
             matrix_units: Vec::new(),
+            flushes_subnormals: false,
             types: DType::FLOATS.to_vec(),
             driver: None,
             compiler: None,
