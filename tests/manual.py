@@ -23,7 +23,7 @@ STREET = CHECKOUT / "examples/street/street.safetensors"
 
 # What makes a command run in a moment on a machine with no GPU, as patterns and their replacements.
 SHORTCUTS = {
-    r"(cuda|hip|opencl):0": "cpu",
+    r"(cuda|hip|opencl):0(,cuda:1)?": "cpu",
     r"^sparsefold conform((?: --\S+| cpu| >.*)*)$": r"sparsefold conform pitfalls/duplicates\1",
     r"^sparsefold (tune|bench)(?= --|$)": r"sparsefold \1 000000.bin",
     r"--rows \S+": "--rows 100,200",
@@ -82,7 +82,9 @@ def make_files() -> None:
         Path(folder).mkdir(parents=True)
     shell(f"sparsefold run 000000.bin --model {STREET} --out scan.pcd --out scans/a.pcd --out street.ply")
     Path("impossible.toml").write_text("['*']\nthreads.min = 2")
-    shell("sparsefold run scan.pcd", SPARSEFOLD_CONSTRAINTS="impossible.toml", SPARSEFOLD_FAILURE_DIR="failures")
+    shell(
+        "sparsefold run scan.pcd", SPARSEFOLD_CONSTRAINTS="impossible.toml", SPARSEFOLD_FAILURE_DIR="failures"
+    )
     Path("limits.toml").write_text("['*']\nthreads.max = 256")
 
 
@@ -100,15 +102,21 @@ def check_python() -> None:
 def check_rust() -> None:
     """The one whole program is an example that the tests run, and the other passages must compile."""
     example = (CHECKOUT / "crates/sparsefold/examples/encoder_decoder.rs").read_text()
-    assert example.endswith(passages(CHECKOUT / "docs/rust.md", "rust")[0]), "rust.md's program is not the example"
+    assert example.endswith(passages(CHECKOUT / "docs/rust.md", "rust")[0]), (
+        "rust.md's program is not the example"
+    )
     text = "#![allow(unused)]\nuse sparsefold_net::*;\n"
     parts = [part for page in PAGES for part in passages(page, "rust")]
     for number, part in enumerate(part for part in parts if not re.search("fn main|MyBackend", part)):
         text += RUST_CONTEXT.replace("NUMBER", str(number)).replace("PASSAGE", part)
     Path("passages.rs").write_text(text)
     built = Path(shutil.which("sparsefold")).parent
-    crates = " ".join(f"--extern sparsefold_{name}={built}/libsparsefold_{name}.rlib" for name in ("net", "io"))
-    checked = shell(f"rustc --edition 2024 --crate-type lib --emit metadata -L {built}/deps {crates} passages.rs")
+    crates = " ".join(
+        f"--extern sparsefold_{name}={built}/libsparsefold_{name}.rlib" for name in ("net", "io")
+    )
+    checked = shell(
+        f"rustc --edition 2024 --crate-type lib --emit metadata -L {built}/deps {crates} passages.rs"
+    )
     assert checked.returncode == 0, checked.stderr
 
 
@@ -118,7 +126,9 @@ def commands() -> list[str]:
     helps = [summary, *(shell(f"sparsefold help {name}").stdout for name in names)]
     texts = [text.partition("Examples:")[2] for text in helps]
     texts += [passage.replace("\\\n", "") for page in PAGES for passage in passages(page, "sh")]
-    lines = re.findall(r"^ *((?:source <\()?sparsefold .*?)(?: {2,}[#A-Z].*)?$", "\n".join(texts), re.MULTILINE)
+    lines = re.findall(
+        r"^ *((?:source <\()?sparsefold .*?)(?: {2,}[#A-Z].*)?$", "\n".join(texts), re.MULTILINE
+    )
     for pattern, replacement in SHORTCUTS.items():
         lines = [re.sub(pattern, replacement, line) for line in lines]
     return list(dict.fromkeys(lines))

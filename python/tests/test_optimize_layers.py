@@ -1,5 +1,7 @@
 """Norms, gates and changes of sites, as programs write them, are native in `optimize` and `export`."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import torch
@@ -100,11 +102,22 @@ def sample_by_sample(m, x):
     return F.silu(result)
 
 
+def torch_normalises_no_rows():
+    with contextlib.suppress(RuntimeError):
+        return F.group_norm(torch.zeros(1, 8, 0), 2) is not None
+    return False
+
+
 @pytest.mark.parametrize("function", [squeeze_and_excite, written_instance_norm, sample_by_sample])
 def test_operations_on_samples(function, device, tmp_path):
     layers = {"mean": sp.SparseGlobalAvgPool(), "excite": nn.Linear(8, 8), "norm": nn.GroupNorm(2, 8)}
     nn.init.normal_(layers["norm"].bias)
-    check_native(around(function, **layers), device, tmp_path)
+    model = around(function, **layers)
+    if function is sample_by_sample and not torch_normalises_no_rows():
+        x = scan(device)
+        assert_alike(sp.optimize(model.to(device))(x), model(x))
+        pytest.skip("this torch's group norm branches on a sample's rows, so no tracer takes it whole")
+    check_native(model, device, tmp_path)
 
 
 @pytest.mark.parametrize("norm", [nn.GroupNorm(4, 8), nn.InstanceNorm1d(8, affine=True)], ids=type)

@@ -132,7 +132,7 @@ def test_replay_resumes_after_a_refused_allocation(gpu, monkeypatch):
         return len(allocations)
 
     monkeypatch.setitem(
-        places.PLACES, device, Place(places._name(device), device, empty, places.Streams(device))
+        places.PLACES, device, Place(places._own_name(device), device, empty, places.Streams(device), None)
     )
     fast, small, large = sp.optimize(hourglass(gpu).eval()), scatter(gpu), scatter(gpu, 900)
     replayed = [count(small) for _ in range(3)][-1]
@@ -178,7 +178,7 @@ def test_a_stand_in_second_gpu_gets_its_own_stream_and_memory(monkeypatch, hip, 
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 100 + index, raising=False)
     monkeypatch.setattr(torch, "empty_strided", lambda *_, dtype, device: device)
     monkeypatch.setattr(places, "Place", lambda *parts: parts)
-    opened, _, empty, streams = places._Places()[second]
+    opened, _, empty, streams, _ = places._Places()[second]
     assert (opened, empty((1,), (1,), torch.int32), streams.current()) == (name, second, 101)
 
 
@@ -199,7 +199,7 @@ class StandInStreams:
 @pytest.fixture
 def streams(monkeypatch):
     streams, cpu = StandInStreams(), torch.device("cpu")
-    monkeypatch.setitem(places.PLACES, cpu, Place("cpu", cpu, places._allocator(cpu), streams))
+    monkeypatch.setitem(places.PLACES, cpu, Place("cpu", cpu, places._allocator(cpu), streams, None))
     return streams
 
 

@@ -173,7 +173,7 @@ class Accelerator:
 
     @functools.cached_property
     def _trainer(self) -> Accelerator:
-        """Training has its own traces and refusals, so that a dropout, for example, costs inference nothing."""
+        """Training has its own traces and refusals, so that a dropout costs inference nothing."""
         trainer = _Trainer(self.module, self.options, self.path, self)
         trainer.budget = self.budget if self.path else _Budget()
         return trainer

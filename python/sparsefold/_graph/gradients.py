@@ -1,7 +1,7 @@
 """A segment's backward pass, as nodes of torch's graph.
 
-A small segment is one node. A large one is a chain of a few *parts*, each of which hands over the gradients of
-its own layers. `DistributedDataParallel` can then send those while the earlier layers are at work.
+A small segment is one node. A large one is a chain of a few *parts*, each of which hands over the gradients
+of its own layers. `DistributedDataParallel` can then send those while the earlier layers are at work.
 """
 
 from __future__ import annotations

@@ -389,7 +389,7 @@ def _is_made_of_sizes(node: Node) -> bool:
 
 
 def _asserts_rows(node: Node, least: int) -> Any:
-    """The size of which a node asserts no more than that it is at least `least`, if that is all that it does."""
+    """The size that a node asserts to be at least `least`, if that is all that it does."""
     if not (is_call(node) and name_of(node) in ASSERTIONS and _is_made_of_sizes(node)):
         return None
     condition = expression(node.args[0])

@@ -194,6 +194,12 @@ def keep_whole_stacks() -> None:
         mode.tracer._record_forward_stack_traces_only = False
 
 
+def _has_setting(config: Any, name: str) -> bool:
+    """A deprecated setting has no effect, and warns when it is read."""
+    is_deprecated = getattr(getattr(config, "_config", {}).get(name), "deprecated", False)
+    return not is_deprecated and hasattr(config, name)
+
+
 @contextlib.contextmanager
 def dynamo_settings(settings: dict[str, Any]) -> Iterator[None]:
     """Changes those of Dynamo's settings that this version has. Sizes that happen to be equal stay apart."""
@@ -203,7 +209,7 @@ def dynamo_settings(settings: dict[str, Any]) -> Iterator[None]:
     )
     with contextlib.ExitStack() as stack:
         for config, wanted in changes:
-            if known := {name: value for name, value in wanted.items() if hasattr(config, name)}:
+            if known := {name: value for name, value in wanted.items() if _has_setting(config, name)}:
                 stack.enter_context(config.patch(known))
         yield
 

@@ -86,7 +86,8 @@ class Level:
 
     def __init__(self, coords: Tensor | None, grid: list[int], unit: PerAxis | None = None) -> None:
         self.grid, self.unit = grid, unit or (1,) * (len(grid) - 1)
-        self._coords, self._is_lattice = coords, bool(grid[1] == 0)
+        # An extent may be symbolic. Not every version of Dynamo can trace `bool` of that, but all can branch.
+        self._coords, self._is_lattice = coords, True if grid[1] == 0 else False  # noqa: SIM210
         # The operation that makes it, that one's window or device, and the levels that it reads.
         self._origin: tuple[str, Any, tuple[Level, ...]] | None = None
         self._sites: Sites | None = None

@@ -152,7 +152,8 @@ def _fake_sites(indices: Tensor, grid: list[int], min_rows: int) -> Tensor:
 
     if free_unbacked_symbols(rows := indices.shape[0]):
         torch._check(rows >= min_rows)
-    return indices.new_empty(indices.shape)
+    # A tracer may take the number of columns for a variable, and the grid fixes it.
+    return indices.new_empty(rows, len(grid))
 
 
 @operator("sites", "(Tensor indices, SymInt[] grid, int min_rows) -> Tensor", _fake_sites)
@@ -161,11 +162,11 @@ def _sites(indices: Tensor, grid: list[int], min_rows: int) -> Tensor:
     return indices.clone(memory_format=torch.contiguous_format)
 
 
-def _fake_resample(source: Tensor, *arguments: Any) -> Tensor:
+def _fake_resample(source: Tensor, grid: list[int], *arguments: Any) -> Tensor:
     rows: Any = source.shape[0]
     if not (isinstance(rows, int) and rows == 0):
         rows = torch.library.get_ctx().new_dynamic_size(min=arguments[-1])
-    return source.new_empty(rows, source.shape[1])
+    return source.new_empty(rows, len(grid))
 
 
 @operator("resample", f"({_RULEBOOK.replace('Tensor target, ', '')}, int min_rows) -> Tensor", _fake_resample)
@@ -176,7 +177,7 @@ def _resample(source: Tensor, grid: list[int], *arguments: Any) -> Tensor:
 
 
 def _fake_union(parts: list[Tensor], grid: list[int]) -> Tensor:
-    return parts[0].new_empty(torch.library.get_ctx().new_dynamic_size(min=1), parts[0].shape[1])
+    return parts[0].new_empty(torch.library.get_ctx().new_dynamic_size(min=1), len(grid))
 
 
 @operator("union", "(Tensor[] parts, SymInt[] grid) -> Tensor", _fake_union)
