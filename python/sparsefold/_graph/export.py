@@ -309,7 +309,8 @@ def _branch_on(rows: Any) -> str | None:
     """Where the trace came to depend on the number of rows, if it did."""
     if not isinstance(rows, torch.SymInt):
         return ""
-    sizes, symbol = rows.node.shape_env, rows.node.expr
+    sizes: Any = rows.node.shape_env
+    symbol = rows.node.expr
     for guard in sizes.guards:
         condition = sizes.replace(guard.expr)
         is_about_rows = symbol in condition.free_symbols or (

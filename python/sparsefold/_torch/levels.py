@@ -290,7 +290,8 @@ class Level:
 
 def union(parts: Sequence[Level]) -> Level:
     """The positions of any of some levels on a lattice, in the order of their first rows."""
-    unit, batch = parts[0].unit, parts[0].grid[0]
+    unit = parts[0].unit
+    batch: Any = parts[0].grid[0]
     for part in parts[1:]:
         unit = _gcd(unit, part.unit)
         batch = batch if part.grid is parts[0].grid else torch.sym_max(batch, part.grid[0])
