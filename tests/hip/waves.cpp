@@ -35,6 +35,7 @@ struct Layout {
 constexpr Layout RIGHT[] = {{}, {4, 4, 4, 1}, {16, 0, 1, 2}, {8, 8, 8, 1}};
 constexpr Layout WRONG[] = {{}, {4, 4, 1, 4}, {16, 0, 8, 1}, {8, 8, 1, 2}};
 const Layout* const LAYOUTS = std::getenv("STAND_IN_WRONG_LAYOUT") ? WRONG : RIGHT;
+const bool ALL_FLUSH = std::getenv("STAND_IN_FLUSHES");
 
 struct Lane {
     void* stack_pointer;
@@ -77,7 +78,7 @@ void widen(const Card& card, const void* fragment, bool is_bf16, unsigned count,
     for (unsigned i = 0; i < count; i += 4) {
         __m128i four = _mm_loadu_si64((const short*)fragment + i);
         const __m128i exponents = _mm_and_si128(four, _mm_set1_epi16(is_bf16 ? 0x7F80 : 0x7C00));
-        if (card.flushes_subnormals) four = _mm_andnot_si128(_mm_cmpeq_epi16(exponents, _mm_setzero_si128()), four);
+        if (card.flushes_subnormals || ALL_FLUSH) four = _mm_andnot_si128(_mm_cmpeq_epi16(exponents, _mm_setzero_si128()), four);
         _mm_storeu_ps(to + i, is_bf16 ? _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), four)) : _mm_cvtph_ps(four));
     }
 }
