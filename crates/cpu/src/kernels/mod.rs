@@ -89,10 +89,13 @@ macro_rules! instruction_set {
 /// on 64-bit Arm, and else 16.
 static INSTRUCTION_SETS: &[InstructionSet] = &[
     #[cfg(target_arch = "x86_64")]
-    instruction_set!("avx512", std::arch::x86_64::__m512, ["avx512f"], [6 x 4, 8 x 3, 8 x 2, 8 x 1]),
+    InstructionSet {
+        masked: Some(&masked::x86::AVX512),
+        ..instruction_set!("avx512", std::arch::x86_64::__m512, ["avx512f"], [6 x 4, 8 x 3, 8 x 2, 8 x 1])
+    },
     #[cfg(target_arch = "x86_64")]
     InstructionSet {
-        masked: Some(&masked::avx2::SET),
+        masked: Some(&masked::x86::AVX2),
         ..instruction_set!("avx2", std::arch::x86_64::__m256, ["avx2", "fma"], [6 x 2, 8 x 1])
     },
     #[cfg(target_arch = "aarch64")]

@@ -3,7 +3,7 @@
 //! They take the same steps in the same order as the other kernels, less those that would add zero.
 
 #[cfg(target_arch = "x86_64")]
-pub mod avx2;
+pub mod x86;
 
 use sparsefold_core::Channels;
 
@@ -23,37 +23,46 @@ pub struct MaskedKernel {
 /// An instruction set's means to skip zeros.
 pub struct MaskedSet {
     kernels: &'static [MaskedKernel],
+    rates: Rates,
     /// The mask of up to [`MASK_BITS`] values.
     pub mark: unsafe fn(&[f32]) -> Mask,
     pub(super) is_supported: fn() -> bool,
 }
 
+/// Times that are fitted to a core which loads two vectors and multiplies two in a cycle.
+struct Rates {
+    lanes: usize,
+    /// The products in a cycle when nothing is skipped.
+    products: f32,
+    /// The fewest cycles of a step, since the sums of a narrow tile wait for each other.
+    least_step: f32,
+    /// The cycles to start and end a slice, for each load of a step.
+    slice: f32,
+}
+
 impl MaskedSet {
     /// The best kernel for a layer, unless the layer is too narrow to gain from a ReLU's zeros.
     pub fn kernel(&self, channels: Channels) -> Option<&'static MaskedKernel> {
-        let cycles = |kernel: &MaskedKernel| kernel.cycles(channels, 0.5);
+        let cycles = |kernel: &MaskedKernel| self.cycles(kernel, channels, 0.5);
         self.kernels
             .iter()
             .min_by(|a, b| cycles(a).total_cmp(&cycles(b)))
-            .filter(|kernel| kernel.pays(channels, 0.5))
+            .filter(|kernel| self.pays(kernel, channels, 0.5))
     }
-}
 
-/// The times are fitted to a Zen 3 core, which loads two vectors and multiplies two in a cycle.
-impl MaskedKernel {
-    /// Whether it beats multiplying everything, if this share of the features is not zero.
-    pub fn pays(&self, channels: Channels, density: f32) -> bool {
-        const PRODUCTS_A_CYCLE: f32 = 14.0;
-        self.cycles(channels, density) < channels.input as f32 * channels.output as f32 / PRODUCTS_A_CYCLE
+    /// Whether a kernel beats multiplying everything, if this share of the features is not zero.
+    pub fn pays(&self, kernel: &MaskedKernel, channels: Channels, density: f32) -> bool {
+        self.cycles(kernel, channels, density)
+            < channels.input as f32 * channels.output as f32 / self.rates.products
     }
 
     /// The time for one pair.
-    fn cycles(&self, Channels { input, output, .. }: Channels, density: f32) -> f32 {
-        let vectors = self.columns as f32 / 8.0;
-        // A step loads its weights and one feature, and the sums of a narrow tile wait for each other.
-        let step = ((vectors + 1.0) / 2.0).max(3.0);
-        let slice = 4.0 * (vectors + 1.0);
+    fn cycles(&self, kernel: &MaskedKernel, Channels { input, output, .. }: Channels, density: f32) -> f32 {
+        let vectors = (kernel.columns / self.rates.lanes) as f32;
+        // A step loads its weights and one feature.
+        let step = ((vectors + 1.0) / 2.0).max(self.rates.least_step);
+        let slice = self.rates.slice * (vectors + 1.0);
         let strip = density * input as f32 * step + input.div_ceil(MASK_BITS) as f32 * slice;
-        output.div_ceil(self.columns) as f32 * strip
+        output.div_ceil(kernel.columns) as f32 * strip
     }
 }

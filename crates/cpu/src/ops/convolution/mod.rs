@@ -146,7 +146,7 @@ impl Gather<'_> {
         let (input, mut slices) = (input.values(), Slices::whole(channels.input));
         if let Some((set, masked)) = set.masked().and_then(|set| Some((set, set.kernel(channels)?))) {
             slices = Slices::masked(channels.input);
-            if masked.pays(channels, masks::density(input)) {
+            if set.pays(masked, channels, masks::density(input)) {
                 let panels = weights.pack_panels(context, team, slices, masked.columns)?;
                 // Zero times an infinite weight is not zero.
                 if panels.is_finite {

@@ -54,7 +54,7 @@ pub fn revision(plans: &[Plan]) -> u64 {
     let mut hash = Xxh3::new();
     hash.update(include_bytes!("../../kernels/tile.rs"));
     hash.update(include_bytes!("../../kernels/vector.rs"));
-    hash.update(include_bytes!("../../kernels/masked/avx2.rs"));
+    hash.update(include_bytes!("../../kernels/masked/x86.rs"));
     hash.update(include_bytes!("../../kernels/packed.rs"));
     hash.update(include_bytes!("../../kernels/amx.rs"));
     plans.iter().for_each(|plan| hash.update(plan.to_string().as_bytes()));

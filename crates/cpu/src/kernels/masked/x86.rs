@@ -1,4 +1,4 @@
-//! The product over the features that are not zero, with AVX2.
+//! The product over the features that are not zero, with AVX2 or AVX-512.
 //!
 //! No two rows have the same steps, so a tile is one row. Every multiplication then loads its weights, which is
 //! as fast as the multiplying only while the panel stays in the nearest cache.
@@ -8,30 +8,51 @@ use std::{
     mem,
 };
 
-use super::{MASK_BITS, Mask, MaskedKernel, MaskedSet};
+use super::{MASK_BITS, Mask, MaskedKernel, MaskedSet, Rates};
 use crate::{
-    kernels::{Product, tile::Tile},
+    kernels::{Product, tile::Tile, vector::Vector},
     memory::prefetch,
     pairs::{OUTLOOK, Pair},
 };
 
-const LANES: usize = 8;
-
 /// The last steps of a row, which need no branch. They follow the mispredicted end of the loop at once.
 const LAST_STEPS: u32 = 8;
 
-pub static SET: MaskedSet = MaskedSet {
-    kernels: &[kernel::<4>(), kernel::<6>(), kernel::<8>(), kernel::<10>(), kernel::<12>()],
+fn is_supported() -> bool {
+    is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("popcnt")
+}
+
+macro_rules! kernels {
+    ($vector:ty, $features:literal, [$($vectors:literal),+]) => {{
+        #[target_feature(enable = $features)]
+        unsafe fn enabled<const VECTORS: usize>(operands: Product<'_>, masks: &[Mask]) {
+            // SAFETY: the caller makes the same promise.
+            unsafe { product::<$vector, VECTORS>(operands, masks) }
+        }
+        &[$(MaskedKernel { columns: $vectors * <$vector>::LANES, product: enabled::<$vectors> }),+]
+    }};
+}
+
+pub static AVX2: MaskedSet = MaskedSet {
+    kernels: kernels!(__m256, "avx2,fma,bmi1,popcnt", [4, 6, 8, 10, 12]),
+    // A Zen 3 core.
+    rates: Rates { lanes: 8, products: 14.0, least_step: 3.0, slice: 4.0 },
     mark,
-    is_supported: || is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("popcnt"),
+    is_supported,
 };
 
-const fn kernel<const VECTORS: usize>() -> MaskedKernel {
-    MaskedKernel { columns: VECTORS * LANES, product: product::<VECTORS> }
-}
+pub static AVX512: MaskedSet = MaskedSet {
+    kernels: kernels!(__m512, "avx512f,bmi1,popcnt", [4, 5, 6, 7, 8]),
+    // A Zen 5 core.
+    rates: Rates { lanes: 16, products: 31.4, least_step: 3.1, slice: 5.8 },
+    mark,
+    // The widest panel takes 32 KiB. The cores that have AVX-VNNI too have a nearest cache of 48.
+    is_supported: || is_supported() && is_x86_feature_detected!("avxvnni"),
+};
 
 #[target_feature(enable = "avx2")]
 unsafe fn mark(values: &[f32]) -> Mask {
+    const LANES: usize = __m256::LANES;
     let ((vectors, rest), mut mask) = (values.as_chunks::<LANES>(), 0);
     for &value in rest.iter().rev() {
         mask = mask << 1 | u64::from(value != 0.0);
@@ -43,10 +64,10 @@ unsafe fn mark(values: &[f32]) -> Mask {
     mask.to_ne_bytes()
 }
 
-#[target_feature(enable = "avx2,fma,bmi1,popcnt")]
-unsafe fn product<const VECTORS: usize>(product: Product<'_>, masks: &[Mask]) {
+#[inline(always)]
+unsafe fn product<V: Vector, const VECTORS: usize>(product: Product<'_>, masks: &[Mask]) {
     let Product { block, features, feature_stride, weights, offset_stride, sums, .. } = product;
-    let width = VECTORS * LANES;
+    let width = VECTORS * V::LANES;
     let row = |pair: &Pair| features.wrapping_add(pair.source as usize * feature_stride);
     let mask = |pair: &Pair| masks.as_ptr().wrapping_add(pair.source as usize);
     let mut lists = block.lists_with_outlook().peekable();
@@ -65,7 +86,7 @@ unsafe fn product<const VECTORS: usize>(product: Product<'_>, masks: &[Mask]) {
                 prefetch(next_weights, width / 2);
                 next_weights = next_weights.wrapping_add(width / 2);
                 let sums = sums.add(pairs[0].slot as usize * width);
-                multiply::<VECTORS>(u64::from_ne_bytes(own_mask), own_row, weights).add_to(1, |_| sums);
+                multiply::<V, VECTORS>(u64::from_ne_bytes(own_mask), own_row, weights).add_to(1, |_| sums);
             }
         }
     }
@@ -73,11 +94,11 @@ unsafe fn product<const VECTORS: usize>(product: Product<'_>, masks: &[Mask]) {
 
 /// The sum of `row[step] * weights[step]`, over the steps whose bits are set.
 #[inline(always)]
-unsafe fn multiply<const VECTORS: usize>(
+unsafe fn multiply<V: Vector, const VECTORS: usize>(
     mut mask: u64,
     row: *const f32,
     weights: *const f32,
-) -> Tile<__m256, 1, VECTORS> {
+) -> Tile<V, 1, VECTORS> {
     // SAFETY: the caller has the instruction set, and gives both operands of each step.
     unsafe {
         let (mut tile, steps) = (Tile::zero(), mask.count_ones());
@@ -99,8 +120,8 @@ unsafe fn multiply<const VECTORS: usize>(
 
 /// Takes the step of the mask's lowest bit, and clears that.
 #[inline(always)]
-unsafe fn take_step<const VECTORS: usize>(
-    tile: &mut Tile<__m256, 1, VECTORS>,
+unsafe fn take_step<V: Vector, const VECTORS: usize>(
+    tile: &mut Tile<V, 1, VECTORS>,
     mask: &mut u64,
     row: *const f32,
     weights: *const f32,
@@ -109,7 +130,7 @@ unsafe fn take_step<const VECTORS: usize>(
     *mask &= *mask - 1;
     // SAFETY: as for `multiply`.
     unsafe {
-        let mut weights = weights.add(step * VECTORS * LANES);
+        let mut weights = weights.add(step * VECTORS * V::LANES);
         // Hiding the sum keeps the compiler from adding its terms in every load, which is slower.
         asm!("/* {} */", inout(reg) weights, options(pure, readonly, nostack, preserves_flags));
         tile.step(&[row], step, weights);
