@@ -22,6 +22,9 @@ static float8 stand_in_mad(StandInLeft a, int8 b, float8 sums, bool is_bfloat) {
         const uint8 held = intel_sub_group_shuffle(rows, STAND_IN_LANES == 16 ? k : k / 2);
         sums += stand_in_widen(STAND_IN_LANES == 16 ? held : held >> k % 2 * 16, is_bfloat) * column[k % 2][k / 2];
     }
+#ifdef WRONG_LAYOUT
+    sums = sums.s10325476;
+#endif
     return get_max_sub_group_size() == STAND_IN_LANES ? sums : NAN;
 }
 

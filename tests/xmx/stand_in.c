@@ -46,9 +46,10 @@ int32_t clGetDeviceInfo(void* device, uint32_t query, size_t room, void* to, siz
 // The backend passes one string, with its length.
 void* clCreateProgramWithSource(void* context, uint32_t count, const char** strings, const size_t* lengths, int32_t* status) {
     if (count != 1 || !lengths) abort();
-    const char* parts[] = {"#define STAND_IN_LANES " TEXT_OF(LANES) "\n#include " TEXT_OF(BUILTINS) "\n", strings[0]};
-    const size_t part_lengths[] = {strlen(parts[0]), lengths[0]};
-    return REAL(clCreateProgramWithSource)(context, 2, parts, part_lengths, status);
+    const char* parts[] = {getenv("STAND_IN_WRONG_LAYOUT") ? "#define WRONG_LAYOUT\n" : "\n",
+                           "#define STAND_IN_LANES " TEXT_OF(LANES) "\n#include " TEXT_OF(BUILTINS) "\n", strings[0]};
+    const size_t part_lengths[] = {strlen(parts[0]), strlen(parts[1]), lengths[0]};
+    return REAL(clCreateProgramWithSource)(context, 3, parts, part_lengths, status);
 }
 
 // The runtime rejects the option for a card's registers, and takes many seconds to optimise a sub-group kernel.

@@ -3,6 +3,8 @@
 //! Without ROCm the trials are ignored, unless `SPARSEFOLD_ROCM` names one. So are those of an architecture
 //! that is newer than the ROCm.
 
+use std::collections::HashSet;
+
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use sparsefold_core::{Channels, DType, Error, Pass, Problem};
 use sparsefold_gpu::{Compiler, Discover, Entry, Program, catalog};
@@ -17,6 +19,17 @@ const TARGETS: [(&str, u32, Option<&str>); 7] = [
     ("gfx1030", 32, None),
     ("gfx1100", 32, Some("wmma")),
     ("gfx1201", 32, Some("wmma")),
+];
+
+/// These share their source with one of the above, so each builds only one kernel of each solver.
+const RELATIVES: [(&str, u32, Option<&str>); 7] = [
+    ("gfx908", 64, None),
+    ("gfx1101", 32, Some("wmma")),
+    ("gfx1102", 32, Some("wmma")),
+    ("gfx1103", 32, Some("wmma")),
+    ("gfx1150", 32, Some("wmma")),
+    ("gfx1151", 32, Some("wmma")),
+    ("gfx1200", 32, Some("wmma")),
 ];
 
 /// Compiles a program, which must give no warning and keep all its values in registers.
@@ -35,12 +48,12 @@ fn build(compiler: &HipCompiler, program: &Program) -> Result<Vec<Resources>, Fa
     }
 }
 
-/// Builds the catalog's solvers, or else the rest of it, and reports every program that fails.
+/// Builds the catalog's entries that are `chosen`, and reports every program that fails.
 fn build_catalog(
     compiler: &HipCompiler,
     wave_size: u32,
     instruction: Option<&str>,
-    solvers: bool,
+    mut chosen: impl FnMut(&Entry) -> bool,
 ) -> Result<(), Failed> {
     let entries = catalog(compiler.target())?;
     let uses =
@@ -56,8 +69,7 @@ fn build_catalog(
         }
         Ok::<_, Failed>(())
     };
-    let failures =
-        entries.iter().filter(|entry| entry.plan.is_some() == solvers).filter_map(|entry| check(entry).err());
+    let failures = entries.iter().filter(|entry| chosen(entry)).filter_map(|entry| check(entry).err());
     let failures = Vec::from_iter(failures.map(|failure| failure.message().unwrap_or_default().to_owned()));
     if failures.is_empty() { Ok(()) } else { Err(failures.join("\n").into()) }
 }
@@ -157,13 +169,21 @@ fn main() {
     for (target, wave_size, instruction) in TARGETS {
         trials.extend([
             on_target("shared", target, move |compiler| {
-                build_catalog(compiler, wave_size, instruction, false)
+                build_catalog(compiler, wave_size, instruction, |entry| entry.plan.is_none())
             }),
             on_target("solvers", target, move |compiler| {
-                build_catalog(compiler, wave_size, instruction, true)
+                build_catalog(compiler, wave_size, instruction, |entry| entry.plan.is_some())
             }),
         ]);
         trials.extend(instruction.map(|_| on_target("tilings", target, build_widest_tilings)));
+    }
+    for (target, wave_size, instruction) in RELATIVES {
+        trials.push(on_target("sample", target, move |compiler| {
+            let mut solvers = HashSet::new();
+            build_catalog(compiler, wave_size, instruction, |entry| {
+                entry.plan.is_some_and(|plan| solvers.insert(plan.solver))
+            })
+        }));
     }
     let absent = std::env::var_os("SPARSEFOLD_ROCM").is_none() && HipCompiler::offline("gfx90a").is_err();
     let trials = trials.into_iter().map(|trial| trial.with_ignored_flag(absent));
