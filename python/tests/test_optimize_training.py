@@ -275,6 +275,17 @@ def test_what_stays_in_pytorch_runs_once(device):
     assert twins.fast.twice.num_batches_tracked == 4
 
 
+def test_no_grad_around_work_on_indices_changes_nothing(device):
+    def forward(m, x):
+        with torch.no_grad():
+            indices = x.indices.flip(0)
+        return m.b(m.a(sp.SparseConvTensor(x.features, indices, x.spatial_shape, x.batch_size)))
+
+    twins = Twins(Written(forward).to(device))
+    twins.compare(stepping(small_scan(device)))
+    assert twins.fast.report.whole
+
+
 def without_gradients(m, x):
     with torch.no_grad():
         y = m.b(m.down(x.replace_feature(x.features.repeat(1, 2))))

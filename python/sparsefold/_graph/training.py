@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from .._native import TrainingGraph
 from .._torch import strays
 from .gradients import Output, Step, divide
-from .nodes import Refusal, Retreat, describe, fake, is_call, name_of
+from .nodes import Refusal, Retreat, describe, fake, is_call, name_of, tensors_in
 from .program import Call, Program
 from .segment import FLOATS, Constant, Segment, Value
 from .tracking import Snapshot
@@ -28,6 +28,7 @@ class TrainingProgram(Program):
 
     def __init__(self, module: GraphModule, *args: Any, **kwargs: Any) -> None:
         _refuse_collectives_and_checkpoints(module)
+        _drop_idle_no_grad(module.graph)
         super().__init__(module, *args, **kwargs)
         partition, tracking = self.partition, self.analysis.tracking
         for node in module.graph.nodes:
@@ -99,6 +100,25 @@ def _refuse_collectives_and_checkpoints(module: GraphModule) -> None:
             raise Refusal(f"it talks to other ranks, in {describe(node)}")
         if "checkpoint" in name_of(node):
             raise Refusal(f"it has a checkpoint, in {describe(node)}")
+
+
+def _drop_idle_no_grad(graph: Graph) -> None:
+    """Removes each `torch.no_grad()` in which nothing has a gradient, such as one around work on indices."""
+    calls = [node for node in graph.nodes if is_call(node)]
+    # After these, a traced tensor no longer shows whether it once had a gradient.
+    if any(name_of(node) in ("detach_", "requires_grad_") for node in calls):
+        return
+    switches: list[Node] = []
+    is_idle = True
+    for node in calls:
+        if name_of(node) == "_set_grad_enabled":
+            switches.append(node)
+            if node.args[0]:
+                for switch in switches if is_idle else ():
+                    graph.erase_node(switch)
+                switches, is_idle = [], True
+        elif switches:
+            is_idle &= not any(each.requires_grad for each in tensors_in([*map(fake, node.all_input_nodes)]))
 
 
 class _TrainingCall(Call):
