@@ -6,5 +6,11 @@ use sparsefold_kernels_common::{File, files};
 pub const PRELUDE: &str = include_str!("prelude.cl");
 
 /// Every kernel and header.
-pub static FILES: &[File] =
-    files!["implicit_gemm_sub_group.cl", "implicit_gemm_xmx.cl", "pair_gemm_xmx.cl", "sub_group.h", "xmx.h"];
+pub static FILES: &[File] = files![
+    "implicit_gemm_sub_group.cl",
+    "implicit_gemm_xmx.cl",
+    "pair_gemm_xmx.cl",
+    "sub_group.h",
+    "xmx.h",
+    "xmx_weights.h"
+];

@@ -4,7 +4,8 @@
 // operand, so they go straight into registers. The features need turning, and pass through local memory as whole
 // right operands: [DEPTH / 16][BLOCK_COLUMNS / LANES][8 couples of pairs][LANES].
 //
-// Pairs are read a turn or a slice before their rows, so that no load waits for another.
+// Pairs are read a turn or a slice before their rows, so that no load waits for another. A turn's rows are sent
+// for during the turn before it.
 
 #include "../kernels-common/convolution/weight_gradient.h"
 #include "sub_group.h"
@@ -16,6 +17,15 @@
 #define EIGHTS (BLOCK_COLUMNS / 8)
 #define FETCHES DIVIDE_UP(DEPTH / 2 * EIGHTS, THREADS)
 #define OWN_PAIRS (16 / LANES)
+
+// Eight aligned channels of a row, or zeros.
+DEVICE ushort8 fetch_eight(bool present, GLOBAL const Element* from) { return as_ushort8(fetch_chunk(present, from)); }
+
+// Sends for the `width` channels from `first` of a row that has so many `channels`.
+DEVICE void prefetch_row(bool present, GLOBAL const Element* row, uint first, uint width, uint channels) {
+    UNROLL for (uint line = 0; line < width; line += 64 / sizeof(Element))
+        prefetch_line(present && first + line < channels, row + first + line);
+}
 
 // Two pairs' values of each of eight channels, side by side.
 DEVICE uint8 couple(ushort8 even, ushort8 odd) { return convert_uint8(even) | convert_uint8(odd) << 16; }
@@ -44,10 +54,11 @@ SUB_GROUP_KERNEL weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
     const uint first_output = tile.first_output + first_own_row();
     GLOBAL const Element* own_input = input + tile.group * INPUTS + tile.first_input;
     GLOBAL const Element* own_upstream = upstream + tile.group * OUTPUTS + first_output;
-    float8 sums[OWN_RUNS][OWN_COLUMNS] = {{0.0f}};
+    Sums sums[OWN_RUNS][OWN_COLUMNS] = {{0}};
     int sources[FETCHES][2], next_targets[OWN_PAIRS];
     read_sources(pairs, share, 0, sources);
     read_targets(pairs, share, 0, next_targets);
+    int2 coming = pair_at(pairs, share, 1, THREAD % DEPTH);
 
     // A turn fills one buffer while slower sub-groups may still read the other, so one barrier suffices.
     for (uint turn = 0; turn < share.turns; turn++) {
@@ -64,6 +75,12 @@ SUB_GROUP_KERNEL weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
                 couple(values[0], values[1]);
         }
         read_sources(pairs, share, turn + 1, sources);
+        const bool sends = THREAD < DEPTH && coming.x >= 0;
+        prefetch_row(sends, input + coming.x * INPUT_WIDTH + tile.group * INPUTS, tile.first_input, BLOCK_COLUMNS,
+                     INPUTS);
+        prefetch_row(sends, upstream + coming.y * OUTPUT_WIDTH + tile.group * OUTPUTS, tile.first_output, BLOCK_ROWS,
+                     OUTPUTS);
+        coming = pair_at(pairs, share, turn + 2, THREAD % DEPTH);
         BARRIER();
 
         NO_UNROLL for (int k = 0; k < SLICES; k++) {

@@ -1,7 +1,7 @@
 // What the implicit GEMMs share: gathering operands into shared memory, and storing the results.
 //
-// A tile's reduction runs over (the offsets that it uses) x INPUTS, in steps of 128 bytes, so that narrow
-// layers pack several offsets into a step. INPUTS is whole chunks, and for floats whole matrix instructions.
+// A tile's reduction runs over (the offsets that it uses) x SPAN, in steps of 128 bytes, so that narrow layers pack
+// several offsets into a step. INPUTS is whole chunks. For floats, zeros fill its span up to whole matrix instructions.
 //
 // Shared memory holds STAGES stages, then the lists below. A stage is BLOCK_ROWS rows of features and
 // WEIGHT_ROWS rows of weights, 128 bytes each, with chunk p of row r at place p ^ r % 8. It has room for
@@ -13,6 +13,7 @@
 #pragma once
 
 #include "../kernels-common/convolution/convolution.h"
+#include "../kernels-common/convolution/pipeline.h"
 #include "ptx.cuh"
 
 // The rows that hold so many output channels of the weight.
@@ -23,8 +24,8 @@ constexpr int FEATURE_BYTES = BLOCK_ROWS * 128, STAGE_BYTES = FEATURE_BYTES + WE
 constexpr int RESULT_PITCH = BLOCK_COLUMNS + (TWO_OF_FOUR ? 4 : 8), RESULT_BYTES = BLOCK_ROWS * RESULT_PITCH * 4;
 constexpr int RING_BYTES = STAGES * STAGE_BYTES, LISTS_START = RING_BYTES > RESULT_BYTES ? RING_BYTES : RESULT_BYTES;
 constexpr int LISTED = OFFSETS < 32 ? OFFSETS : 32;
-static_assert(DEPTH == 8 * CHUNK && INPUTS * sizeof(Element) % (TYPE == I8 ? 16 : 32) == 0 &&
-                  2 * BLOCK_ROWS % THREADS == 0 && THREADS % 64 == 0,
+constexpr int SPAN = TYPE == I8 ? INPUTS : DIVIDE_UP(INPUTS, 2 * CHUNK) * 2 * CHUNK;
+static_assert(DEPTH == 8 * CHUNK && INPUTS % CHUNK == 0 && 2 * BLOCK_ROWS % THREADS == 0 && THREADS % 64 == 0,
               "the host's tiling");
 
 struct Lists {
@@ -42,13 +43,6 @@ DEVICE Lists& lists() { return *(Lists*)(shared_memory + LISTS_START); }
 #else
 #define CLUSTER
 #endif
-
-// The work-group's share of the offsets in one mask word.
-DEVICE uint own_offsets(int word) {
-    uint every = 0;
-    UNROLL for (int bit = 0; bit < 32; bit += SPLITS) every |= 1u << bit;
-    return every << (GROUP + word) % SPLITS;
-}
 
 // Fills the lists for the offsets in one mask word.
 DEVICE void list_offsets(const int* sources, uint pitch, uint first_slot, int word, uint mask) {
@@ -74,9 +68,9 @@ DEVICE uint slot_in(uint row) { return row / (4 * SWEEP) * (4 * SWEEP) + row % S
 DEVICE void gather_step(uint to, const Element* input, const Element* weight, uint columns, uint used, uint step) {
     constexpr bool WHOLE_STEPS = INPUTS % DEPTH == 0;
     const uint k = step * DEPTH + (WHOLE_STEPS ? 0 : THREAD % 8 * CHUNK);
-    const uint channel = k % INPUTS + (WHOLE_STEPS ? THREAD % 8 * CHUNK : 0);
-    const bool live = WHOLE_STEPS || k / INPUTS < used;
-    const uint rank = live ? k / INPUTS : 0;
+    const uint channel = k % SPAN + (WHOLE_STEPS ? THREAD % 8 * CHUNK : 0);
+    const bool live = WHOLE_STEPS || (k / SPAN < used && (SPAN == INPUTS || channel < INPUTS));
+    const uint rank = live ? k / SPAN : 0;
     const int offset = lists().offsets[rank];
     const char* features = advanced<sizeof(Element)>(input, channel);
     UNROLL for (int first = 0; first < BLOCK_ROWS; first += 4 * SWEEP) {
@@ -95,13 +89,30 @@ DEVICE void gather_step(uint to, const Element* input, const Element* weight, ui
     }
 }
 
-DEVICE uint next_stage(uint stage) { return stage == (STAGES - 1) * STAGE_BYTES ? 0 : stage + STAGE_BYTES; }
+// The loader of pipeline.h for the listed offsets. Its copies go straight to shared memory, STEPS_AHEAD before the
+// products. A unit's `finish` must therefore leave at most STAGES - 1 - STEPS_AHEAD stages in use.
+template <int STEPS_AHEAD>
+struct Gatherer {
+    enum { AHEAD = STEPS_AHEAD, SETS = 1 };
+    const Element *input, *weight;
+    uint base, own_chunk, columns, used, steps, filled = 0;
 
-// Runs a tile's whole reduction, with the copies AHEAD steps before the products.
-//
-// For each step `unit.admit(place)` follows the thread's copies, `unit.start(address)` follows everyone's, and
-// `unit.finish()` must leave at most STAGES - 1 - AHEAD stages in use. `unit.drain()` must leave none.
-// It returns whether the tile has anything to store: a launch may cover more rows than there are.
+    static __forceinline__ uint next(uint place) {
+        return place == (STAGES - 1) * STAGE_BYTES ? 0 : place + STAGE_BYTES;
+    }
+    static __forceinline__ void barrier() { BARRIER(); }
+    __forceinline__ uint address(uint place) const { return base + place; }
+    __forceinline__ void land(uint, uint) const { await_copies<AHEAD - 1>(); }
+
+    __forceinline__ void start(uint step, uint) {
+        if (step < steps) gather_step(own_chunk + filled, input, weight, columns, used, step);
+        filled = next(filled);
+        commit_copies();
+    }
+};
+
+// Runs a tile's whole reduction, and returns whether the tile has anything to store: a launch may cover more rows than
+// there are.
 template <int AHEAD, class Unit>
 DEVICE bool reduce(Unit& unit, Tile tile, const Element* input, const Element* weight, const int* sources,
                    const int* order, const uint* masks, uint rows, uint pitch) {
@@ -120,27 +131,11 @@ DEVICE bool reduce(Unit& unit, Tile tile, const Element* input, const Element* w
 
     NO_UNROLL for (int word = 0; word < MASK_WORDS; word++) {
         if (word > 0) mask = tile_mask(masks, pitch, tile.first_slot, word);
-        mask &= own_offsets(word);
-        const uint used = popcount(mask), steps = DIVIDE_UP(used * INPUTS, DEPTH);
-        uint filled = 0, multiplied = 0;
-        const auto gather = [&](uint step) {
-            if (step < steps) gather_step(own_chunk + filled, input, weight, columns, used, step);
-            filled = next_stage(filled);
-            commit_copies();
-        };
+        mask &= offsets_of_split<SPLITS>(GROUP, word);
+        const uint used = popcount(mask), steps = DIVIDE_UP(used * SPAN, DEPTH);
+        Gatherer<AHEAD> gatherer = {input, weight, base, own_chunk, columns, used, steps};
         list_offsets(sources, pitch, tile.first_slot, word, mask);
-        NO_UNROLL for (uint step = 0; step < AHEAD; step++) gather(step);
-        NO_UNROLL for (uint step = 0; step < steps; step++) {
-            await_copies<AHEAD - 1>();
-            unit.admit(multiplied);
-            BARRIER();
-            unit.start(base + multiplied);
-            multiplied = next_stage(multiplied);
-            gather(step + AHEAD);
-            unit.finish();
-        }
-        unit.drain();
-        BARRIER();
+        run_pipeline(gatherer, unit, steps);
     }
     return true;
 }

@@ -17,7 +17,9 @@
 constexpr int LINE = DEPTH * sizeof(Element), LINE_CHUNKS = LINE / 16, ROW_CHUNKS = INPUTS / CHUNK;
 constexpr int FEATURE_BYTES = BLOCK_ROWS * LINE, STAGE_BYTES = FEATURE_BYTES + BLOCK_COLUMNS * LINE;
 constexpr int BANDS = REGISTER_ROWS / 64;
-static_assert(GROUPS == 1 && ROW_CHUNKS % 2 == 0 && OUTPUTS % 8 == 0 && BLOCK_COLUMNS % 32 == 0, "the host's channels");
+// Zeros fill a row up to whole matrix instructions.
+constexpr int SPAN_CHUNKS = ROW_CHUNKS + ROW_CHUNKS % 2;
+static_assert(GROUPS == 1 && INPUTS % CHUNK == 0 && OUTPUTS % 8 == 0 && BLOCK_COLUMNS % 32 == 0, "the host's channels");
 static_assert(THREADS == 512 && BLOCK_ROWS == 2 * REGISTER_ROWS && (LINE == 64 || LINE == 128), "the host's tiling");
 
 // The first column of the job that ends the kernel.
@@ -125,18 +127,19 @@ DEVICE void gather(const Element* input, const Element* weight) {
         NO_UNROLL for (int first = 0; first < ROW_CHUNKS; first += LINE_CHUNKS, features += DEPTH, taps += DEPTH) {
             const uint to = own_chunk + stages.slot * STAGE_BYTES;
             stages.await_emptied();
-            if (ROW_CHUNKS % LINE_CHUNKS == 0 || first + chunk < ROW_CHUNKS) {
+            const bool exists = SPAN_CHUNKS == ROW_CHUNKS || first + chunk < ROW_CHUNKS;
+            if (SPAN_CHUNKS % LINE_CHUNKS == 0 || first + chunk < SPAN_CHUNKS) {
                 UNROLL for (int band = 0; band < 2 * BANDS; band++) {
                     if (!Job::has_band(runs, band)) continue;
                     UNROLL for (int i = band * SERVED; i < (band + 1) * SERVED; i++)
                         copy_chunk(to + i * SWEEP * LINE, advanced<INPUTS * sizeof(Element)>(features, sources[i]),
-                                   sources[i] >= 0);
+                                   exists && sources[i] >= 0);
                 }
                 UNROLL for (int next = 0; next < BLOCK_COLUMNS; next += SWEEP) {
                     // Columns past the last are never stored, so their lines may hold anything.
                     if (OUTPUTS % BLOCK_COLUMNS == 0 || column + column_in(next) < OUTPUTS)
                         copy_chunk(to + FEATURE_BYTES + next * LINE, taps + (u64)column_in(next) * OFFSETS * INPUTS,
-                                   true);
+                                   exists);
                 }
             }
             arrive_after_copies(stages.filled());
@@ -252,10 +255,10 @@ DEVICE void multiply(uint first_band, CHAIN_PARAMETERS) {
             const uint runs = warp_uniform(jobs->runs);
             if (runs == 0) break;
             jobs.release();
-            NO_UNROLL for (int i = 0; i < ROW_CHUNKS / LINE_CHUNKS; i++)
+            NO_UNROLL for (int i = 0; i < SPAN_CHUNKS / LINE_CHUNKS; i++)
                 multiply_stage<LINE_CHUNKS>(sums, stages, first_band, runs);
-            if constexpr (ROW_CHUNKS % LINE_CHUNKS != 0)
-                multiply_stage<ROW_CHUNKS % LINE_CHUNKS>(sums, stages, first_band, runs);
+            if constexpr (SPAN_CHUNKS % LINE_CHUNKS != 0)
+                multiply_stage<SPAN_CHUNKS % LINE_CHUNKS>(sums, stages, first_band, runs);
         }
         pin<BANDS>(sums);
         const uint first_column = jobs->first_column,

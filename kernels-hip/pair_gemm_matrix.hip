@@ -9,69 +9,96 @@
 
 constexpr int FOURS = DEPTH / 4, PATCHES = FOURS * (BLOCK_ROWS + BLOCK_COLUMNS) / CHUNK,
               FETCHES = DIVIDE_UP(PATCHES, THREADS);
-static_assert(INPUTS % CHUNK == 0 && OUTPUTS % CHUNK == 0 && THREADS % FOURS == 0, "the host's tiling");
+static_assert(INPUTS % CHUNK == 0 && OUTPUTS % CHUNK == 0 && THREADS % FOURS == 0 && WAVE_SPLITS == 1 && !NARROW,
+              "the host's tiling");
 
-typedef uint HalfChunk __attribute__((vector_size(8)));
-
-// Joins one element of two chunks in a word.
+// Joins one 16-bit element of two chunks in a word.
 DEVICE uint join(Chunk low, Chunk high, int element) {
-    const uint a = low[element / 2], b = high[element / 2];
-    return element % 2 ? a >> 16 | (b & 0xFFFF0000u) : (a & 0xFFFFu) | b << 16;
+    return __builtin_amdgcn_perm(high[element / 2], low[element / 2], element % 2 ? 0x07060302 : 0x05040100);
 }
 
-KERNEL(THREADS) weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
-    SHARED Chunk stages[STAGES][STAGE_CHUNKS];
-    const Tile tile = own_tile();
-    // The second stage is not written until after another barrier, so it can lend the word.
-    const Share share = share_of(WORKERS, tile.worker, (uint*)stages[1]);
-    const uint four = THREAD % FOURS;
-    const auto first_line = [](int patch) { return (patch * THREADS + THREAD) / FOURS * CHUNK; };
+// The loader of pipeline.h. No load is under a branch, since the compiler could then not count those in flight, and
+// would wait for them all.
+struct Transposer : RegisterLoader {
+    const int* pairs;
+    Share share;
+    const Element* features[FETCHES];
+    int next_rows[FETCHES][4];
+    uint next_count;
+    Chunk patches[SETS][FETCHES][4];
 
-    // A turn's pairs are read one turn before its rows.
-    int2 next_pairs[4];
-    uint turn = 0;
-    const auto look_ahead = [&] {
-        UNROLL for (int j = 0; j < 4; j++) next_pairs[j] = pair_at(pairs, share, turn, 4 * four + j);
-        turn++;
-    };
+    static METHOD uint four() { return THREAD % FOURS; }
+    static METHOD uint first_line(int fetch) { return (fetch * THREADS + THREAD) / FOURS * CHUNK; }
+    static METHOD bool is_upstream(int fetch) { return first_line(fetch) < BLOCK_ROWS; }
+    static METHOD uint channels(int fetch) { return is_upstream(fetch) ? OUTPUTS : INPUTS; }
 
-    // The loads have no branches. Channels past the last are never stored, so they may repeat it.
-    Chunk patches[FETCHES][4];
-    bool has_pair[4];
-    const auto fetch = [&] {
+    // The share must have a turn.
+    METHOD Transposer(Stages& stages, Tile tile, const Element* input, const Element* upstream, const int2* pairs,
+                      Share share)
+        : RegisterLoader{stages}, pairs((const int*)pairs), share(share) {
         UNROLL for (int i = 0; i < FETCHES; i++) {
-            const bool is_upstream = first_line(i) < BLOCK_ROWS;
-            const uint channels = is_upstream ? OUTPUTS : INPUTS;
-            const uint channel = first_line(i) + (is_upstream ? tile.first_output : tile.first_input - BLOCK_ROWS);
-            const Element* from =
-                (is_upstream ? upstream : input) + tile.group * channels + min(channel, channels - CHUNK);
-            UNROLL for (int j = 0; j < 4; j++) {
-                const int source = next_pairs[j].x, target = next_pairs[j].y;
-                has_pair[j] = source >= 0;
-                patches[i][j] =
-                    *(const Chunk*)(from + (u64)(uint)max(is_upstream ? target : source, 0) * (GROUPS * channels));
-            }
+            const uint channel = first_line(i) + (is_upstream(i) ? tile.first_output : tile.first_input - BLOCK_ROWS);
+            // Channels past the last are never stored, so they may repeat it.
+            features[i] =
+                (is_upstream(i) ? upstream : input) + tile.group * channels(i) + min(channel, channels(i) - CHUNK);
         }
-        look_ahead();
-    };
-    const auto stash = [&](Chunk* stage) {
+        look_ahead(0);
+    }
+
+    // A turn's pairs are read one turn before its rows. Those past the end repeat the last.
+    METHOD void look_ahead(uint turn) {
+        const uint first = share.first + min(turn, share.turns - 1) * share.step, left = share.end - first;
+        next_count = turn < share.turns ? left : 0;
+        UNROLL for (int i = 0; i < FETCHES; i++)
+            UNROLL for (int j = 0; j < 4; j++)
+                next_rows[i][j] = (pairs + 2 * (u64)first)[2 * min(4 * four() + j, left - 1) + is_upstream(i)];
+    }
+
+    METHOD void start(uint turn, uint set) {
+        const Chunk* patch_at[FETCHES][4];
+        UNROLL for (int i = 0; i < FETCHES; i++)
+            UNROLL for (int j = 0; j < 4; j++)
+                patch_at[i][j] = chunk_at(4 * four() + j < next_count,
+                                          features[i] + (u64)(uint)next_rows[i][j] * (GROUPS * channels(i)));
+        // Loads end in order. These go first, so that the next turn can start while this one is still on its way.
+        look_ahead(turn + 1);
+        keep_order();
+        UNROLL for (int i = 0; i < FETCHES; i++)
+            UNROLL for (int j = 0; j < 4; j++) patches[set][i][j] = *patch_at[i][j];
+    }
+
+    METHOD void land(uint place, uint set) const {
+        Chunk* stage = address(place);
         UNROLL for (int i = 0; i < FETCHES; i++) {
             if (PATCHES % THREADS != 0 && first_line(i) >= BLOCK_ROWS + BLOCK_COLUMNS) continue;
-            Chunk patch[4];
-            UNROLL for (int j = 0; j < 4; j++) patch[j] = chunk_or_zeros(has_pair[j], patches[i][j]);
-            UNROLL for (int c = 0; c < CHUNK; c++)
-                ((HalfChunk*)&stage[place_of(first_line(i) + c, four / 2)])[four % 2] =
+            const Chunk* patch = patches[set][i];
+            UNROLL for (int c = 0; c < CHUNK; c++) {
+#if TYPE == F32
+                stage[place_of(first_line(i) + c, four())] = Chunk{patch[0][c], patch[1][c], patch[2][c], patch[3][c]};
+#else
+                ((HalfChunk*)&stage[place_of(first_line(i) + c, four() / 2)])[four() % 2] =
                     HalfChunk{join(patch[0], patch[1], c), join(patch[2], patch[3], c)};
+#endif
+            }
         }
-    };
+    }
+};
 
-    Sums sums[DOWN][ACROSS] = {};
-    look_ahead();
-    reduce(stages, share.turns, fetch, stash, sums);
+MATRIX_KERNEL weight_gradient(WEIGHT_GRADIENT_PARAMETERS) {
+    SHARED Stages stages;
+    const Tile tile = own_tile();
+    // The second stage is not written until after another barrier, so it can lend the word.
+    Share share = share_of(WORKERS, tile.worker, (uint*)&stages.chunks[STAGE_CHUNKS]);
+    share = {uniform(share.first), uniform(share.step), uniform(share.end), uniform(share.turns)};
+    Wave wave;
+    if (share.turns > 0) {
+        Transposer transposer(stages, tile, input, upstream, pairs, share);
+        run_pipeline(transposer, wave, share.turns);
+    }
 
     UNROLL for (int i = 0; i < DOWN; i++) {
-        const uint output = tile.first_output + lane_row() + 16 * i;
-        for_each_four(sums[i], [&](uint column, const float* four) {
+        const uint output = tile.first_output + wave.row(i);
+        wave.for_each_four(i, [&](uint column, const float* four) {
             const uint channel = tile.first_input + column;
             if (output < OUTPUTS && channel < INPUTS)
                 *(float4*)partial_at(partials, tile, output, channel) = float4{four[0], four[1], four[2], four[3]};

@@ -59,7 +59,7 @@ DEVICE uint tile_mask(GLOBAL const uint* masks, uint pitch, uint first_slot, int
 
 // A slot's target row, or -1.
 DEVICE int target_of(GLOBAL const int* order, uint rows, uint slot) {
-    const uint row = order && slot < rows ? (uint)order[slot] : slot;
+    const uint row = order && slot < rows ? (uint)OPTIONAL(order)[slot] : slot;
     return row < rows ? (int)row : -1;
 }
 

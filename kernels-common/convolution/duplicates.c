@@ -7,10 +7,11 @@
 #include "../dialect/element.h"
 #include "../sites/links.h"
 
-KERNEL(THREADS) merge_duplicates(GLOBAL const Element* upstream, GLOBAL const int* links, uint columns, u64 count,
-                                 GLOBAL Element* merged) {
+KERNEL(THREADS) merge_duplicates(GLOBAL const Element* upstream, GLOBAL const int* links, uint columns,
+                                 EXTENTS_PARAMETERS(const), GLOBAL Element* merged) {
     if (!has_duplicates(links)) return;
-    FOR_EACH(i, count) {
+    const uint rows = LIVE_ROWS;
+    FOR_EACH(i, (u64)rows * columns) {
         const int row = (int)(i / columns);
         float sum = widen(upstream[i]);
         if (is_lowest(links, row))
@@ -21,16 +22,17 @@ KERNEL(THREADS) merge_duplicates(GLOBAL const Element* upstream, GLOBAL const in
 }
 
 // `sources`, `order` and `masks` are the backward map's tiles, `links` those of its targets, and `weight` is as
-// `arrange_weight` left it. `centre` is `offsets` unless the layer is submanifold.
+// `arrange_weight` left it. `centre` is `offsets` unless the layer is submanifold. `addend` may be null.
 KERNEL(THREADS) redo_duplicates(GLOBAL const Element* upstream, GLOBAL const Element* merged, GLOBAL const int* links,
                                 GLOBAL const Element* weight, uint groups, uint outputs, uint offsets, uint inputs,
                                 uint centre, uint padded, GLOBAL const int* sources, GLOBAL const int* order,
-                                GLOBAL const uint* masks, uint rows, uint pitch, GLOBAL Element* gradient) {
+                                GLOBAL const uint* masks, EXTENTS_PARAMETERS(const), uint pitch,
+                                GLOBAL const Element* addend, GLOBAL Element* gradient) {
     if (!has_duplicates(links)) return;
-    const uint columns = groups * inputs;
+    const uint rows = LIVE_ROWS, columns = groups * inputs;
     FOR_EACH(i, (u64)rows * columns) {
         const uint slot = (uint)(i / columns), column = (uint)(i % columns);
-        const int row = order ? order[slot] : (int)slot;
+        const int row = order ? OPTIONAL(order)[slot] : (int)slot;
         const bool lowest = is_lowest(links, row);
         if (lowest && (centre == offsets || links[NEXT(row)] < 0)) continue;
         const u64 first_output = column / inputs * outputs;
@@ -44,6 +46,7 @@ KERNEL(THREADS) redo_duplicates(GLOBAL const Element* upstream, GLOBAL const Ele
             for (uint output = 0; output < outputs; output++)
                 sum = fma(widen(from[first_output + output]), widen(taps[output]), sum);
         }
-        gradient[(u64)row * columns + column] = narrow(sum);
+        const u64 at = (u64)row * columns + column;
+        gradient[at] = narrow(addend ? sum + widen(OPTIONAL(addend)[at]) : sum);
     }
 }

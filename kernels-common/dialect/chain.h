@@ -94,7 +94,8 @@ DEVICE void take_step(int code, GLOBAL const Byte* tensor, float a, float b, int
     const bool by_channel = operation == BIAS || operation == SCALE || operation == NORMALIZE || operation == PRELU;
     const bool by_element = operation == RESIDUAL || operation == PRODUCT;
     if (stages & (by_channel ? FETCH_CHANNELS : by_element ? FETCH_ELEMENTS : 0))
-        fetch_as(type, count, exists && tensor != 0, tensor + (by_channel ? channel : at) * size_of(type), terms);
+        fetch_as(type, count, exists && tensor != 0, OPTIONAL(tensor) + (by_channel ? channel : at) * size_of(type),
+                 terms);
     UNROLL for (int i = 0; i < 4; i++) {
         if (!(stages & COMPUTE && i < count)) continue;
         const float term = by_channel || by_element ? terms[i] : 0.0f;

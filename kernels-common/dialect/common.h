@@ -5,10 +5,18 @@
 #include "constants.h"
 #include "dialect.h"
 
+// A pointer that may be null is read only through this. Where all threads share an address, Mesa's llvmpipe loads from
+// it even under a false condition, so there each thread is made to seem to have its own.
+#ifdef SPARSEFOLD_LLVMPIPE
+#define OPTIONAL(pointer) ((pointer) + (THREAD >> 20))
+#else
+#define OPTIONAL(pointer) (pointer)
+#endif
+
 // The size of some sites. On a tape `most_rows` is only a bound, and the device keeps a record from
 // extents[record] on: the true rows, which may exceed it; the batch size; each axis's extent.
 #define EXTENTS_PARAMETERS(qualifier) uint most_rows, GLOBAL qualifier uint *extents, uint record
-#define LIVE_ROWS (extents ? min(most_rows, extents[record]) : most_rows)
+#define LIVE_ROWS (extents ? min(most_rows, OPTIONAL(extents)[record]) : most_rows)
 
 #define UNROLL_BY_2 _Pragma("unroll 2")
 #define UNROLL_BY_4 _Pragma("unroll 4")

@@ -51,7 +51,10 @@
 #define SCANNED_BY_THREAD 4
 #define RANKED 16
 
-// AMD's matrix instructions: those of gfx90a, gfx942 and gfx950; those of gfx11; and those of gfx12.
-#define MFMA 1
-#define WMMA_11 2
-#define WMMA_12 3
+// The generations of AMD's matrix instructions: gfx908, gfx90a, gfx942, gfx950, gfx11 and gfx12.
+#define CDNA1 1
+#define CDNA2 2
+#define CDNA3 3
+#define CDNA4 4
+#define RDNA3 5
+#define RDNA4 6

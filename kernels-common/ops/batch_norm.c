@@ -9,9 +9,10 @@
 //
 // statistics[4][channels] has each channel's mean, inverse deviation, that times the weight, and bias.
 
+#include "../dialect/common.h"
 #include "../dialect/element.h"
 
-#define SHAPE_PARAMETERS uint rows, uint channels, uint across
+#define SHAPE_PARAMETERS EXTENTS_PARAMETERS(const), uint channels, uint across
 #define TIMES(count, i) UNROLL for (int i = 0; i < (count); i++)
 #define EACH(i) TIMES(WIDTH, i)
 
@@ -23,7 +24,7 @@ typedef struct {
     uint channel, channels, line, lines, part, first, step, end;
 } Worker;
 
-DEVICE Worker own_worker(SHAPE_PARAMETERS) {
+DEVICE Worker own_worker(uint rows, uint channels, uint across) {
     const uint strips = DIVIDE_UP(channels / WIDTH, across);
     Worker worker;
     worker.channel = (GROUP % strips * across + THREAD % across) * WIDTH, worker.channels = channels;
@@ -35,6 +36,11 @@ DEVICE Worker own_worker(SHAPE_PARAMETERS) {
 
 #define FOR_BATCHES(row, worker, size) \
     NO_UNROLL for (uint row = worker.first; row < worker.end; row += (size) * worker.step)
+
+// A second pass starts with the rows that the first has left in the cache.
+#define FOR_BATCHES_IN_REVERSE(row, worker, size) \
+    NO_UNROLL for (uint row = worker.first + (worker.end - 1) / ((size) * worker.step) * ((size) * worker.step); \
+                   (int)row >= 0; row -= (size) * worker.step)
 
 // A thread's elements of one row. They stay packed until they are used, which leaves registers for more rows.
 typedef struct __attribute__((aligned(WIDTH * sizeof(Element)))) {
@@ -54,7 +60,7 @@ DEVICE Packed fetch(Worker worker, GLOBAL const Element* matrix, uint batch, int
     const uint row = batch + j * worker.step;
     Packed packed = {{0}};
     if (matrix && row < worker.end)
-        packed = *(GLOBAL const Packed*)(matrix + (u64)row * worker.channels + worker.channel);
+        packed = *(GLOBAL const Packed*)(OPTIONAL(matrix) + (u64)row * worker.channels + worker.channel);
     return packed;
 }
 
@@ -152,15 +158,15 @@ DEVICE Tally merge_parts(bool are_moments, Worker worker, uint across, uint part
 KERNEL(THREADS) merge_partials(SHAPE_PARAMETERS, uint are_moments, GLOBAL const float* RESTRICT many,
                                GLOBAL float* RESTRICT one) {
     SHARED float board[BOARD];
-    const Worker worker = own_worker(rows, channels, across);
-    leave_partial(worker, merge_parts(are_moments, worker, across, rows, many, board), one);
+    const Worker worker = own_worker(LIVE_ROWS, channels, across);
+    leave_partial(worker, merge_parts(are_moments, worker, across, most_rows, many, board), one);
 }
 
 DEVICE void read_parameter(Worker worker, GLOBAL const Byte* parameter, float otherwise, float* values) {
     EACH(i) {
         float value[4];
         fetch_as(PARAMETER_TYPE, 1, parameter != 0 && worker.end > 0,
-                 parameter + (worker.channel + i) * size_of(PARAMETER_TYPE), value);
+                 OPTIONAL(parameter) + (worker.channel + i) * size_of(PARAMETER_TYPE), value);
         values[i] = parameter ? value[0] : otherwise;
     }
 }
@@ -174,7 +180,7 @@ DEVICE float blend(float old, float momentum, float value) { return (1.0f - mome
 
 KERNEL(THREADS) tally_moments(SHAPE_PARAMETERS, GLOBAL const Element* RESTRICT input, GLOBAL float* RESTRICT partials) {
     SHARED float board[BOARD];
-    const Worker worker = own_worker(rows, channels, across);
+    const Worker worker = own_worker(LIVE_ROWS, channels, across);
     // Measuring from the thread's first value keeps a large mean from drowning the variance.
     const Packed origins = fetch(worker, input, worker.first, 0);
     Tally tally = no_tally();
@@ -206,21 +212,21 @@ KERNEL(THREADS) normalize_rows(SHAPE_PARAMETERS, uint parts, GLOBAL const float*
                                GLOBAL uint* batches, GLOBAL float* RESTRICT statistics,
                                GLOBAL Element* RESTRICT output) {
     SHARED float board[BOARD];
-    const Worker worker = own_worker(rows, channels, across);
+    const Worker worker = own_worker(LIVE_ROWS, channels, across);
     // A small layer's time is that of its longest chain of loads, so these start first.
     float scales[WIDTH], biases[WIDTH], inverses[WIDTH];
     read_parameter(worker, weight, 1.0f, scales);
     read_parameter(worker, bias, 0.0f, biases);
     const Tally moments = merge_parts(true, worker, across, parts, partials, board);
     if (worker.end == 0) return;
-    const float share = 1.0f / (float)rows;
+    const float share = 1.0f / (float)worker.end;
     EACH(i) inverses[i] = rsqrt(moments.second[i] * share + epsilon), scales[i] *= inverses[i];
     if (worker.first == 0) {
         float means[WIDTH], variances[WIDTH];
         read_parameter(worker, running_mean, 0.0f, means);
         read_parameter(worker, running_variance, 0.0f, variances);
-        if (batches && GROUP == 0 && THREAD == 0 && ++batches[0] == 0) batches[1]++;
-        const float unbiased_share = 1.0f / (float)max(rows - 1, 1u);
+        if (batches && GROUP == 0 && THREAD == 0 && ++OPTIONAL(batches)[0] == 0) OPTIONAL(batches)[1]++;
+        const float unbiased_share = 1.0f / (float)max(worker.end - 1, 1u);
         EACH(i) {
             const uint channel = worker.channel + i;
             statistics[channel] = moments.first[i], statistics[channels + channel] = inverses[i];
@@ -229,7 +235,7 @@ KERNEL(THREADS) normalize_rows(SHAPE_PARAMETERS, uint parts, GLOBAL const float*
             set_parameter(running_variance, channel, blend(variances[i], momentum, moments.second[i] * unbiased_share));
         }
     }
-    FOR_BATCHES(batch, worker, BATCH) {
+    FOR_BATCHES_IN_REVERSE(batch, worker, BATCH) {
         Packed inputs[BATCH], terms[BATCH];
         TIMES(BATCH, j) inputs[j] = fetch(worker, input, batch, j), terms[j] = fetch(worker, residual, batch, j);
         TIMES(BATCH, j) {
@@ -244,10 +250,9 @@ KERNEL(THREADS) normalize_rows(SHAPE_PARAMETERS, uint parts, GLOBAL const float*
     }
 }
 
-// Without a residual, `output` is null: computing it again costs less than reading it.
 #define GRADIENT_PARAMETERS \
-    GLOBAL const Element* RESTRICT input, GLOBAL const Element* RESTRICT output, \
-        GLOBAL const Element* RESTRICT upstream, GLOBAL const float* RESTRICT statistics, uint relu
+    GLOBAL const Element* RESTRICT input, GLOBAL const Element* RESTRICT upstream, \
+        GLOBAL const float* RESTRICT statistics, uint relu
 
 typedef struct {
     float means[4], inverses[4], scales[4], biases[4];
@@ -285,9 +290,12 @@ DEVICE void read_gradients(Row row, bool has_output, uint relu, Statistics own, 
         }
 }
 
-KERNEL(THREADS) tally_gradients(SHAPE_PARAMETERS, GRADIENT_PARAMETERS, GLOBAL float* RESTRICT partials) {
+// Without a residual, `output` and `of_residual` are null: computing the output again costs less than reading it. With
+// one, its gradient has passed the ReLU, and so serves the second kernel in place of two matrices.
+KERNEL(THREADS) tally_gradients(SHAPE_PARAMETERS, GRADIENT_PARAMETERS, GLOBAL const Element* RESTRICT output,
+                                GLOBAL Element* RESTRICT of_residual, GLOBAL float* RESTRICT partials) {
     SHARED float board[BOARD];
-    const Worker worker = own_worker(rows, channels, across);
+    const Worker worker = own_worker(LIVE_ROWS, channels, across);
     const Statistics own = read_statistics(worker, statistics);
     Tally sums = no_tally();
     FOR_BATCHES(batch, worker, BATCH) {
@@ -296,22 +304,23 @@ KERNEL(THREADS) tally_gradients(SHAPE_PARAMETERS, GRADIENT_PARAMETERS, GLOBAL fl
         TIMES(BATCH, j) {
             float gaps[4], gradients[4];
             read_gradients(fetched[j], output != 0, relu, own, gaps, gradients);
+            store(worker, gradients, of_residual, batch, j);
             EACH(i) sums.first[i] += gradients[i], sums.second[i] = fma(gradients[i], gaps[i], sums.second[i]);
         }
     }
     leave_partial(worker, merge_lines(false, worker, across, board, sums), partials);
 }
 
-// All but `of_input` may be null.
+// `of_weight` and `of_bias` may be null.
 KERNEL(THREADS) write_gradients(SHAPE_PARAMETERS, uint parts, GLOBAL const float* RESTRICT partials,
-                                GRADIENT_PARAMETERS, GLOBAL Element* RESTRICT of_input,
-                                GLOBAL Element* RESTRICT of_residual, GLOBAL Byte* of_weight, GLOBAL Byte* of_bias) {
+                                GRADIENT_PARAMETERS, GLOBAL Element* RESTRICT of_input, GLOBAL Byte* of_weight,
+                                GLOBAL Byte* of_bias) {
     SHARED float board[BOARD];
-    const Worker worker = own_worker(rows, channels, across);
+    const Worker worker = own_worker(LIVE_ROWS, channels, across);
     const Statistics own = read_statistics(worker, statistics);
     const Tally sums = merge_parts(false, worker, across, parts, partials, board);
     if (worker.end == 0) return;
-    const float share = 1.0f / (float)rows;
+    const float share = 1.0f / (float)worker.end;
     float levels[WIDTH], slopes[WIDTH];
     EACH(i) {
         if (worker.first == 0) {
@@ -320,13 +329,12 @@ KERNEL(THREADS) write_gradients(SHAPE_PARAMETERS, uint parts, GLOBAL const float
         }
         levels[i] = sums.first[i] * share, slopes[i] = sums.second[i] * share * own.inverses[i] * own.inverses[i];
     }
-    FOR_BATCHES(batch, worker, BATCH) {
+    FOR_BATCHES_IN_REVERSE(batch, worker, BATCH) {
         Row fetched[BATCH];
-        TIMES(BATCH, j) fetched[j] = fetch_row(worker, input, output, upstream, batch, j);
+        TIMES(BATCH, j) fetched[j] = fetch_row(worker, input, 0, upstream, batch, j);
         TIMES(BATCH, j) {
             float gaps[4], gradients[4];
-            read_gradients(fetched[j], output != 0, relu, own, gaps, gradients);
-            store(worker, gradients, of_residual, batch, j);
+            read_gradients(fetched[j], false, relu, own, gaps, gradients);
             EACH(i) gradients[i] = (gradients[i] - levels[i] - gaps[i] * slopes[i]) * own.scales[i];
             store(worker, gradients, of_input, batch, j);
         }

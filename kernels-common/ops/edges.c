@@ -6,7 +6,7 @@
 #include "../dialect/common.h"
 #include "../dialect/element.h"
 
-DEVICE uint live_rows(uint given, GLOBAL const uint* live) { return live ? min(given, *live) : given; }
+DEVICE uint live_rows(uint given, GLOBAL const uint* live) { return live ? min(given, *OPTIONAL(live)) : given; }
 
 // Not every device has doubles. One that is too small for a normal float becomes zero.
 DEVICE float float_of_double(u64 bits) {
@@ -67,7 +67,7 @@ KERNEL(THREADS) make_features(GLOBAL const float* means, uint columns, GLOBAL co
 KERNEL(THREADS) count_rows(uint given, GLOBAL const uint* live, uint rows_at, uint excess_at, GLOBAL uint* records) {
     if (THREAD > 0) return;
     records[rows_at] = live_rows(given, live);
-    records[excess_at] = live && *live > given;
+    records[excess_at] = live && *OPTIONAL(live) > given;
 }
 
 // Each rule is a place in `counts`, a place in `records`, and that record's bound. A count below `flags` says whether

@@ -13,16 +13,16 @@ KERNEL(THREADS) write_sample_keys(GLOBAL const uint* coords, uint width, EXTENTS
 }
 
 // Writes partials[sample][part][column]. Work-groups are numbered in that order too.
-KERNEL(THREADS) combine_parts(uint mode, GLOBAL const Element* RESTRICT input, uint rows, uint columns,
+KERNEL(THREADS) combine_parts(uint mode, GLOBAL const Element* RESTRICT input, EXTENTS_PARAMETERS(const), uint columns,
                               GLOBAL const u64* RESTRICT keys, uint parts, GLOBAL float* partials) {
     SHARED float lines[THREADS];
     const uint across = DIVIDE_UP(columns, STRIP), column = GROUP % across * STRIP + THREAD % STRIP;
     const uint part = GROUP / across % parts, sample = GROUP / across / parts, step = parts * (THREADS / STRIP);
-    const uint end = column < columns ? rows_before(keys, rows, sample + 1) : 0;
+    const uint rows = LIVE_ROWS, end = column < columns ? rows_before(keys, rows, sample + 1) : 0;
     float combined = neutral(mode);
     UNROLL_BY_4 for (uint i = rows_before(keys, rows, sample) + part * (THREADS / STRIP) + THREAD / STRIP; i < end;
                      i += step)
-        combined = combine(mode, combined, widen(input[(u64)(keys ? (uint)keys[i] : i) * columns + column]));
+        combined = combine(mode, combined, widen(input[(u64)(keys ? (uint)OPTIONAL(keys)[i] : i) * columns + column]));
     lines[THREAD] = combined;
     BARRIER();
     if (THREAD < STRIP && column < columns) {

@@ -71,8 +71,8 @@ KERNEL(THREADS) normalize_groups(GLOBAL const Element* RESTRICT input, EXTENTS_P
         const uint channel = (uint)(at - row * channels);
         float values[4], weights[4], biases[4];
         fetch_as(TYPE, WIDTH, true, (GLOBAL const Byte*)(input + at), values);
-        fetch_as(PARAMETER_TYPE, WIDTH, weight != 0, weight + channel * size_of(PARAMETER_TYPE), weights);
-        fetch_as(PARAMETER_TYPE, WIDTH, bias != 0, bias + channel * size_of(PARAMETER_TYPE), biases);
+        fetch_as(PARAMETER_TYPE, WIDTH, weight != 0, OPTIONAL(weight) + channel * size_of(PARAMETER_TYPE), weights);
+        fetch_as(PARAMETER_TYPE, WIDTH, bias != 0, OPTIONAL(bias) + channel * size_of(PARAMETER_TYPE), biases);
         UNROLL for (int j = 0; j < WIDTH; j++) {
             GLOBAL const float* own = statistics + 2 * (sample * (channels / size) + (channel + j) / size);
             values[j] =
@@ -122,7 +122,8 @@ KERNEL(THREADS) conclude_gradients(GLOBAL const float* RESTRICT sums, uint rows,
         const uint channel = first_channel + i % width;
         const u64 at = 2 * (((is_group ? (u64)sample * parts : 0) + i / width) * channels + channel);
         float factor[4];
-        fetch_as(PARAMETER_TYPE, 1, is_group && weight != 0, weight + channel * size_of(PARAMETER_TYPE), factor);
+        fetch_as(PARAMETER_TYPE, 1, is_group && weight != 0, OPTIONAL(weight) + channel * size_of(PARAMETER_TYPE),
+                 factor);
         UNROLL for (int j = 0; j < 2; j++) own[j] = fma(sums[at + j], is_group && weight ? factor[0] : 1.0f, own[j]);
     }
     NO_UNROLL for (uint span = THREADS / 2; span > 0; span /= 2) {
@@ -152,7 +153,7 @@ KERNEL(THREADS) group_norm_gradient(GLOBAL const Element* RESTRICT input, GLOBAL
         float values[4], gradients[4], weights[4];
         fetch_as(TYPE, WIDTH, true, (GLOBAL const Byte*)(input + at), values);
         fetch_as(TYPE, WIDTH, sample < batch, (GLOBAL const Byte*)(upstream + at), gradients);
-        fetch_as(PARAMETER_TYPE, WIDTH, weight != 0, weight + channel * size_of(PARAMETER_TYPE), weights);
+        fetch_as(PARAMETER_TYPE, WIDTH, weight != 0, OPTIONAL(weight) + channel * size_of(PARAMETER_TYPE), weights);
         UNROLL for (int j = 0; j < WIDTH; j++) {
             if (sample >= batch) continue;
             const u64 own = 2 * (sample * (channels / size) + (channel + j) / size);

@@ -38,7 +38,7 @@ KERNEL(THREADS) interpolate(uint mode, GLOBAL const Element* RESTRICT input, uin
             UNROLL for (int j = 0; j < WIDTH; j++) {
                 if (mode == POOL_AVERAGE) terms[j] = divide(terms[j], (float)tallies[from + j]);
                 if (takes_maximum(mode) && tallies[from + j] != entry) terms[j] = 0.0f;
-                sums[j] = fma(weights ? weights[entry] : 1.0f, terms[j], sums[j]);
+                sums[j] = fma(weights ? OPTIONAL(weights)[entry] : 1.0f, terms[j], sums[j]);
             }
         }
         store_as(TYPE, WIDTH, sums, (GLOBAL Byte*)(output + at));
@@ -64,7 +64,7 @@ KERNEL(THREADS) splat(uint mode, GLOBAL const Element* RESTRICT input, uint chan
             fetch_as(TYPE, WIDTH, true,
                      (GLOBAL const Byte*)(input + (u64)(entry / corners) * channels + (at - voxel * channels)), terms);
             UNROLL for (int j = 0; j < WIDTH; j++) {
-                const float term = weights ? weights[entry] * terms[j] : terms[j];
+                const float term = weights ? OPTIONAL(weights)[entry] * terms[j] : terms[j];
                 if (!takes_maximum(mode)) results[j] += term;
                 else if (term > results[j] || term != term ||
                          (winners[j] < 0 && (mode == POOL_MAX || term == results[j])))

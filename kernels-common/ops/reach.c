@@ -11,7 +11,7 @@
         GLOBAL const uint *records, uint own
 #define LIMITS(name) \
     uint name[1 + AXES]; \
-    UNROLL for (int i = 0; i <= AXES; i++) name[i] = records ? records[own + 1 + i] : grid[i]
+    UNROLL for (int i = 0; i <= AXES; i++) name[i] = records ? OPTIONAL(records)[own + 1 + i] : grid[i]
 
 // Sets `cell` to the one that a site reaches through an offset, and returns whether there is one.
 DEVICE bool reaches(Site site, Taps taps, const uint* grid, const uint* limits, u64* cell) {
@@ -98,7 +98,7 @@ DEVICE bool is_within(Site cell, GLOBAL const uint* ends) {
     bool inside = true;
     UNROLL for (int axis = 0; axis < AXES; axis++) {
         const i64 at = cell.at[1 + axis], span = (i64)(ON_AXIS(KERNEL, axis) - 1) * ON_AXIS(DILATION, axis);
-        const i64 end = (i64)(int)(ends[axis] ^ 0x80000000u) + 2 * (i64)ON_AXIS(PADDING, axis);
+        const i64 end = (i64)(int)(OPTIONAL(ends)[axis] ^ 0x80000000u) + 2 * (i64)ON_AXIS(PADDING, axis);
         inside &= at >= 0 && at * ON_AXIS(STRIDE, axis) + span <= end;
     }
     return inside;

@@ -12,7 +12,7 @@
 
 // Adds all of a part's rows at one site, in ascending order.
 DEVICE void add_part(PART_PARAMETERS(), uint target, uint channels, uint channel, float* sums) {
-    for (int row = lowest ? lowest[target] : -1; row >= 0; row = next_duplicate(links, row)) {
+    for (int row = lowest ? OPTIONAL(lowest)[target] : -1; row >= 0; row = next_duplicate(links, row)) {
         float terms[4];
         fetch_as(TYPE, WIDTH, true, (GLOBAL const Byte*)(input + (u64)row * channels + channel), terms);
         UNROLL for (int i = 0; i < WIDTH; i++) sums[i] += terms[i];

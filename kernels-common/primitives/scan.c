@@ -25,7 +25,7 @@ KERNEL(THREADS) sum_spans(GLOBAL const uint* values, uint count, uint span, GLOB
 KERNEL(THREADS) scan_spans(GLOBAL uint* values, uint count, uint span, GLOBAL const uint* starts) {
     SHARED uint scratch[THREADS];
     const uint end = min((GROUP + 1) * span, count);
-    uint carry = starts ? starts[GROUP] : 0;
+    uint carry = starts ? OPTIONAL(starts)[GROUP] : 0;
     for (uint block = GROUP * span; block < end; block += BLOCK) carry = scan_block(values, block, end, carry, scratch);
     if (THREAD == 0 && GROUP == GROUP_COUNT - 1) values[count] = carry;
 }

@@ -21,7 +21,7 @@ KERNEL(THREADS) write_tiles(MAP_PARAMETERS(const), TILE_PARAMETERS) {
     INDEX(index);
     const uint slot = GROUP * THREADS + THREAD;
     const bool is_live = slot < LIVE_ROWS;
-    const uint row = !is_live ? 0 : sorted ? sorted[slot].x : slot, dead = is_live ? 0 : ~0u;
+    const uint row = !is_live ? 0 : sorted ? OPTIONAL(sorted)[slot].x : slot, dead = is_live ? 0 : ~0u;
     const Site target = load_site(target_coords, row);
     if (order) order[slot] = (int)(row | dead);
 

@@ -44,9 +44,10 @@ KERNEL(THREADS) claim_slots(INDEX_PARAMETERS(), EXTENTS_PARAMETERS(const), GLOBA
     }
 }
 
-// The row that claimed each slot takes a run of ranks for its brick. There is one thread for each row.
+// The row that claimed each slot takes a run of ranks for its brick. There is one thread for each row. If every row
+// gets a rank, the sites are distinct, and `ticket` is stored in any `notice`.
 KERNEL(THREADS) give_ranks(GLOBAL uint* words, uint capacity, EXTENTS_PARAMETERS(const),
-                           GLOBAL const uint* RESTRICT slot_of) {
+                           GLOBAL const uint* RESTRICT slot_of, GLOBAL u64* notice, u64 ticket) {
     SHARED uint taken, start;
     const uint row = GROUP * THREADS + THREAD, entry = row < LIVE_ROWS ? slot_of[row] : 0;
     GLOBAL uint* slot = words + SLOT(capacity, entry % CLAIMED);
@@ -57,6 +58,7 @@ KERNEL(THREADS) give_ranks(GLOBAL uint* words, uint capacity, EXTENTS_PARAMETERS
     if (THREAD == 0) start = atomic_add(&words[SITES], taken);
     BARRIER();
     if (entry >= CLAIMED) slot[1] = start + first;
+    if (THREAD == 0 && notice && taken > 0 && start + taken == most_rows) *notice = ticket;
 }
 
 KERNEL(THREADS) record_rows(INDEX_PARAMETERS(), EXTENTS_PARAMETERS(const), GLOBAL const uint* RESTRICT slot_of) {

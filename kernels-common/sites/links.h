@@ -10,6 +10,10 @@
 #define LOWEST(row) (1 + 2 * (u64)(row))
 #define NEXT(row) (2 + 2 * (u64)(row))
 
-DEVICE bool has_duplicates(GLOBAL const int* links) { return links && links[0]; }
-DEVICE bool is_lowest(GLOBAL const int* links, int row) { return !has_duplicates(links) || links[LOWEST(row)] == row; }
-DEVICE int next_duplicate(GLOBAL const int* links, int row) { return has_duplicates(links) ? links[NEXT(row)] : -1; }
+DEVICE bool has_duplicates(GLOBAL const int* links) { return links && OPTIONAL(links)[0]; }
+DEVICE bool is_lowest(GLOBAL const int* links, int row) {
+    return !has_duplicates(links) || OPTIONAL(links)[LOWEST(row)] == row;
+}
+DEVICE int next_duplicate(GLOBAL const int* links, int row) {
+    return has_duplicates(links) ? OPTIONAL(links)[NEXT(row)] : -1;
+}

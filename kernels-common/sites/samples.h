@@ -13,7 +13,7 @@ DEVICE uint rows_before(GLOBAL const u64* keys, uint rows, u64 sample) {
     uint start = 0;
     for (uint end = rows; start < end;) {
         const uint middle = (start + end) / 2;
-        if (keys[middle] >> 32 < sample) start = middle + 1;
+        if (OPTIONAL(keys)[middle] >> 32 < sample) start = middle + 1;
         else end = middle;
     }
     return start;

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import TypeAlias
 
+from ._torch.ahead import Step
 from ._torch.places import Streams
 from ._torch.staging import Staging
 
@@ -89,6 +90,8 @@ class Rulebook:
     @property
     def kernel(self) -> list[int]: ...
     @property
+    def has_kernels(self) -> bool: ...
+    @property
     def source(self) -> Tensor: ...
     @property
     def target(self) -> Tensor: ...
@@ -164,7 +167,7 @@ class TrainingGraph:
         self,
         input: Sequence[object],
         tensors: Sequence[Tensor],
-        wanted: tuple[bool, Sequence[bool]],
+        wanted: tuple[bool, Sequence[bool], Sequence[int]],
         shared: tuple[Sites, list[Rulebook]] | None,
     ) -> tuple[list[tuple[Tensor, Tensor, list[int]]], Activations]: ...
 
@@ -172,6 +175,8 @@ class TrainingGraph:
 class Activations:
     @property
     def fewest_rows(self) -> int: ...
+    @property
+    def is_replayed(self) -> bool: ...
     @property
     def holds(self) -> list[bool]: ...
     def backward(
@@ -183,6 +188,7 @@ class Fingerprint:
     def __new__(cls, example: Tensor) -> Fingerprint: ...
     def of(self, tensors: Sequence[Tensor]) -> int: ...
 
+def compile_ahead(first: Rulebook, steps: Sequence[Step], gradients: bool, norms: bool) -> None: ...
 def convolve(
     layer: _Layer,
     features: Tensor,

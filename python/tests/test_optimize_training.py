@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 import sparsefold.pytorch as sp
 from backbones import Residual, Written, assert_alike, plain, scan, unit
 from samples import assert_near, assert_same, torch_operations
-from sparsefold._graph import gradients
+from sparsefold._graph import gradients, training
 from sparsefold._graph.arguments import dense_tensors
 
 
@@ -259,6 +259,58 @@ def test_merged_and_pruned_rows(device):
     twins = Twins(Written(merged, flat=sp.SubMConv2d(8, 8, 3)).to(device))
     twins.compare(stepping(small_scan(device)))
     assert twins.fast.report.whole
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("function", [None, rowwise, merged])
+def test_a_replayed_step_has_the_bits_of_a_direct_one(gpu, monkeypatch, function, dtype):
+    class Watched:
+        def __init__(self, *arguments, native=training.TrainingGraph):
+            self.graph = native(*arguments)
+            self.readers = self.graph.readers
+
+        def forward(self, input, tensors, wanted, shared):
+            # A pass that names no stops is never replayed.
+            found = self.graph.forward(input, tensors, wanted if may_replay else (*wanted[:2], ()), shared)
+            replays.append(found[1].is_replayed)
+            return found
+
+    def usual(model, x):
+        loss_of(model(x)).backward()
+
+    def accumulation(model, x):
+        (loss_of(model(x)) + loss_of(model(x.replace_feature(-x.features)))).backward()
+
+    def two_passes(model, x):
+        loss = loss_of(model(x))
+        loss.backward(retain_graph=True)
+        loss.backward()
+
+    def first_output(model, x):
+        loss_of(next(iter(dense_tensors(model(x))))).backward()
+
+    monkeypatch.setattr(training, "TrainingGraph", Watched)
+    monkeypatch.setattr(gradients, "_PART_BYTES", 1024)
+    layers = {"frozen": nn.BatchNorm1d(8), "layer_norm": nn.LayerNorm(8), "prelu": nn.PReLU()}
+    layers |= {"bare": nn.BatchNorm1d(8), "pool": sp.SparseMaxPool3d(2), "mean": sp.SparseGlobalAvgPool()}
+    model = (Written(function, **layers, flat=sp.SubMConv2d(8, 8, 3)) if function else UNet()).to(gpu).train()
+    models, replays = [sp.optimize(copy.deepcopy(model)) for _ in range(2)], []
+    scans = {rows: scan(gpu, rows) for rows in (600, 580, 1000, 3000, 0)}
+    steps = [(usual, rows) for rows in (600, 600, 580, 1000, 1000, 3000, 3000, 0, 600)]
+    steps += [(step, 600) for step in (accumulation, two_passes, usual, usual, first_output, usual, usual)]
+    for step, rows in steps:
+        found = []
+        for may_replay, model in enumerate(models):  # noqa: B007
+            model.zero_grad()
+            x = scans[rows].replace_feature(scans[rows].features.clone().requires_grad_())
+            with torch.autocast(gpu, torch.float16, enabled=dtype == torch.float16):
+                step(model, x)
+            grads = [each.grad for each in (x.features, *model.parameters()) if each.grad is not None]
+            found.append([each.nan_to_num() for each in (*grads, *model.buffers())])
+        assert_same(*found)
+    # The rows that a mask keeps cannot be told ahead, and under autocast PReLU divides a model.
+    if function is None or (function is rowwise and dtype == torch.float32):
+        assert sum(replays) >= 8
 
 
 def seeded(model, x):

@@ -2,14 +2,18 @@
 
 #pragma once
 
-enum class Family { none, mfma, wmma_11, wmma_12 };
+// The generations of matrix instructions, as bits.
+enum Family : unsigned { NO_FAMILY = 0, GFX908 = 1, GFX90A = 2, GFX942 = 4, GFX950 = 8, GFX11 = 16, GFX12 = 32 };
 
-// One lane's part in a matrix instruction.
+enum class Type { f32, f16, bf16, i8 };
+
+// One lane's part in a 16x16 matrix instruction.
 struct Operands {
-    Family family;
-    bool is_bf16;
+    unsigned families;  // those that have the instruction
+    Type type;
+    unsigned depth;
     const void *a, *b;
-    float* sums;
+    void* sums;
 };
 
 struct Machine {

@@ -74,7 +74,7 @@ hipError_t hipGetDevicePropertiesR0600(hipDeviceProp_tR0600* properties, int dev
     std::strcpy(properties->uuid.bytes, "XX");
     std::strcpy(properties->gcnArchName, CARDS[device].target_id);
     properties->totalGlobalMem = MEMORY_BYTES;
-    properties->sharedMemPerBlock = LDS_BYTES;
+    properties->sharedMemPerBlock = CARDS[device].lds_bytes;
     properties->multiProcessorCount = 2;
     properties->pciBusID = 1 + device;
     return hipSuccess;
@@ -136,7 +136,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned groups, unsign
     const Entry& entry = *function->entry;
     demand(grid_y * grid_z * block_y * block_z == 1 && !dynamic_lds && !extra, "only plain one-dimensional launches are modelled");
     if (function->device != thread.device) return fail(hipErrorInvalidDevice);
-    const bool fits = threads <= std::min(entry.most_threads, MOST_THREADS) && entry.lds_end - entry.lds <= LDS_BYTES;
+    const bool fits = threads <= std::min(entry.most_threads, MOST_THREADS) && entry.lds_end - entry.lds <= CARDS[thread.device].lds_bytes;
     if (groups == 0 || threads == 0 || !fits) return fail(hipErrorInvalidValue);
     if (capture(stream, function, groups, threads, arguments)) return hipSuccess;
     const std::lock_guard guard(lock);

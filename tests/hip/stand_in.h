@@ -11,19 +11,21 @@ struct Card {
     const char* target_id;
     unsigned wave_size;
     Family family;
-    bool flushes_subnormals = false;
+    unsigned lds_bytes = 64 << 10;
 };
 
 // The first card is one that the compiler does not know. It is current on every thread to begin with, so each
 // call for another card has to switch devices.
 inline constexpr Card CARDS[] = {
-    {"gfx9999", 64, Family::none},
-    {"gfx942:sramecc+:xnack-", 64, Family::mfma},
-    {"gfx1100", 32, Family::wmma_11},
-    {"gfx1201", 32, Family::wmma_12},
-    {"gfx906:sramecc+:xnack-", 64, Family::none},
-    {"gfx1030", 32, Family::none},
-    {"gfx90a:sramecc+:xnack-", 64, Family::mfma, true},
+    {"gfx9999", 64, NO_FAMILY},
+    {"gfx942:sramecc+:xnack-", 64, GFX942},
+    {"gfx1100", 32, GFX11},
+    {"gfx1201", 32, GFX12},
+    {"gfx906:sramecc+:xnack-", 64, NO_FAMILY},
+    {"gfx1030", 32, NO_FAMILY},
+    {"gfx90a:sramecc+:xnack-", 64, GFX90A},
+    {"gfx908:sramecc+:xnack-", 64, GFX908},
+    {"gfx950:sramecc+:xnack-", 64, GFX950, 160 << 10},
 };
 
 // What a hipFunction_t points to.
@@ -32,7 +34,7 @@ struct ihipModuleSymbol_t {
     int device;
 };
 
-inline constexpr unsigned LDS_BYTES = 64 << 10, MOST_THREADS = 1024;
+inline constexpr unsigned MOST_THREADS = 1024;
 
 // Ends the process on what a real runtime or card would punish with a crash or a wrong result.
 inline void demand(bool holds, const char* rule) {

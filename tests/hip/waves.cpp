@@ -5,6 +5,7 @@
 
 #include <immintrin.h>
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -25,17 +26,16 @@ switch_stack:
 
 namespace {
 
-// With r = lane % 16 and g = lane / 16, a lane holds row r of A, and column r of B and of the result.
-struct Layout {
-    unsigned fragment, k_per_g;     // its K indices are `fragment` neighbours from k_per_g * g
-    unsigned row_per_g, row_per_i;  // its i-th result is of row row_per_g * g + row_per_i * i
-};
-
-// By family. STAND_IN_WRONG_LAYOUT deals the results out in blocks where they should alternate, and the reverse.
-constexpr Layout RIGHT[] = {{}, {4, 4, 4, 1}, {16, 0, 1, 2}, {8, 8, 8, 1}};
-constexpr Layout WRONG[] = {{}, {4, 4, 1, 4}, {16, 0, 8, 1}, {8, 8, 1, 2}};
-const Layout* const LAYOUTS = std::getenv("STAND_IN_WRONG_LAYOUT") ? WRONG : RIGHT;
-const bool ALL_FLUSH = std::getenv("STAND_IN_FLUSHES");
+// With r = lane % 16 and g = lane / 16, a lane holds row r of A, and column r of B and of the result. The values of g
+// share out the depth in equal runs, except that on gfx11 each holds all of it.
+//
+// The row of a lane's i-th result. STAND_IN_WRONG_LAYOUT deals the results out in blocks where they should alternate,
+// and the reverse.
+unsigned row_of(const Card& card, unsigned g, unsigned i) {
+    static const bool is_wrong = std::getenv("STAND_IN_WRONG_LAYOUT");
+    const unsigned teams = card.wave_size / 16;
+    return (card.family == GFX11) != is_wrong ? g + teams * i : 16 / teams * g + i;
+}
 
 struct Lane {
     void* stack_pointer;
@@ -74,39 +74,52 @@ void start_lane(unsigned thread) {
     lanes[thread] = {top - 8, nullptr, false};
 }
 
-void widen(const Card& card, const void* fragment, bool is_bf16, unsigned count, float* to) {
-    for (unsigned i = 0; i < count; i += 4) {
-        __m128i four = _mm_loadu_si64((const short*)fragment + i);
-        const __m128i exponents = _mm_and_si128(four, _mm_set1_epi16(is_bf16 ? 0x7F80 : 0x7C00));
-        if (card.flushes_subnormals || ALL_FLUSH) four = _mm_andnot_si128(_mm_cmpeq_epi16(exponents, _mm_setzero_si128()), four);
-        _mm_storeu_ps(to + i, is_bf16 ? _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), four)) : _mm_cvtph_ps(four));
+// gfx90a takes a 16-bit factor whose exponent is zero for zero. With STAND_IN_FLUSHES every card does.
+void widen(const Card& card, Type type, const void* operand, unsigned count, float* to, unsigned stride) {
+    static const bool all_flush = std::getenv("STAND_IN_FLUSHES");
+    const unsigned exponent = card.family != GFX90A && !all_flush ? 0xFFFF : type == Type::f16 ? 0x7C00 : 0x7F80;
+    for (unsigned i = 0; i < count; i++, to += stride) {
+        if (type == Type::f32) {
+            *to = ((const float*)operand)[i];
+            continue;
+        }
+        const unsigned short stored = ((const unsigned short*)operand)[i], bits = stored & exponent ? stored : stored & 0x8000;
+        *to = type == Type::f16 ? _cvtsh_ss(bits) : std::bit_cast<float>(unsigned{bits} << 16);
     }
 }
 
+void widen(const Card&, Type, const void* operand, unsigned count, int* to, unsigned stride) {
+    for (unsigned i = 0; i < count; i++) to[i * stride] = ((const signed char*)operand)[i];
+}
+
+float multiply_add(float a, float b, float sum) { return std::fma(a, b, sum); }
+int multiply_add(int a, int b, int sum) { return unsigned(a * b) + sum; }
+
+template <class Sum>
 void multiply(const Card& card, Lane* wave) {
-    const Layout& layout = LAYOUTS[(int)card.family];
-    const unsigned results = 256 / card.wave_size;
-    float a[16][16], b[16][16], a_by_k[16][16], sums[16][16];  // the last by column
+    const Type type = wave->operands->type;
+    const unsigned depth = wave->operands->depth, results = 256 / card.wave_size;
+    const unsigned run = card.family == GFX11 ? depth : depth * 16 / card.wave_size;
+    Sum a[64][16], b[64][16], sums[16][16];  // the operands by depth, and the sums by column
     for (unsigned lane = 0; lane < card.wave_size; lane++) {
         const Operands& own = *wave[lane].operands;
         const unsigned r = lane % 16, g = lane / 16;
-        demand(own.family == card.family, "a matrix instruction must be one that the card has");
-        if (layout.k_per_g == 0 && g > 0) {
+        demand(own.families & card.family, "a matrix instruction must be one that the card has");
+        if (card.family == GFX11 && g > 0) {
             const Operands& twin = *wave[r].operands;
-            demand(!std::memcmp(own.a, twin.a, 32) && !std::memcmp(own.b, twin.b, 32), "both halves of a gfx11 wave must hold the same operands");
+            const unsigned bytes = type == Type::i8 ? 16 : 32;
+            demand(!std::memcmp(own.a, twin.a, bytes) && !std::memcmp(own.b, twin.b, bytes), "both halves of a gfx11 wave must hold the same operands");
+        } else {
+            widen(card, type, own.a, run, &a[run * g][r], 16);
+            widen(card, type, own.b, run, &b[run * g][r], 16);
         }
-        widen(card, own.a, own.is_bf16, layout.fragment, a[r] + layout.k_per_g * g);
-        widen(card, own.b, own.is_bf16, layout.fragment, b[r] + layout.k_per_g * g);
-        for (unsigned i = 0; i < results; i++) sums[r][layout.row_per_g * g + layout.row_per_i * i] = own.sums[i];
+        for (unsigned i = 0; i < results; i++) sums[r][row_of(card, g, i)] = ((Sum*)own.sums)[i];
     }
-    for (int row = 0; row < 16; row++)
-        for (int k = 0; k < 16; k++) a_by_k[k][row] = a[row][k];
-    for (int k = 0; k < 16; k++)
+    for (unsigned k = 0; k < depth; k++)
         for (int column = 0; column < 16; column++)
-            for (int row = 0; row < 16; row++) sums[column][row] = std::fma(a_by_k[k][row], b[column][k], sums[column][row]);
+            for (int row = 0; row < 16; row++) sums[column][row] = multiply_add(a[k][row], b[k][column], sums[column][row]);
     for (unsigned lane = 0; lane < card.wave_size; lane++) {
-        for (unsigned i = 0; i < results; i++)
-            wave[lane].operands->sums[i] = sums[lane % 16][layout.row_per_g * (lane / 16) + layout.row_per_i * i];
+        for (unsigned i = 0; i < results; i++) ((Sum*)wave[lane].operands->sums)[i] = sums[lane % 16][row_of(card, lane / 16, i)];
         wave[lane].operands = nullptr;
     }
 }
@@ -123,7 +136,7 @@ bool run_wave(const Card& card, unsigned first, unsigned end) {
         }
         if (multiplying == 0) return waiting > 0;
         demand(multiplying == card.wave_size, "every lane of a wave must take part in a matrix instruction");
-        multiply(card, lanes + first);
+        (lanes[first].operands->type == Type::i8 ? multiply<int> : multiply<float>)(card, lanes + first);
     }
 }
 

@@ -35,7 +35,9 @@ int32_t clGetDeviceInfo(void* device, uint32_t query, size_t room, void* to, siz
     if (query != DEVICE_EXTENSIONS && query != DRIVER_VERSION) return REAL(clGetDeviceInfo)(device, query, room, to, size_to);
 
     // The version is part of the kernel cache's keys.
-    const char* added = query == DRIVER_VERSION ? " with XMX in software" : " cl_intel_subgroup_matrix_multiply_accumulate";
+    const char* added = query == DRIVER_VERSION ? " with XMX in software"
+                        : LANES == 8            ? " cl_intel_subgroup_matrix_multiply_accumulate"
+                                                : " cl_intel_subgroup_matrix_multiply_accumulate cl_intel_subgroup_2d_block_io";
     char text[16384];
     const int32_t status = REAL(clGetDeviceInfo)(device, query, sizeof text - strlen(added), text, NULL);
     if (status) return status;

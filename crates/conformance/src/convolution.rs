@@ -3,6 +3,10 @@
 use std::collections::HashSet;
 
 use sparsefold::{Convolution, DType, Device, PackedWeight, Pass, Plan, Result, Rulebook, Tensor};
+use sparsefold_core::ops::{
+    Inputs,
+    convolution::{Convolve, ConvolveInputGradient},
+};
 
 use crate::{
     array::{Accuracy, Array, Expected, Sum},
@@ -160,6 +164,27 @@ impl Spec {
             operands.check_forward(trial, &device, &what, &convolution, &expected)?;
         }
         Ok(())
+    }
+
+    /// Checks an input gradient that is added to another.
+    pub fn check_addend(&self, trial: &Trial, data: Data) -> Check {
+        let (layer, device) = (self.layer(trial)?, self.configure(trial.device()));
+        let operands = Operands::new(trial, self, &layer, data)?;
+        let (Operands { input: addend, upstream, weight, .. }, pass) = (&operands, Pass::InputGradient);
+        let mut sums = operands.sums(pass);
+        oracle::add(&mut sums, &addend.0);
+        let op = ConvolveInputGradient(Convolve { groups: self.groups, layout: Default::default() }).into();
+        let tensors = [upstream, weight, addend].map(|operand| Some(&operand.1));
+        operands.plans(&device, pass)?.into_iter().try_for_each(|plan| {
+            trial.with_plan(&device, plan, |device| {
+                let found = device.run(&op, Inputs::new(&tensors).through(&layer.rulebook))?.tensors;
+                trial.expect(
+                    "the sum of two input gradients",
+                    &found.into_result(),
+                    &operands.expected(pass, &sums),
+                )
+            })
+        })
     }
 
     /// Checks the forward pass with each of the chains.

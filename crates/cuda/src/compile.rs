@@ -74,7 +74,9 @@ impl CudaCompiler {
         let architecture = format!("sm_{capability}");
         Ok(Self {
             nvrtc,
-            target: Target::new(architecture, compute_units, shared_bytes).with_solvers(solvers),
+            target: Target::new(architecture, compute_units, shared_bytes)
+                .with_large_groups()
+                .with_solvers(solvers),
             options,
             fingerprint,
         })

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 use parking_lot::Mutex;
 use sparsefold_core::{Buffer, Heap, Result, Stream};
 use sparsefold_gpu::Backend;
@@ -50,12 +49,8 @@ impl Cuda {
             let id = output(|id| driver!(cuStreamGetId(raw(stream), id)))?;
             let mut words = self.counters.0.lock();
             if !words.contains_key(&id) && words.len() < MOST_STREAMS {
-                // In the usual mode, allocating would spoil a capture that another thread has under way.
-                let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-                driver!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
-                let word = self.allocate(size_of::<u32>());
-                driver!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
-                let word = Word(word?, self.context);
+                let word = self.context.run_beside_captures(|| self.allocate(size_of::<u32>()))?;
+                let word = Word(word, self.context);
                 driver!(cuMemsetD32Async(word.0, 0, 1, raw(stream)))?;
                 words.insert(id, Buffer::new(word.0, word));
             }

@@ -10,7 +10,7 @@ use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute::*};
 use sparsefold_core::{
     BackendKind, Config, DeviceInfo, DeviceKind, Identity, Result, Selector, require, warn,
 };
-use sparsefold_gpu::Compiler;
+use sparsefold_gpu::{Compiler, Notices};
 
 use crate::{
     CudaCompiler,
@@ -27,6 +27,7 @@ pub struct Cuda {
     pub(crate) context: Context,
     pub(crate) compiler: CudaCompiler,
     pub(crate) counters: Counters,
+    pub(crate) notices: OnceLock<Option<Notices>>,
 }
 
 /// The driver's version and the NVRTC that suits it, or else why there is none.
@@ -163,6 +164,7 @@ pub(crate) fn open(info: &DeviceInfo) -> Result<Cuda> {
         context: Context(context),
         compiler: card.compiler()?,
         counters: Counters::default(),
+        notices: OnceLock::new(),
     })
 }
 
@@ -191,5 +193,16 @@ impl Context {
             (!is_current).then(|| driver!(cuCtxPushCurrent_v2(self.0)).map(|()| Pop)).transpose()?
         };
         work()
+    }
+
+    /// The same, for an allocation. In the usual mode that would spoil a capture that another thread has under way.
+    pub(crate) fn run_beside_captures<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the context is current, and the second call restores the thread's mode.
+        self.run(|| unsafe {
+            driver!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
+            let result = work();
+            driver!(cuThreadExchangeStreamCaptureMode(&mut mode)).and(result)
+        })
     }
 }

@@ -5,7 +5,7 @@ use std::{ffi::CString, ptr, time::Duration};
 use cudarc::driver::sys::{self, CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES};
 use smallvec::SmallVec;
 use sparsefold_core::{Buffer, DeviceInfo, Result, Stream, invalid};
-use sparsefold_gpu::{Argument, Backend, Compiler, Discover, Graph, Launch, Node};
+use sparsefold_gpu::{Argument, Backend, Compiler, Discover, Graph, Launch, Node, Notices};
 
 use crate::{
     Cuda,
@@ -77,6 +77,8 @@ impl Discover for Cuda {
 unsafe impl Backend for Cuda {
     type Module = Module;
     type Kernel = Kernel;
+
+    const CHANGES_GRAPHS: bool = true;
 
     fn info(&self) -> &DeviceInfo {
         &self.info
@@ -150,6 +152,10 @@ unsafe impl Backend for Cuda {
 
     fn release_counters(&self) {
         self.counters.clear();
+    }
+
+    fn notices(&self) -> Option<&Notices> {
+        self.notices.get_or_init(|| crate::notices::allocate(self.context).ok()).as_ref()
     }
 
     unsafe fn graph(&self, nodes: &[Node<Kernel>]) -> Result<Option<Box<dyn Graph>>> {

@@ -11,6 +11,7 @@ mod graph;
 mod launch;
 mod library;
 mod memory;
+mod notices;
 mod nvrtc;
 mod report;
 mod solvers;

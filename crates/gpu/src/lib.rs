@@ -27,7 +27,7 @@ mod queue;
 mod solvers;
 
 pub use backend::{
-    Absent, Argument, Backend, Binary, Compiler, Discover, Graph, Launch, Node, Target, Usage,
+    Absent, Argument, Backend, Binary, Compiler, Discover, Graph, Launch, Node, Notices, Target, Usage,
 };
 pub use gpu::Gpu;
 pub use ops::{

@@ -66,7 +66,7 @@ impl Card {
         info.memory = card.memory;
         (info.is_integrated, info.max_group_size) = (card.is_integrated != 0, card.max_group_size);
         info.matrix_units = Vec::from_iter(Family::of(architecture).map(Family::instruction));
-        info.flushes_subnormals = architecture == "gfx90a";
+        info.flushes_subnormals = Family::of(architecture).is_some_and(Family::flushes_subnormals);
         info.driver = Some(format!("HIP {}", self.rocm.version));
         info.compiler = compiler.describe();
         info.identity = Identity::new(

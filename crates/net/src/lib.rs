@@ -60,5 +60,5 @@ pub use sparsefold::*;
 pub use sweep::simulated_sweep;
 pub use train::{Activations, NetworkGradients, Trainer};
 #[doc(hidden)]
-pub use train::{Statistics, TrainingGraph};
+pub use train::{Statistics, TrainingGraph, Wanted};
 pub use voxelization::{Voxelization, Voxelized};

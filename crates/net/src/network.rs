@@ -1,6 +1,13 @@
 //! A model on a device.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use sparsefold::{
     Blueprint, Choice, Convolution, DType, Device, ExecutionContext, Form, Pass, Replayer, Result, Rulebook,
@@ -28,6 +35,8 @@ pub struct Network {
     graph: Graph,
     constants: Vec<Uploaded>,
     replayer: Replayer,
+    /// Whether its kernels have been compiled ahead.
+    is_prepared: AtomicBool,
     dtype: DType,
     input: Input,
     outputs: Vec<OutputInfo>,
@@ -114,6 +123,7 @@ impl Network {
             graph,
             constants,
             replayer: Replayer::default(),
+            is_prepared: AtomicBool::new(false),
             dtype,
             input: model.description.input,
             outputs: model.outputs().into(),
@@ -216,6 +226,7 @@ impl Network {
     ) -> Result<(Vec<Output>, usize)> {
         let device = self.device.with_context(context.clone())?;
         let sites = &self.input.admit(&device, sites, features)?;
+        self.prepare(&device, sites, features);
         let cast = self.cast(&device, features)?;
         let features = cast.as_ref().unwrap_or(features);
         let mut run = Run::new(&device, &self.graph, &self.constants, (sites, features));
@@ -226,10 +237,10 @@ impl Network {
             return Ok((outputs, run.fewest_rows));
         }
         let sparse_stage = |device: &Device, sites: &Sites, features: &Tensor| {
-            Run::new(device, &self.graph, &self.constants, (sites, features)).sparse_stage()
+            Run::new(device, &self.graph, &self.constants, (sites, features)).sparse_stage(Run::compute)
         };
         let replayed = self.replayer.run(&device, sites, features, &sparse_stage, meanwhile)?;
-        let outputs = run.final_stage(replayed.outputs)?;
+        let outputs = run.final_stage(replayed.outputs, Run::compute)?;
         Ok((outputs, replayed.rows.into_iter().fold(run.fewest_rows, usize::min)))
     }
 
@@ -251,6 +262,7 @@ impl Network {
         let network = self.clone();
         let work = move |device: &Device, sites: &Sites, features: &Tensor| {
             network.input.check(device, sites, features)?;
+            network.prepare(device, sites, features);
             let cast = network.cast(device, features)?;
             let mut run = Run::new(
                 device,
@@ -312,9 +324,22 @@ impl Network {
         step: impl FnMut(&mut Run<'_>, &Layer) -> Result<Output>,
     ) -> Result<Vec<Output>> {
         let sites = &self.input.admit(&self.device, sites, features)?;
+        self.prepare(&self.device, sites, features);
         let cast = self.cast(&self.device, features)?;
         Run::new(&self.device, &self.graph, &self.constants, (sites, cast.as_ref().unwrap_or(features)))
             .walk(step)
+    }
+
+    /// Before the first scan that has rows, compiles side by side whichever of its kernels are not in the cache.
+    fn prepare(&self, device: &Device, sites: &Sites, features: &Tensor) {
+        if features.is_empty() || self.is_prepared.swap(true, Relaxed) {
+            return;
+        }
+        device.compile_ahead(sites, &|device, sites| {
+            let cast = self.cast(device, features)?;
+            let input = (sites, cast.as_ref().unwrap_or(features));
+            Run::new(device, &self.graph, &self.constants, input).walk(Run::compute).map(drop)
+        });
     }
 
     fn cast(&self, device: &Device, features: &Tensor) -> Result<Option<Tensor>> {

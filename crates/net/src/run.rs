@@ -1,6 +1,6 @@
 //! One pass over a graph.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::atomic::Ordering::Relaxed};
 
 use sparsefold::{Convolution, Device, Grid, Outcome, PostOp, Result, Rulebook, Sites, Sparse, Tensor};
 use sparsefold_core::{
@@ -60,6 +60,8 @@ pub struct Run<'a> {
     pub shared: Option<&'a mut Vec<Rulebook>>,
     /// The fewest rows that any layer has written.
     pub fewest_rows: usize,
+    /// The products that each convolution takes through its map. In training its input's gradient is a second.
+    pub passes: usize,
 }
 
 impl<'a> Run<'a> {
@@ -79,7 +81,13 @@ impl<'a> Run<'a> {
             levels: graph.revisits_levels().then(|| HashMap::from([(Level::Input, input.0.clone())])),
             shared: None,
             fewest_rows: input.0.rows(),
+            passes: 1,
         }
+    }
+
+    /// The same run, for one that has only made sites so far and had no need of these.
+    pub fn with_tensors(self, constants: &'a [Uploaded], features: &'a Tensor) -> Self {
+        Self { constants, input: (self.input.0, features), ..self }
     }
 
     /// Takes `step` through each layer, and returns the graph's outputs.
@@ -88,9 +96,12 @@ impl<'a> Run<'a> {
         Ok(self.take(self.graph.outputs()))
     }
 
-    /// Computes the sparse stage, and returns what it hands over.
-    pub fn sparse_stage(mut self) -> Result<Vec<Sparse>> {
-        self.advance(Some(Stage::Sparse), Self::compute)?;
+    /// Takes `step` through the sparse stage, and returns what it hands over.
+    pub fn sparse_stage(
+        &mut self,
+        step: impl FnMut(&mut Self, &Layer) -> Result<Output>,
+    ) -> Result<Vec<Sparse>> {
+        self.advance(Some(Stage::Sparse), step)?;
         Ok(self
             .take(self.graph.handed_over())
             .into_iter()
@@ -98,12 +109,16 @@ impl<'a> Run<'a> {
             .collect())
     }
 
-    /// Computes the final stage from that, and returns the graph's outputs.
-    pub fn final_stage(&mut self, handed_over: Vec<Sparse>) -> Result<Vec<Output>> {
+    /// Takes `step` through the final stage from there, and returns the graph's outputs.
+    pub fn final_stage(
+        &mut self,
+        handed_over: Vec<Sparse>,
+        step: impl FnMut(&mut Self, &Layer) -> Result<Output>,
+    ) -> Result<Vec<Output>> {
         for (value, (sites, features)) in self.graph.handed_over().iter().zip(handed_over) {
             self.values[value.0] = Some(Output { sites, features });
         }
-        self.advance(Some(Stage::Final), Self::compute)?;
+        self.advance(Some(Stage::Final), step)?;
         Ok(self.take(self.graph.outputs()))
     }
 
@@ -140,11 +155,19 @@ impl<'a> Run<'a> {
     /// Finds the sites of every strided and transposed layer that depend on the input's coords alone.
     ///
     /// The host waits for the number of each level's rows. Here it waits for no features, and can then queue all the
-    /// layers without a pause.
-    pub fn reach_ahead(&mut self) -> Result<()> {
+    /// layers without a pause. With `all`, it also finds the sites that operations make together with their features, and
+    /// later make again. It returns whether it has found those of every layer of the sparse stage.
+    pub fn reach_ahead(&mut self, all: bool) -> Result<bool> {
         let (graph, first) = (self.graph, self.input.0);
         self.levels.get_or_insert_with(|| HashMap::from([(Level::Input, first.clone())]));
         for layer in graph.layers() {
+            if all && layer.op.signature().sites == SiteRule::FromCoords {
+                let level = |&value| graph.writer(value).map_or(Level::Input, |writer| writer.level);
+                let parts = layer.inputs.iter().map(|value| self.sites_of(level(value)));
+                let Some(parts) = parts.collect::<Option<Vec<_>>>() else { continue };
+                let made = self.device.run(&layer.op, Inputs::default().on(&Vec::from_iter(&parts)))?.sites;
+                self.levels.get_or_insert_default().extend(made.map(|sites| (layer.level, sites)));
+            }
             let is_due = |route: &Route| {
                 matches!(graph.rulebooks()[route.id.0].target, Target::Reached(..))
                     && !route.is_inverse
@@ -159,7 +182,10 @@ impl<'a> Run<'a> {
                 .or_insert_with(|| rulebook.output().clone());
             self.rulebooks[route.id.0] = Some(rulebook);
         }
-        Ok(())
+        let mut layers = graph.layers().iter().zip(1..);
+        Ok(layers.all(|(layer, value)| {
+            graph.stage(Value(value)) == Stage::Final || self.sites_of(layer.level).is_some()
+        }))
     }
 
     fn sites_of(&self, level: Level) -> Option<Sites> {
@@ -201,7 +227,7 @@ impl<'a> Run<'a> {
         let outcome =
             operation(Inputs { tensors: &tensors, sites, rulebook: rulebook.as_ref(), chain: &chain })?;
         let sites = match outcome.sites {
-            Some(made) => made,
+            Some(made) => self.sites_of(layer.level).unwrap_or(made),
             None if signature.sites == SiteRule::Samples => samples(self.device, own.grid())?,
             None => rulebook.as_ref().map_or(own, Rulebook::output).clone(),
         };
@@ -259,6 +285,12 @@ impl<'a> Run<'a> {
             (Target::Same, _) => {
                 let own = Rulebook::submanifold(sites, &spec.window)?;
                 let window = own.forward().window;
+                let users = self
+                    .graph
+                    .layers()
+                    .iter()
+                    .filter(|layer| layer.route.is_some_and(|its| its.id == route.id));
+                own.forward().expected_uses.store(self.passes * users.count(), Relaxed);
                 return self.share(
                     sites,
                     |known| known.forward().centre.is_some() && known.forward().window == window,

@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 
 use sparsefold_net::{
-    DType, Device, Grid, Layout, Model, Network, Pooling, PostOp, Random, Result, Sites, Tensor, Trainer,
-    Window,
+    DType, Device, Grid, Layout, Model, Network, Pooling, PostOp, Random, Result, Selector, Sites, Tensor,
+    Trainer, Window,
 };
 
 const CHANNELS: usize = 4;
@@ -140,6 +140,64 @@ fn every_run_gives_the_same_bits() -> Result<()> {
         gradients(&device, &unet()?, DType::F32, 7)
     };
     assert_eq!(run(1)?, run(3)?);
+    Ok(())
+}
+
+/// Two samples on a grid of 64 by 64, in which the first cell of every `gap` is active up to so many rows.
+fn sparse_scan(device: &Device, rows: usize, gap: usize) -> Result<(Sites, Tensor)> {
+    let cells = (0..rows).map(|row| (row * gap % (2 * 4096)) as i32);
+    let coords = Vec::from_iter(cells.flat_map(|cell| [cell / 4096, cell / 64 % 64, cell % 64]));
+    let sites = Sites::new(device.upload(&coords, &[rows, 3])?, Grid::new(2, &[64, 64])?)?;
+    Ok((sites, Random::new(rows as u64).tensor(device, DType::F32, &[rows, CHANNELS], 1.0)?))
+}
+
+/// A GPU replays a step that is like an earlier one. A new trainer has seen none, and so is the reference.
+#[test]
+fn earlier_steps_do_not_change_the_bits_of_a_step() -> Result<()> {
+    // The rows, their gap, the outputs that get a gradient, and whether a GPU replays the forward pass.
+    const STEPS: [(usize, usize, usize, bool); 11] = [
+        (600, 1, 2, false),
+        (600, 1, 2, true),
+        (550, 1, 2, true),
+        // The input outgrows its bound, and then a coarser level leaves its class.
+        (1000, 1, 2, false),
+        (990, 1, 2, true),
+        (990, 7, 2, false),
+        (700, 1, 2, true),
+        // These rows repeat sites.
+        (700, 32, 2, false),
+        (700, 32, 2, true),
+        // The backward pass is not the one that was expected.
+        (600, 1, 1, true),
+        (0, 1, 2, false),
+    ];
+    let device = device()?;
+    for (model, dtype, is_unet) in [(unet()?, DType::F32, true), (classifier()?, DType::F16, false)] {
+        let new = |model: &Model| Trainer::new(&device, model, dtype).map(Trainer::with_input_gradient);
+        let (mut veteran, mut were_replayed) = (new(&model)?, Vec::new());
+        for (rows, gap, used, _) in STEPS {
+            let (sites, features) = sparse_scan(&device, rows, gap)?;
+            let take_step = |trainer: &mut Trainer| {
+                let (outputs, activations) = trainer.forward(&sites, &features)?;
+                let is_replayed = activations.is_replayed();
+                let upstream =
+                    outputs.iter().enumerate().map(|(at, output)| (at < used).then_some(&output.features));
+                let gradients = trainer.backward(activations, &Vec::from_iter(upstream))?;
+                let tensors = outputs.iter().map(|output| &output.features);
+                let tensors = tensors.chain(&gradients.parameters).chain(&gradients.input);
+                let found = tensors.map(|tensor| values(&device, tensor)).collect::<Result<Vec<_>>>()?;
+                Result::Ok((is_replayed, found, trainer.model()?.checksum()))
+            };
+            let direct = take_step(&mut new(&veteran.model()?)?)?;
+            let found = take_step(&mut veteran)?;
+            assert!(!direct.0 && (&found.1, &found.2) == (&direct.1, &direct.2), "{rows} rows, {gap} apart");
+            were_replayed.push(found.0);
+        }
+        // The other model's levels have other rows.
+        let known = if is_unet { STEPS.len() } else { 2 };
+        let expected = STEPS.map(|(.., is_replayed)| is_replayed && device.selector() != Selector::CPU);
+        assert_eq!(were_replayed[..known], expected[..known]);
+    }
     Ok(())
 }
 

@@ -17,6 +17,8 @@ pub(crate) struct Options {
     pub(crate) rounds_division: bool,
     /// The narrowest sub-group, on an Intel GPU with matrix units. Those can also double a thread's registers.
     pub(crate) xe_lanes: Option<u32>,
+    /// Whether the device is Mesa's llvmpipe, for which `common.h` has a workaround.
+    pub(crate) is_llvmpipe: bool,
     /// The option that adds line numbers, if they are wanted.
     pub(crate) line_info: Option<&'static str>,
 }
@@ -31,6 +33,7 @@ impl Options {
             // Left to itself, Intel's compiler picks sub-groups of 32 even where they spill.
             (self.xe_lanes == Some(16), "-DSUB_GROUP_SIZE=16"),
             (self.xe_lanes.is_some() && would_spill, "-cl-intel-256-GRF-per-thread"),
+            (self.is_llvmpipe, "-DSPARSEFOLD_LLVMPIPE"),
             (self.line_info.is_some(), self.line_info.unwrap_or_default()),
         ];
         Vec::from_iter(options.into_iter().filter_map(|(applies, option)| applies.then_some(option)))
@@ -53,6 +56,7 @@ impl DriverCompiler {
         let options = Options {
             rounds_division: float & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
             xe_lanes: xe.map(|groups| groups.lanes),
+            is_llvmpipe: info.name.starts_with("llvmpipe"),
             line_info: Config::get()?.line_info.then(|| device::line_info_option(device)),
         };
         let DeviceInfo { name, architecture, driver, compiler, .. } = info;

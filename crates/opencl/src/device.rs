@@ -110,7 +110,8 @@ pub(crate) fn sub_groups(device: Device) -> Option<SubGroups> {
         "cl_intel_subgroup_local_block_io",
         "cl_intel_subgroups_short",
     ];
-    Some(SubGroups { lanes, have_xmx: offers_all(&xmx) })
+    let have_block_loads = lanes == 16 && offers(device, "cl_intel_subgroup_2d_block_io");
+    Some(SubGroups { lanes, have_xmx: offers_all(&xmx), have_block_loads })
 }
 
 /// The build option that adds line numbers. OpenCL 1.2 has no standard one.

@@ -33,8 +33,9 @@ impl Ocloc {
                 .unavailable(format!("this ocloc does not know {architecture}; install a newer one")));
         }
         let (_, version) = run(Command::new("ocloc").arg("--version"))?;
-        let solvers = SubGroups { lanes, have_xmx: true }.solvers();
-        let options = Options { rounds_division: true, xe_lanes: Some(lanes), line_info: None };
+        let solvers = SubGroups { lanes, have_xmx: true, have_block_loads: lanes == 16 }.solvers();
+        let options =
+            Options { rounds_division: true, xe_lanes: Some(lanes), is_llvmpipe: false, line_info: None };
         Ok(Self {
             options,
             target: Target::new(architecture, compute_units, 64 << 10).with_solvers(solvers),

@@ -3,8 +3,20 @@
 //! Without an `ocloc` that knows a family its trial is ignored. `--include-ignored` makes that a failure.
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use sparsefold_gpu::{Compiler, Entry, Usage, catalog};
+use sparsefold_gpu::{Compiler, Program, Target, Usage, catalog};
 use sparsefold_opencl::Ocloc;
+
+/// One program for each kind of XMX tiling, since the catalog has only the defaults.
+fn other_tilings(target: &Target) -> Result<Vec<Program>, Failed> {
+    let mut programs = Vec::new();
+    for (pass, solver) in ["forward", "weight-gradient"].into_iter().zip(&target.solvers) {
+        let problem = format!("{pass}/f16/g1/c128x128/k27/r4096").parse()?;
+        let mut tilings = solver.tilings(target, &problem);
+        tilings.dedup_by_key(|tiling| (tiling.register, tiling.depth, tiling.stages));
+        programs.extend(tilings.into_iter().map(|tiling| solver.kernel(target, &problem, tiling).program));
+    }
+    Ok(programs)
+}
 
 fn build(family: &str) -> Result<(), Failed> {
     let compiler = Ocloc::offline(family)?;
@@ -13,7 +25,8 @@ fn build(family: &str) -> Result<(), Failed> {
         assert!(entries.iter().any(|entry| entry.program.name() == solver), "{solver} is not built");
     }
     let mut faults = Vec::new();
-    for Entry { program, .. } in entries {
+    let programs = entries.into_iter().map(|entry| entry.program).chain(other_tilings(compiler.target())?);
+    for program in programs {
         let binary = program.compile(&compiler)?;
         let kernels = compiler.usage(&binary)?;
         let is_as_meant = |usage: &Usage| {

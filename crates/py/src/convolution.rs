@@ -19,10 +19,70 @@ fn with_dtype(device: &Device, tensor: Tensor, dtype: DType) -> Result<Tensor> {
     if tensor.dtype() == dtype { Ok(tensor) } else { device.cast(&tensor, dtype) }
 }
 
+/// A layer's product, on the device's side.
+#[derive(Clone, Copy)]
+pub(crate) struct Product<'a> {
+    pub(crate) rulebook: &'a sparsefold::Rulebook,
+    pub(crate) groups: usize,
+    pub(crate) layout: WeightLayout,
+}
+
+impl Product<'_> {
+    /// The work of [`convolve`].
+    pub(crate) fn forward(
+        self,
+        device: &Device,
+        features: &Tensor,
+        weight: Tensor,
+        bias: Option<Tensor>,
+        autocast: bool,
+        norm: Option<&NormViews>,
+    ) -> Result<(Tensor, Tensor)> {
+        let Self { rulebook, groups, layout } = self;
+        let cast = |tensor| if autocast { with_dtype(device, tensor, features.dtype()) } else { Ok(tensor) };
+        let (weight, bias) = (cast(weight)?, bias.map(cast).transpose()?);
+        let chain = norm.map(NormViews::chain).unwrap_or_default();
+        let layer = Convolution::new(&weight).with_groups(groups).with_layout(layout).with_post_ops(&chain);
+        let layer = bias.as_ref().map_or(layer, |bias| layer.with_bias(bias));
+        Ok((device.convolve(rulebook, features, &layer)?, weight))
+    }
+
+    /// The work of [`convolve_backward`].
+    pub(crate) fn backward(
+        self,
+        device: &Device,
+        upstream: &Tensor,
+        features: Option<Tensor>,
+        weight: Option<Tensor>,
+        bias: bool,
+        dtype: DType,
+    ) -> Result<[Option<Tensor>; 3]> {
+        let Self { rulebook, groups, layout } = self;
+        // The largest result comes last, when the workspace of the others is free again.
+        let of_weight = features.map(|features| {
+            let op = ConvolveWeightGradient { layer: Convolve { groups, layout }, dtype }.into();
+            let outcome =
+                device.run(&op, Inputs::new(&[Some(&features), Some(upstream)]).through(rulebook))?;
+            Result::Ok(outcome.tensors.into_result())
+        });
+        let of_bias = bias.then(|| with_dtype(device, device.bias_gradient(upstream)?, dtype));
+        let (of_weight, of_bias) = (of_weight.transpose()?, of_bias.transpose()?);
+        let of_features = weight.map(|weight| {
+            let weight = with_dtype(device, weight, upstream.dtype())?;
+            device.input_gradient(
+                rulebook,
+                upstream,
+                &Convolution::new(&weight).with_groups(groups).with_layout(layout),
+            )
+        });
+        Ok([of_features.transpose()?, of_weight, of_bias])
+    }
+}
+
 /// A rulebook, the groups, and the name of the weight's layout.
 type Layer<'py> = (Bound<'py, Rulebook>, usize, Bound<'py, PyString>);
 
-fn layout_named(name: &Bound<'_, PyString>) -> PyResult<WeightLayout> {
+pub(crate) fn layout_named(name: &Bound<'_, PyString>) -> PyResult<WeightLayout> {
     match &*name.to_cow()? {
         "outputs_first" => Ok(WeightLayout::OutputsFirst),
         "offsets_first" => Ok(WeightLayout::OffsetsFirst),
@@ -48,14 +108,9 @@ pub(crate) fn convolve<'py>(
     let (given, weight) = (weight, call.view_weight("the weight", weight)?);
     let bias = call.view_optional_weight("the bias", bias)?;
     let norm = norm.map(|norm| norm.view(&call)).transpose()?;
-    let (output, weight) = call.run(|device| {
-        let cast = |tensor| if autocast { with_dtype(device, tensor, features.dtype()) } else { Ok(tensor) };
-        let (weight, bias) = (cast(weight)?, bias.map(cast).transpose()?);
-        let chain = norm.as_ref().map(NormViews::chain).unwrap_or_default();
-        let layer = Convolution::new(&weight).with_groups(groups).with_layout(layout).with_post_ops(&chain);
-        let layer = bias.as_ref().map_or(layer, |bias| layer.with_bias(bias));
-        Ok((device.convolve(&rulebook, &features, &layer)?, weight))
-    })?;
+    let product = Product { rulebook: &rulebook, groups, layout };
+    let (output, weight) =
+        call.run(|device| product.forward(device, &features, weight, bias, autocast, norm.as_ref()))?;
     // A staged weight is on the device already, and casting it again costs less than two crossings.
     let weight = if call.place().get().is_staged() { given.clone() } else { call.output(&weight)? };
     Ok((call.output(&output)?, weight))
@@ -99,26 +154,9 @@ pub(crate) fn convolve_backward<'py>(
     let upstream = call.view("the upstream gradient", upstream)?;
     let (features, weight) =
         (call.view_optional("the input", features)?, call.view_optional_weight("the weight", weight)?);
-    let (of_features, of_weight, of_bias) = call.run(|device| {
-        // The largest result comes last, when the workspace of the others is free again.
-        let of_weight = features.map(|features| {
-            let op = ConvolveWeightGradient { layer: Convolve { groups, layout }, dtype }.into();
-            let outcome =
-                device.run(&op, Inputs::new(&[Some(&features), Some(&upstream)]).through(&rulebook))?;
-            Result::Ok(outcome.tensors.into_result())
-        });
-        let of_bias = bias.then(|| with_dtype(device, device.bias_gradient(&upstream)?, dtype));
-        let (of_weight, of_bias) = (of_weight.transpose()?, of_bias.transpose()?);
-        let of_features = weight.map(|weight| {
-            let weight = with_dtype(device, weight, upstream.dtype())?;
-            device.input_gradient(
-                &rulebook,
-                &upstream,
-                &Convolution::new(&weight).with_groups(groups).with_layout(layout),
-            )
-        });
-        Ok((of_features.transpose()?, of_weight, of_bias))
-    })?;
+    let product = Product { rulebook: &rulebook, groups, layout };
+    let [of_features, of_weight, of_bias] =
+        call.run(|device| product.backward(device, &upstream, features, weight, bias, dtype))?;
     let owner = |gradient: Option<Tensor>| gradient.map(|tensor| call.output(&tensor)).transpose();
     Ok((owner(of_features)?, owner(of_weight)?, owner(of_bias)?))
 }

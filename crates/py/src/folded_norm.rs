@@ -85,6 +85,12 @@ pub(crate) struct NormViews {
 }
 
 impl NormViews {
+    /// A norm with a weight and a bias, all of whose tensors are this one.
+    pub(crate) fn like(vector: &Tensor, relu: bool) -> Self {
+        let [mean, variance, weight, bias] = [(); 4].map(|()| vector.share());
+        Self { mean, variance, weight: Some(weight), bias: Some(bias), epsilon: 1.0, relu }
+    }
+
     pub(crate) fn chain(&self) -> SmallVec<[PostOp<'_>; 7]> {
         let Self { mean, variance, weight, bias, epsilon, relu } = self;
         let negate = PostOp::Multiply(-1.0);

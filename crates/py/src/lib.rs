@@ -5,6 +5,7 @@
 //! to the package; `_native.pyi` gives its types.
 
 mod adoption;
+mod ahead;
 mod batch_norm;
 mod call;
 mod command;
@@ -37,6 +38,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         adoption::{StandIn, call_adopting, normalize},
+        ahead::compile_ahead,
         batch_norm::{batch_norm, batch_norm_backward},
         command::command,
         convolution::{convolve, convolve_backward, workspace_size},

@@ -71,12 +71,17 @@ pub(crate) fn empty<'py>(
     dtype: DType,
     shape: &[usize],
 ) -> PyResult<Bound<'py, PyAny>> {
+    let (shape, strides) = (PyTuple::new(py, shape)?, PyTuple::new(py, strides(shape))?);
+    place.empty.bind(py).call1((shape, strides, place.torch_dtype(dtype)?))
+}
+
+/// Those of a contiguous tensor.
+fn strides(shape: &[usize]) -> Shape {
     let mut strides = Shape::from_elem(1, shape.len());
     for dimension in (1..strides.len()).rev() {
         strides[dimension - 1] = strides[dimension] * shape[dimension].max(1);
     }
-    let (shape, strides) = (PyTuple::new(py, shape)?, PyTuple::new(py, strides)?);
-    place.empty.bind(py).call1((shape, strides, place.torch_dtype(dtype)?))
+    strides
 }
 
 pub(crate) fn address(tensor: &Bound<'_, PyAny>) -> PyResult<u64> {
@@ -156,8 +161,10 @@ pub(crate) fn backing<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'
     if *shape(owner)? == *tensor.shape() {
         return Ok(owner.clone());
     }
-    // An operation may have reshaped what it allocated, or filled only its first rows.
-    let elements = owner.call_method1(intern!(py, "view"), (-1,))?;
-    let filled = elements.call_method1(intern!(py, "narrow"), (0, 0, tensor.len()))?;
-    filled.call_method1(intern!(py, "view"), (tensor.shape(),))
+    // An operation may have reshaped what it allocated, filled only its first rows, or put several tensors in it.
+    let (shape, strides) = (PyTuple::new(py, tensor.shape())?, PyTuple::new(py, strides(tensor.shape()))?);
+    match tensor.buffer().address().saturating_sub(address(owner)?) / tensor.dtype().size() as u64 {
+        0 => owner.call_method1(intern!(py, "as_strided"), (shape, strides)),
+        offset => owner.call_method1(intern!(py, "as_strided"), (shape, strides, offset)),
+    }
 }

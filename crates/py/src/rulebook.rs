@@ -3,7 +3,7 @@
 use std::iter;
 
 use pyo3::{exceptions::PyValueError, intern, prelude::*, sync::PyOnceLock, types::PyList};
-use sparsefold::Window;
+use sparsefold::{Selector, Window};
 use sparsefold_core::{Axis, Rule, ops::reach::Reach};
 
 use crate::{
@@ -66,9 +66,9 @@ pub(crate) struct Rulebook {
 }
 
 /// A kernel size, stride, padding and dilation, each a list. A fifth may have the taps of listed offsets.
-type Geometry<'py> = Vec<Bound<'py, PyAny>>;
+pub(crate) type Geometry<'py> = Vec<Bound<'py, PyAny>>;
 
-fn window(geometry: &Geometry<'_>) -> PyResult<Window> {
+pub(crate) fn window(geometry: &Geometry<'_>) -> PyResult<Window> {
     let [kernel, stride, padding, dilation, rest @ ..] = &geometry[..] else {
         return Err(PyValueError::new_err(
             "a window needs a kernel size, a stride, a padding and a dilation",
@@ -136,6 +136,12 @@ impl Rulebook {
     #[getter]
     fn kernel(&self) -> Vec<usize> {
         self.window.kernel().collect()
+    }
+
+    /// Whether its device compiles kernels.
+    #[getter]
+    fn has_kernels(&self) -> bool {
+        self.rulebook.original().input().device() != Selector::CPU
     }
 
     /// The rulebook of the inverse layer.

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use pyo3::{exceptions::PyRuntimeError, prelude::*};
 use sparsefold::Tensor;
-use sparsefold_net::Statistics;
+use sparsefold_net::{Statistics, Wanted};
 
 use crate::{
     call::Call,
@@ -44,13 +44,14 @@ impl TrainingGraph {
 
     /// The outputs, and what their gradients need. The input is the features, the indices and the grid.
     ///
-    /// `wanted` says whether the features' gradient is wanted, and each tensor's. Nothing may write to the indices
+    /// `wanted` says whether the features' gradient is wanted, and each tensor's, and lists the layers at which the
+    /// backward pass will stop. Nothing may write to the indices
     /// afterwards, nor to those of the outputs. Running statistics must be contiguous.
     fn forward<'py>(
         &self,
         input: [Object<'py>; 3],
         tensors: Vec<Object<'py>>,
-        wanted: (bool, Vec<bool>),
+        wanted: (bool, Vec<bool>, Vec<usize>),
         shared: Option<Shared<'py>>,
     ) -> PyResult<(Vec<Returned<'py>>, Activations)> {
         let py = input[0].py();
@@ -63,14 +64,9 @@ impl TrainingGraph {
         let mut tensors = tensors.collect::<PyResult<Vec<_>>>()?;
         let (sites, mut rulebooks) = Shared::open(shared.as_ref(), &call, sites)?;
         let given = rulebooks.as_ref().map_or(0, Vec::len);
+        let wanted = Wanted { features: wanted.0, tensors: wanted.1, stops: wanted.2 };
         let (outputs, activations) = call.run(|device| {
-            self.0.forward(
-                device,
-                (&sites, &features),
-                &mut tensors,
-                (wanted.0, &wanted.1),
-                rulebooks.as_mut(),
-            )
+            self.0.forward(device, (&sites, &features), &mut tensors, &wanted, rulebooks.as_mut())
         })?;
         Shared::extend(shared.as_ref(), &call, rulebooks, given)?;
 
@@ -78,6 +74,7 @@ impl TrainingGraph {
         let activations = Activations {
             place,
             fewest_rows: activations.fewest_rows(),
+            is_replayed: activations.is_replayed(),
             holds: all.map(|tensor| activations.holds(tensor)).collect(),
             activations: Mutex::new(activations),
         };
@@ -93,6 +90,9 @@ pub(crate) struct Activations {
     /// The fewest rows of any set of sites.
     #[pyo3(get)]
     fewest_rows: usize,
+    /// Whether the forward pass was a replay.
+    #[pyo3(get)]
+    is_replayed: bool,
     /// Whether the backward pass reads the features, and each output.
     #[pyo3(get)]
     holds: Vec<bool>,

@@ -1,6 +1,6 @@
 //! The handle through which all work is done.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use sparsefold_core::{
@@ -12,6 +12,7 @@ use sparsefold_gpu::{Absent, Backend, Programmable};
 use sparsefold_tune::Tuner;
 
 use crate::{
+    ahead::DryRun,
     bundled::Bundled,
     engine::{self, Dispatch, Engine},
     inventory,
@@ -36,9 +37,10 @@ pub struct Device {
 
 /// What all the handles of one device share.
 struct Opened {
-    info: &'static DeviceInfo,
+    info: Cow<'static, DeviceInfo>,
     engine: Engine,
-    tuner: Tuner,
+    tuner: Arc<Tuner>,
+    dry_run: Option<DryRun>,
 }
 
 impl Device {
@@ -94,6 +96,21 @@ impl Device {
         Self::register(&mut Vec::new(), Box::leak(Box::new(backend.info().clone())), engine::custom(backend))
     }
 
+    /// Such a device in this one's place, with its tuner and its policy.
+    pub(crate) fn stand_in(&self, backend: Absent, dry_run: DryRun) -> Self {
+        let (info, tuner) = (Cow::<DeviceInfo>::Owned(backend.info().clone()), self.opened.tuner.clone());
+        let (engine, allocator) = engine::custom(backend);
+        // SAFETY: the backend made this allocator for this device.
+        let mut context = unsafe { ExecutionContext::new(info.selector, allocator) };
+        context.policy_mut().clone_from(self.context.policy());
+        let opened = Arc::new(Opened { info, engine, tuner, dry_run: Some(dry_run) });
+        Self { opened, context, levels: None, bundled: self.bundled.clone() }
+    }
+
+    pub(crate) fn dry_run(&self) -> Option<&DryRun> {
+        self.opened.dry_run.as_ref()
+    }
+
     fn register(
         devices: &mut Vec<Self>,
         info: &'static DeviceInfo,
@@ -103,7 +120,12 @@ impl Device {
         let mut context = unsafe { ExecutionContext::new(info.selector, allocator) };
         context.policy_mut().clone_from(&Config::get()?.policy);
         let device = Self {
-            opened: Arc::new(Opened { info, engine, tuner: Tuner::new(info)? }),
+            opened: Arc::new(Opened {
+                info: Cow::Borrowed(info),
+                engine,
+                tuner: Arc::new(Tuner::new(info)?),
+                dry_run: None,
+            }),
             context,
             levels: None,
             bundled: None,
@@ -119,7 +141,7 @@ impl Device {
 
     /// The device's description.
     pub fn info(&self) -> &DeviceInfo {
-        self.opened.info
+        &self.opened.info
     }
 
     /// The bytes of the device's memory that no process holds now, if its driver tells. Most of OpenCL's do not.

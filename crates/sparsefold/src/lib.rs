@@ -44,6 +44,7 @@
 //! `cuda`, `hip` and `opencl`, all on by default, each add a backend. None needs anything at build time:
 //! vendor libraries are loaded when a device is first asked for. The CPU is always there.
 
+mod ahead;
 pub mod backend;
 mod bundled;
 mod device;
@@ -68,7 +69,10 @@ pub use meter::Meter;
 pub use ops::Encoding;
 pub use ops::{Convolution, Gradients, LayerNorm, PackedWeight};
 #[doc(hidden)]
-pub use replay::{Blueprint, Destination, Form, Pipeline, Replayed, Replayer, Scan, Sparse};
+pub use replay::{
+    Blueprint, Destination, Form, Pipeline, PortId, Recorder, Replayed, Replayer, Scan, Scripts, SitesPort,
+    Sparse, Step,
+};
 #[doc(hidden)]
 pub use run::Outcome;
 pub use scope::PolicyScope;

@@ -6,7 +6,7 @@ use sparsefold_core::{
     require,
 };
 
-use crate::Device;
+use crate::{Device, ahead::DryRun};
 
 /// What an operation returned.
 #[derive(Debug)]
@@ -118,14 +118,17 @@ impl Device {
             "{} cannot be recorded, since the rows vary",
             signature.name
         );
+        // A dry run touches no memory, so any tensor will do. Its sites must be its own, since they keep its tables.
+        let check =
+            |what, tensor| if self.dry_run().is_some() { Ok(()) } else { context.check_tensor(what, tensor) };
         for (number, tensor) in inputs.tensors.iter().enumerate() {
-            tensor.map_or(Ok(()), |tensor| context.check_tensor(signature.tensor_name(number), tensor))?;
+            tensor.map_or(Ok(()), |tensor| check(signature.tensor_name(number), tensor))?;
         }
         inputs
             .chain
             .iter()
             .filter_map(PostOp::tensor)
-            .try_for_each(|tensor| context.check_tensor("a tensor of the chain", tensor))?;
+            .try_for_each(|tensor| check("a tensor of the chain", tensor))?;
         let ends = inputs.rulebook.iter().flat_map(|rulebook| [rulebook.input(), rulebook.output()]);
         inputs.sites.iter().copied().chain(ends).try_for_each(|sites| self.check_own(sites))
     }
@@ -157,6 +160,7 @@ impl Device {
             new.extents.is_some() == context.tape().is_some(),
             "only a replayer's own handle can record new sites"
         );
+        let on_cpu = self.dry_run().map(|dry_run| dry_run.foresee(op, &inputs)).transpose()?.flatten();
         let call = Call { new_sites: Some(&new), ..Call::new(context, inputs) };
         // SAFETY: the caller's promises are the same. The definition says whether the device puts the coords in order.
         let sites = unsafe {
@@ -168,6 +172,7 @@ impl Device {
                 new.extents,
             )?
         };
+        DryRun::remember(&sites, on_cpu)?;
         levels.map_or(Ok(()), |levels| levels.note(sites.rows()))?;
         Ok(Outcome { tensors, sites: Some(sites) })
     }

@@ -44,9 +44,10 @@ impl Device {
     }
 
     pub(crate) fn choose(&self, problem: &Problem) -> Result<Choice> {
+        let real = self.dry_run().map_or(self, |dry_run| &dry_run.real);
         match (&self.bundled, self.context().policy()) {
-            (Some(bundled), policy) if policy.plan.is_none() => bundled.choose(self, problem),
-            (_, policy) => self.tuner().choose(self.operations(), policy, problem),
+            (Some(bundled), policy) if policy.plan.is_none() => bundled.choose(real, problem),
+            (_, policy) => self.tuner().choose(real.operations(), policy, problem),
         }
     }
 
@@ -141,7 +142,11 @@ impl Device {
             choice =
                 self.tuner().search(self.operations(), context.policy(), choice, rulebook, &mut trial)?;
         }
-        compute(context, rulebook, self.avoid_unfit_blas(choice, rulebook, chain)?.plan, &mut outputs)?;
+        let plan = self.avoid_unfit_blas(choice, rulebook, chain)?.plan;
+        // A GPU that is not there has no BLAS library.
+        if !(plan.is_blas() && self.dry_run().is_some()) {
+            compute(context, rulebook, plan, &mut outputs)?;
+        }
         Ok(outputs)
     }
 }

@@ -25,6 +25,6 @@ pub use choice::{Choice, Origin, Timings};
 pub use database::Database;
 pub use failure::{Failure, SavedRulebook};
 pub use record::{AlgorithmRecord, Entry, Record, Settings};
-pub use search::{Extent, Standing, Trial};
+pub use search::{Extent, Standing, Trial, compile_all};
 pub use table::table_text;
 pub use tuner::Tuner;

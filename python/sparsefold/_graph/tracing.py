@@ -177,7 +177,9 @@ class Trace:
         call.scope = self._scope(arguments)
         if self._has_guards:
             call.guards = functools.partial(internals.passes_guards, self._code, call.scope)
-            if not ((is_likely and self._may_start_early and self.program.built) or call.passes_guards()):
+            if not (
+                (is_likely and self._may_start_early and self.program.is_checked) or call.passes_guards()
+            ):
                 return MISS
         outer, _RUNNING.trace = _RUNNING.trace, (call, self.program)
         has_gradients = torch.is_grad_enabled()

@@ -81,7 +81,8 @@ class TrainingProgram(Program):
             )
             wanted = (
                 fake(trained.segment.features).requires_grad,
-                [tensor.requires_grad for tensor in tensors],
+                [each.requires_grad for each in tensors],
+                (),
             )
             try:
                 results, activations = trained.graph.forward(input, tensors, wanted, None)
@@ -140,13 +141,13 @@ class _TrainingCall(Call):
     def run_segment(self, number: int, features: Tensor, coords: Tensor, grid: list[int]) -> Any:
         program, trained = self.program, self.program.segments[number]
         shared = program.enter(number, coords, grid)
+        tensors = trained.tensors(program, self.inputs)
+        wanted = features.requires_grad, [tensor.requires_grad for tensor in tensors], trained.stops
+        results, activations = trained.graph.forward((features, coords, grid), tensors, wanted, shared)
+        if not self.passes_guards() or activations.fewest_rows < program.partition.least_rows:
+            raise Retreat
         for layer in () if number else program.may_lose_rows:
             strays.check(layer, coords, grid)
-        tensors = trained.tensors(program, self.inputs)
-        wanted = features.requires_grad, [tensor.requires_grad for tensor in tensors]
-        results, activations = trained.graph.forward((features, coords, grid), tensors, wanted, shared)
-        if activations.fewest_rows < program.partition.least_rows:
-            raise Retreat
         if not (wanted[0] or any(wanted[1])):
             return results
 
@@ -230,6 +231,7 @@ class _TrainedSegment:
             if layer is not None and any(fake(source).requires_grad for source in constant.sources)
         ]
         self.parts = divide(learnt + [(len(constants) + at, 0, 0) for at in range(len(self.indirect))])
+        self.stops = [part.first for part in self.parts]
 
         # The first node that has each output's features. An output that gives only its indices has none.
         self._nodes = [

@@ -12,6 +12,7 @@ from torch.autograd import Function
 from .. import _native
 from .._native import FoldedNorm, Rulebook
 from . import in_torch
+from .ahead import INFERENCE, TRAINING, compile_for
 from .internals import constant_while_tracing, forward_ad, is_any_autocast_enabled, is_functorch_active
 
 # A convolution's rulebook, features, weight, bias and groups.
@@ -78,6 +79,8 @@ def convolve(
     backward = is_grad_enabled() and (
         weight.requires_grad or features.requires_grad or (bias is not None and bias.requires_grad)
     )
+    if TRAINING if backward else INFERENCE:
+        compile_for(TRAINING if backward else INFERENCE, rulebook, features, autocast)
     # The Function refuses forward-mode tangents, which the bare call would silently drop.
     if backward or forward_ad._current_level >= 0:
         apply = _Convolution.apply if is_functorch_active() else _apply_convolution

@@ -12,6 +12,7 @@ from torch.autograd.graph import increment_version
 
 from .. import _native
 from .._native import Rulebook
+from .ahead import TRAINING, compile_for
 from .autograd import OUTPUTS_FIRST, Convolution, _Convolution, autocast_features, bare_apply
 
 Tracked = tuple[Tensor, Tensor, "Tensor | None", float]
@@ -163,6 +164,8 @@ def convolve_and_train(
     features, autocast = autocast_features(features)
     if rulebook.output.rows < 2 or not (prepared := _prepare(norm, features.dtype, relu)):
         return None
+    if TRAINING and torch.is_grad_enabled():
+        compile_for(TRAINING, rulebook, features, autocast)
     scale, shift, layer = prepared
     convolution = (rulebook, groups, OUTPUTS_FIRST), autocast
     return _apply_convolution_and_norm(features, weight, bias, scale, shift, convolution, layer)

@@ -20,6 +20,7 @@ from torch.compiler import is_dynamo_compiling
 from .. import _native
 from .._native import Rulebook, Sites
 from . import autograd, in_torch, layers
+from .ahead import TRACED, compile_for
 from .internals import disable_compiler, dispatch_modes, flop_formulas
 
 ops = torch.ops.sparsefold
@@ -234,7 +235,11 @@ def _fake_convolve(
 @operator("convolve", f"(Tensor features, Tensor weight, Tensor? bias, {_LAYER}) -> Tensor", _fake_convolve)
 def _convolve(features: Tensor, weight: Tensor, bias: Tensor | None, groups: int, *layer: Any) -> Tensor:
     """`weight` is `[output channels, *kernel, input channels of a group]`."""
-    return _native.convolve(_layer(groups, *layer), features, weight, bias, False, None)[0]
+    convolution = _layer(groups, *layer)
+    if TRACED:
+        # Any autocast has been applied already, and the other layers will have this type too.
+        compile_for(TRACED, convolution[0], features, True)
+    return _native.convolve(convolution, features, weight, bias, False, None)[0]
 
 
 def _fake_input_gradient(

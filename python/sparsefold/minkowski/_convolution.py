@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._torch.ahead import Enrolled, Layer
 from .._torch.levels import Route
 from ._kernel import KernelGenerator
 from ._manager import Map
@@ -67,7 +68,7 @@ class Windowed(MinkowskiModuleBase):
         )
 
 
-class _Weighted(Windowed):
+class _Weighted(Windowed, Enrolled):
     kernel: Tensor
     bias: Tensor | None
     in_channels: int
@@ -84,6 +85,19 @@ class _Weighted(Windowed):
         for parameter in (self.kernel, self.bias):
             if parameter is not None:
                 nn.init.uniform_(parameter, -bound, bound)
+
+    def _expected_layer(self) -> Layer | None:
+        if getattr(self, "use_mm", False):
+            return None
+        kernel = self.kernel_generator
+        window = kernel._window((1,) * self.dimension, False)
+        if self.is_transpose:
+            kind = "transposed" if kernel.expand_coordinates else "inverse"
+        else:
+            kind = "submanifold" if kernel.requires_strided_coordinates else "strided"
+        groups = 1 if isinstance(self, MinkowskiConvolutionBase) else self.in_channels
+        has_bias = self._parameters.get("bias", True) is not None
+        return Layer(kind, window, (self.in_channels, self.out_channels), groups, kernel._layout, has_bias)
 
     def _operands(self) -> tuple[Tensor, Tensor | None]:
         # Module's attribute look-up is slow. Parametrisations still need it.

@@ -13,6 +13,7 @@ from torch.compiler import is_dynamo_compiling
 from .. import _native, constants
 from .._enums import Activation, ConvAlgo
 from .._torch import autograd, operators
+from .._torch.ahead import Enrolled, Layer
 from .._torch.eager import outside_graph
 from .._torch.internals import dispatch_modes
 from . import _rulebooks
@@ -23,7 +24,7 @@ from .core import PerAxis, SparseConvTensor
 from .ops import get_deconv_output_size
 
 
-class SparseConvolution(WindowedLayer):
+class SparseConvolution(WindowedLayer, Enrolled):
     """Sparse convolution in one to four dimensions.
 
     `weight` is `[out_channels, *kernel_size, in_channels // groups]` for every kind. An ungrouped layer with
@@ -174,6 +175,20 @@ class SparseConvolution(WindowedLayer):
         rulebook = self._rulebook(input.replace_feature(input._features))
         weight = self.weight.detach().to(input._features.dtype).contiguous()
         return _native.workspace_size(rulebook, weight, self.groups, gradients)
+
+    def _expected_layer(self) -> Layer | None:
+        if self.conv1x1 and self.groups == 1:
+            return None
+        kind = "inverse" if self.inverse else "transposed" if self.transposed else "strided"
+        return Layer(
+            "submanifold" if self.subm or self.conv1x1 else kind,
+            (self.kernel_size, self.stride, self.padding, self.dilation),
+            (self.in_channels, self.out_channels),
+            self.groups,
+            autograd.OUTPUTS_FIRST,
+            self._parameters.get("bias", True) is not None,
+            self.indice_key,
+        )
 
     def _is_fusible(self) -> bool:
         """Whether a call is one native convolution and nothing else."""

@@ -12,6 +12,7 @@ from torch.fx import Proxy
 
 from .._native import may_fuse
 from .._torch.adoption import adopting_call
+from .._torch.ahead import Enrolled
 from ._fx import on_features, trace_or_refuse
 from ._sequence import fuse
 from .core import SparseConvTensor
@@ -81,7 +82,7 @@ def assign_name_for_sparse_modules(module: nn.Module) -> None:
             child._sparse_unique_name = path
 
 
-class SparseSequential(SparseModule):
+class SparseSequential(SparseModule, Enrolled):
     """Runs modules in turn: the sparse ones on the whole tensor, and the others on its features.
 
     It takes modules by position or in one `OrderedDict`, and by keyword.
@@ -118,6 +119,12 @@ class SparseSequential(SparseModule):
         if not -len(self) <= idx < len(self):
             raise IndexError(f"there is no module {idx} among {len(self)}")
         return list(self)[idx]
+
+    def _expected_folds(self) -> Iterator[tuple[nn.Module, nn.BatchNorm1d, bool]]:
+        modules: list[Any] = [*self._modules.values(), None]
+        for layer, norm, activation in zip(modules, modules[1:], modules[2:]):
+            if type(norm) is nn.BatchNorm1d and not norm.training:
+                yield layer, norm, type(activation) is nn.ReLU
 
     def forward(self, input: Any) -> Any:
         modules: list[Any] = [*self._modules.values()]

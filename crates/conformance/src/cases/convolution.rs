@@ -107,7 +107,17 @@ fn channels(cases: &mut Vec<Case>) {
         for (inputs, outputs, usual) in wide {
             add([inputs, outputs], dtype, if dtype == usual { Normal } else { Slow });
         }
-        for channels in [[8, 8], [32, 32], [128, 64], [192, 128], [384, 256], [520, 72]] {
+        for channels in [
+            [8, 8],
+            [72, 160],
+            [104, 296],
+            [232, 136],
+            [32, 32],
+            [128, 64],
+            [192, 128],
+            [384, 256],
+            [520, 72],
+        ] {
             add(channels, dtype, Slow);
         }
     }
@@ -179,6 +189,8 @@ fn epilogues(cases: &mut Vec<Case>) {
             let all: Vec<_> = (1..8).map(|bits| [bits & 1 != 0, bits & 2 != 0, bits & 4 != 0]).collect();
             spec.check_epilogues(trial, Data::Integers, &all)?;
             Spec { sort_rows: Some(true), ..spec }.check_epilogues(trial, Data::Reals, &[[true; 3]])?;
+            spec.check_addend(trial, Data::Reals)?;
+            Spec { flavor: Flavor::Duplicates, ..spec }.check_addend(trial, Data::Integers)?;
             // Many of these output rows, and whole tiles of them, find no input.
             let onto =
                 Spec { kind: Kind::TransposedOnto, flavor: Flavor::Hostile, sort_rows: Some(true), ..spec };

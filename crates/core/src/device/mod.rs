@@ -8,4 +8,4 @@ mod tape;
 pub use context::{ExecutionContext, Stream};
 pub use info::{BackendKind, DeviceClass, DeviceId, DeviceInfo, DeviceKind, Identity, Selector};
 pub use operations::{Call, NewSites, Operations, Planner, Transfer};
-pub use tape::{Extents, Placeholder, Replay, Tape};
+pub use tape::{Extents, Placeholder, Port, Replay, Room, Script, Tape};

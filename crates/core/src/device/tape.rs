@@ -1,11 +1,14 @@
 //! Recording a device's work once, to replay it on other data with one call.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    ops::RangeInclusive,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
-use crate::{Allocator, ExecutionContext, MAX_AXES, Result, Tensor};
+use crate::{Allocator, ExecutionContext, MAX_AXES, Result, Stream, Tensor};
 
 /// Takes down launches in place of running them.
 ///
@@ -14,6 +17,12 @@ use crate::{Allocator, ExecutionContext, MAX_AXES, Result, Tensor};
 pub trait Tape: Allocator + std::any::Any {
     /// The owner of each buffer that it hands out.
     fn placeholder(&self) -> Placeholder;
+
+    /// Ends a part of a [`Script`], and returns the number of the next. The first has number 0.
+    fn cut(&self) -> usize;
+
+    /// Leaves the placeholders without memory. The script's first rooms are the `ports`, which must be distinct.
+    fn script(&self, ports: &[Port]) -> Result<Box<dyn Script>>;
 
     /// Gives the placeholders memory from the context, sharing it where their lives allow.
     ///
@@ -54,6 +63,43 @@ pub trait Replay: Send {
 
     /// The memory that the placeholders were given.
     fn bytes(&self) -> usize;
+}
+
+/// A placeholder that the caller of a [`Script`] fills or reads.
+#[derive(Debug)]
+pub struct Port {
+    /// The placeholder.
+    pub tensor: Tensor,
+    /// The last part before which it is filled, or after which it is read.
+    pub part: usize,
+    /// Whether it is filled.
+    pub is_input: bool,
+}
+
+/// Memory that a [`Script`] needs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Room {
+    /// Its size.
+    pub bytes: usize,
+    /// The parts through which it must last.
+    pub parts: RangeInclusive<usize>,
+}
+
+/// A finished [`Tape`] that owns no memory. It runs part by part, and any number of runs may be under way.
+pub trait Script: Send + Sync {
+    /// Its ports, and then its workspace.
+    fn rooms(&self) -> &[Room];
+
+    /// Whether a room may lie within a buffer, and not only at its start.
+    fn takes_offsets(&self) -> bool;
+
+    /// Queues one part, given the address of each room that it uses.
+    ///
+    /// # Safety
+    ///
+    /// The stream and the rooms must be the device's. Each room must be aligned to 16 bytes, and hold what its caller and the
+    /// earlier parts of this run have left there. No other work may use a room that the part writes.
+    unsafe fn run(&self, part: usize, stream: Stream, addresses: &[u64]) -> Result<()>;
 }
 
 /// Where the device keeps the true size of sites whose coords and grid are only bounds.

@@ -1,6 +1,6 @@
 //! Which rows a layer joins.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicUsize};
 
 use crate::{Derived, Result, Rule, Sites, Window, require};
 
@@ -23,12 +23,15 @@ pub struct Map {
     pub centre: Option<usize>,
     /// The backend's tables of this map.
     pub derived: Derived,
+    /// How many products will go through it, or zero if nobody has said.
+    pub expected_uses: AtomicUsize,
 }
 
 impl Map {
     fn reversed(&self) -> Self {
         let (sources, targets) = (self.targets.clone(), self.sources.clone());
-        Self { sources, targets, rule: self.rule.reversed(), derived: Derived::default(), ..*self }
+        let (derived, expected_uses) = Default::default();
+        Self { sources, targets, rule: self.rule.reversed(), derived, expected_uses, ..*self }
     }
 }
 
@@ -80,7 +83,8 @@ impl Rulebook {
         let (from, to) = (input.device(), output.device());
         require!(from == to, "the input sites are on {from} and the output sites on {to}; use one device");
         let (sources, targets) = (input.clone(), output.clone());
-        let forward = Map { sources, targets, window: *window, rule, centre, derived: Derived::default() };
+        let (derived, expected_uses) = Default::default();
+        let forward = Map { sources, targets, window: *window, rule, centre, derived, expected_uses };
         Ok(Self { backward: Arc::new(forward.reversed()), forward: Arc::new(forward) })
     }
 

@@ -114,6 +114,12 @@ impl Sites {
         self.extents().map_or(self.rows(), |extents| extents.usual_rows)
     }
 
+    /// The power of two that stands for its rows wherever they decide the order of a sum.
+    #[doc(hidden)]
+    pub fn planned_rows(&self) -> usize {
+        self.usual_rows().next_power_of_two()
+    }
+
     /// The backend's indexes of these sites.
     #[doc(hidden)]
     pub fn derived(&self) -> &Derived {

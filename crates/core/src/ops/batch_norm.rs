@@ -114,7 +114,6 @@ impl Definition for TrainBatchNorm {
         &const {
             Signature {
                 required: 1,
-                is_replayable: false,
                 updates_from: Some(4),
                 ..Signature::new(
                     "batch norm",
@@ -167,7 +166,7 @@ impl Definition for TrainBatchNorm {
         let output = backward.output(0).filter(|_| self.relu && residual.is_some());
         require!(backward.output(0).is_some(), "the gradient of a batch norm needs its outputs");
         let operands = [input, Some(backward.upstream), backward.output(1), output];
-        let mut gradients = backward.runner.outputs(op.into(), Inputs::new(&operands))?;
+        let mut gradients = backward.runner.outputs(op.into(), backward.inputs.with(&operands))?;
         if residual.is_some() && !self.relu {
             gradients[3] = Some(backward.upstream.share());
         }
@@ -191,7 +190,6 @@ impl Definition for TrainBatchNormGradient {
         &const {
             Signature {
                 required: 3,
-                is_replayable: false,
                 ..Signature::new(
                     "batch norm gradient",
                     &["the input", "the upstream gradient", "the norm's state", "the norm's result"],

@@ -193,6 +193,8 @@ impl Convolve {
 }
 
 /// The exact gradient of [`Convolve`]'s sums with respect to its input, duplicate sites included.
+///
+/// A third tensor is what the input's other readers have contributed. It is added before the result is rounded.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 pub struct ConvolveInputGradient(pub Convolve);
 
@@ -200,9 +202,9 @@ impl Definition for ConvolveInputGradient {
     fn signature(&self) -> &'static Signature {
         &const {
             Signature {
+                required: 2,
                 geometry: Geometry::Rulebook,
-                is_replayable: false,
-                ..Signature::new("input gradient", &["the upstream gradient", "the weight"])
+                ..Signature::new("input gradient", &["the upstream gradient", "the weight", "the addend"])
             }
         }
     }
@@ -211,10 +213,11 @@ impl Definition for ConvolveInputGradient {
         let ([upstream, weight], rulebook) = (inputs.required(), inputs.rulebook());
         let problem = self.0.problem_of(Pass::InputGradient, rulebook, weight, None)?;
         check_operand("the upstream gradient", upstream, rulebook.output(), &problem)?;
-        Tensors::describe(
-            problem.dtype,
-            &[rulebook.input().rows(), problem.channels.groups * problem.channels.output],
-        )
+        let shape = [rulebook.input().rows(), problem.channels.groups * problem.channels.output];
+        inputs
+            .optional(2)
+            .map_or(Ok(()), |addend| check_exactly("the addend", addend, problem.dtype, &shape))?;
+        Tensors::describe(problem.dtype, &shape)
     }
 
     fn problem(&self, inputs: &Inputs<'_>) -> Result<Option<Problem>> {
@@ -246,7 +249,6 @@ impl Definition for ConvolveWeightGradient {
         &const {
             Signature {
                 geometry: Geometry::Rulebook,
-                is_replayable: false,
                 ..Signature::new("weight gradient", &["the input", "the upstream gradient"])
             }
         }
@@ -275,7 +277,7 @@ fn problem(pass: Pass, rulebook: &Rulebook, dtype: DType, channels: Channels) ->
         Pass::InputGradient => (channels.reversed(), rulebook.input()),
         _ => (channels, rulebook.output()),
     };
-    let (offsets, rows) = (rulebook.offsets(), targets.usual_rows().next_power_of_two());
+    let (offsets, rows) = (rulebook.offsets(), targets.planned_rows());
     Problem { pass, dtype, tf32: false, two_of_four: false, channels, offsets, rows }
 }
 

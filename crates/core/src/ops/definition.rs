@@ -92,7 +92,8 @@ impl Signature {
 /// What tells an operation where rows lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Geometry {
-    /// Nothing. Given the sites of its rows all the same, it may skip the rows that a tape does not use.
+    /// Nothing. Given the sites of its rows all the same, it may skip the rows that a tape does not use. One that
+    /// sums over rows needs them there.
     None,
     /// One set of sites.
     Sites,

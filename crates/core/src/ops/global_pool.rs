@@ -67,7 +67,7 @@ pub struct SumRows;
 
 impl Definition for SumRows {
     fn signature(&self) -> &'static Signature {
-        &const { Signature { is_replayable: false, ..Signature::new("sum of rows", &["the upstream gradient"]) } }
+        &const { Signature::new("sum of rows", &["the upstream gradient"]) }
     }
 
     fn outputs(&self, inputs: &Inputs<'_>) -> Result<Tensors> {

@@ -75,7 +75,6 @@ impl Definition for LayerNormGradient {
             Signature {
                 required: 2,
                 takes_chain: true,
-                is_replayable: false,
                 ..Signature::new(
                     "layer norm gradient",
                     &["the input", "the upstream gradient", "the weight", "the bias"],

@@ -61,13 +61,7 @@ pub struct PoolGradient(pub Pool);
 
 impl Definition for PoolGradient {
     fn signature(&self) -> &'static Signature {
-        &const {
-            Signature {
-                geometry: Geometry::Rulebook,
-                is_replayable: false,
-                ..Signature::new("pool gradient", OPERANDS)
-            }
-        }
+        &const { Signature { geometry: Geometry::Rulebook, ..Signature::new("pool gradient", OPERANDS) } }
     }
 
     fn outputs(&self, inputs: &Inputs<'_>) -> Result<Tensors> {

@@ -39,6 +39,8 @@ pub struct InputGradient<'a> {
     pub weight: &'a Tensor,
     /// The order of its dimensions.
     pub layout: WeightLayout,
+    /// A matrix that is added to the gradient before that is rounded.
+    pub addend: Option<&'a Tensor>,
 }
 
 /// The gradient of [`Forward`]'s sum with respect to its weight.
@@ -84,7 +86,15 @@ impl<'a> InputGradient<'a> {
     /// Those of a call of [`ConvolveInputGradient`](crate::ops::convolution::ConvolveInputGradient).
     pub fn of(call: &Call<'a>, layout: WeightLayout) -> Self {
         let ((problem, plan), [upstream, weight]) = (plan_of(call), call.inputs.required());
-        Self { problem, plan, rulebook: call.inputs.rulebook(), upstream, weight, layout }
+        Self {
+            problem,
+            plan,
+            rulebook: call.inputs.rulebook(),
+            upstream,
+            weight,
+            layout,
+            addend: call.inputs.optional(2),
+        }
     }
 }
 

@@ -1,10 +1,13 @@
 //! What the implicit GEMMs share on the host, as `implicit_gemm.cuh` does on the device.
 
-use sparsefold_core::{Format, Problem, Tiling, two_of_four};
+use sparsefold_core::{Problem, Tiling, two_of_four};
 use sparsefold_gpu::{Source, Target, TiledKernel};
 
 /// A step takes this much of each row.
 const STEP_BYTES: u32 = 128;
+
+/// What one copy takes of a row.
+pub(super) const CHUNK_BYTES: usize = 16;
 
 pub(super) fn tiling(problem: &Problem, block: [u32; 2], register: [u32; 2], stages: u32) -> Tiling {
     Tiling::new(block, register, STEP_BYTES / problem.dtype.size() as u32, stages)
@@ -80,12 +83,10 @@ impl Weights {
         threads: u32,
     ) -> TiledKernel {
         let reads_compressed = self == Self::TwoOfFour;
-        let slice_bytes = match problem.dtype.format() {
-            _ if reads_compressed => two_of_four::SLICE_BYTES,
-            _ if self == Self::InParts => STEP_BYTES as usize,
-            // Integer sums are exact, so an instruction may span two offsets.
-            Format::I8 => 16,
-            Format::F32 | Format::F16 | Format::BF16 | Format::I32 => 32,
+        let slice_bytes = match self {
+            Self::TwoOfFour => two_of_four::SLICE_BYTES,
+            Self::InParts => STEP_BYTES as usize,
+            Self::Dense => CHUNK_BYTES,
         };
         let (multiple, threads) = (slice_bytes / problem.dtype.size(), threads * tiling.register_tiles());
         let step = self::tiling(problem, tiling.block, tiling.register, tiling.stages);

@@ -11,14 +11,14 @@ use super::{
 const SOURCE: Source = super::source("implicit_gemm_wgmma");
 
 /// The widths that `wgmma.cuh` spells out.
-const WIDTHS: [u32; 7] = [16, 32, 64, 96, 128, 192, 256];
+const WIDTHS: [u32; 9] = [16, 32, 64, 96, 128, 160, 192, 224, 256];
 
 #[derive(Debug)]
 pub(super) struct ImplicitGemmWgmma;
 
 /// The widths of tiles of at most 256, 128 and 64 columns.
 fn widths(problem: &Problem) -> [u32; 3] {
-    [7, 5, 3].map(|count| tile_width(problem.channels.output, &WIDTHS[..count]))
+    [9, 5, 3].map(|count| tile_width(problem.channels.output, &WIDTHS[..count]))
 }
 
 /// The bounds are fitted to an H100. They count a problem's rounded rows, so a layer has from half to all of its waves.

@@ -30,14 +30,14 @@ impl Solver for PairGemmWgmma {
             return Vec::new();
         }
         let rows = tile_width(problem.channels.output, &[64, 128]);
-        let columns = tile_width(problem.channels.input, &[16, 32, 64, 96, 128, 192, 256]);
+        let columns = tile_width(problem.channels.input, &[16, 32, 64, 96, 128, 160, 192, 224, 256]);
         let mut registers = vec![[PANEL, columns]];
         registers.extend((rows > PANEL && columns <= 128).then_some([rows, columns]));
         // A second work-group on a compute unit is worth more than a deep pipeline, once there is work for it.
         let stages = match columns {
             _ if problem.rows <= 8192 || problem.offsets == 1 => [4, 3, 2],
             ..=128 => [3, 4, 2],
-            192 if problem.rows > 1 << 16 => [2, 4, 3],
+            ..=192 if problem.rows > 1 << 16 => [2, 4, 3],
             _ => [4, 3, 2],
         };
         let pipelines = [&stages.map(|stages| (64, stages))[..], &[(32, 4)]].concat();

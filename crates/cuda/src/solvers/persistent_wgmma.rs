@@ -4,14 +4,12 @@ use sparsefold_core::{Channels, DType, Pass, Problem, Tiling};
 use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
 
 use super::{
-    implicit_gemm::{steps, waves},
+    implicit_gemm::{CHUNK_BYTES, steps, waves},
     tile_width,
 };
 
 const SOURCE: Source = super::source("persistent_wgmma");
 
-/// What one matrix instruction takes of a row.
-const SLICE_BYTES: usize = 32;
 const MOST_STAGES: u32 = 10;
 
 #[derive(Debug)]
@@ -30,20 +28,22 @@ fn shared_bytes(problem: &Problem, tiling: &Tiling) -> u32 {
 }
 
 fn columns(problem: &Problem) -> u32 {
-    tile_width(problem.channels.output, &[32, 64, 96, 128])
+    tile_width(problem.channels.output, &[32, 64, 96, 128, 160])
 }
 
 fn is_tall(target: &Target, problem: &Problem) -> bool {
     let waves = waves(target, problem, [256, columns(problem)]);
-    // Tall tiles lose where a row ends within its second line.
-    let is_ragged = (129..256).contains(&(problem.channels.input * problem.dtype.size()));
-    match problem.offsets {
-        1 => true,
-        _ if is_ragged => false,
-        ..=8 => true,
-        // With many offsets a few tiles are far heavier than the rest, and only several waves even that out.
-        _ => waves >= if problem.channels.output > 128 { 1.5 } else { 3.0 },
-    }
+    // With many offsets a few tiles are far heavier than the rest, and only several waves even that out.
+    let is_split = problem.channels.output > columns(problem) as usize;
+    problem.offsets <= 8 || waves >= if is_split { 1.5 } else { 3.0 }
+}
+
+/// The bytes of each row that a stage holds. Short lines leave less of the ring empty where a row ends within a long one.
+fn line_bytes(problem: &Problem) -> u32 {
+    let row = problem.channels.input * problem.dtype.size();
+    // They take more requests, which costs more than that gains if rows are long or straddle sectors.
+    let ends_early = row.is_multiple_of(32) && (1..=64).contains(&(row % 128)) && (128..512).contains(&row);
+    if row <= 64 || ends_early { 64 } else { 128 }
 }
 
 impl Solver for PersistentWgmma {
@@ -52,12 +52,11 @@ impl Solver for PersistentWgmma {
     }
 
     fn tilings(&self, target: &Target, problem: &Problem) -> Vec<Tiling> {
-        let Problem { pass, dtype, channels: Channels { groups, input, output }, .. } = *problem;
+        let Problem { pass, dtype, channels: Channels { groups, output, .. }, .. } = *problem;
         if pass == Pass::WeightGradient || dtype == DType::F32 || groups > 1 || !output.is_multiple_of(8) {
             return Vec::new();
         }
-        let line_bytes = if input * dtype.size() <= 64 { 64 } else { 128 };
-        let (columns, depth) = (columns(problem), line_bytes / dtype.size() as u32);
+        let (columns, depth) = (columns(problem), line_bytes(problem) / dtype.size() as u32);
         let deepest = |rows| {
             let tiling = |stages| Tiling::new([rows, columns], [rows / 2, columns], depth, stages);
             (2..=MOST_STAGES).rev().map(tiling).find(|it| shared_bytes(problem, it) <= target.shared_bytes)
@@ -73,8 +72,6 @@ impl Solver for PersistentWgmma {
         match (output, steps(problem)) {
             _ if problem.offsets <= 8 => output >= 96 && waves >= if input >= 256 { 1.5 } else { 3.0 },
             (..32, _) | (_, ..12) => false,
-            // Two tiles of 96 columns gather each row twice, and waste as much as the other solver's one of 192.
-            (129..=160, _) => (1.5..3.0).contains(&waves),
             (_, 12..16) => waves >= 6.0,
             (_, 16..32) => waves >= 3.0,
             (..=64, 32..) => waves >= 0.75,
@@ -83,7 +80,7 @@ impl Solver for PersistentWgmma {
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        let kernel = TiledKernel::new(SOURCE, problem, tiling, SLICE_BYTES / problem.dtype.size(), 512);
+        let kernel = TiledKernel::new(SOURCE, problem, tiling, CHUNK_BYTES / problem.dtype.size(), 512);
         TiledKernel {
             program: kernel.program.define("JOBS", jobs(problem, &tiling)),
             resident_groups: 1,

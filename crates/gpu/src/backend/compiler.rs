@@ -16,6 +16,8 @@ pub struct Target {
     pub shared_bytes: u32,
     /// The threads of the portable kernels' work-groups: 256, 128 or 64.
     pub(crate) group_size: u32,
+    /// Those of a kernel that gains from having few work-groups.
+    pub(crate) large_group_size: u32,
     /// The vendor's solvers that this device and compiler support, best first.
     #[doc(hidden)]
     pub solvers: Vec<&'static dyn Solver>,
@@ -32,22 +34,30 @@ impl Target {
 
     /// A device that runs the portable kernels, which need work-groups of 256 threads and 32 KiB of shared memory.
     pub fn new(architecture: impl Into<String>, compute_units: u32, shared_bytes: u32) -> Self {
-        let configured = Config::get().ok().and_then(|config| config.group_size);
         let target = Self {
             architecture: architecture.into(),
             compute_units: compute_units.max(1),
             shared_bytes,
             group_size: constants::THREADS,
+            large_group_size: constants::THREADS,
             solvers: Vec::new(),
             prefers_portable: false,
         };
-        target.with_group_limit(configured.map_or(u32::MAX, Into::into))
+        target.with_group_limit(configured_limit())
     }
 
     /// Makes the portable kernels' work-groups smaller, for a device that has room for only so many threads.
     #[doc(hidden)]
     pub fn with_group_limit(self, threads: u32) -> Self {
-        Self { group_size: 1 << threads.clamp(Self::LEAST_GROUP_SIZE, self.group_size).ilog2(), ..self }
+        let [group_size, large_group_size] = [self.group_size, self.large_group_size]
+            .map(|size| 1 << threads.clamp(Self::LEAST_GROUP_SIZE, size).ilog2());
+        Self { group_size, large_group_size, ..self }
+    }
+
+    /// Says that any kernel can have work-groups of 1,024 threads, and 48 KiB of shared memory.
+    #[doc(hidden)]
+    pub fn with_large_groups(self) -> Self {
+        Self { large_group_size: 1024, ..self }.with_group_limit(configured_limit())
     }
 
     /// Adds a vendor's solvers.
@@ -55,6 +65,10 @@ impl Target {
     pub fn with_solvers(self, solvers: Vec<&'static dyn Solver>) -> Self {
         Self { solvers, ..self }
     }
+}
+
+fn configured_limit() -> u32 {
+    Config::get().ok().and_then(|config| config.group_size).map_or(u32::MAX, Into::into)
 }
 
 /// A compiled program.

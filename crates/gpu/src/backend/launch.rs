@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sparsefold_core::{Result, Stream};
+use sparsefold_core::{Result, Stream, invalid};
 
 /// A launch in a graph.
 #[non_exhaustive]
@@ -25,6 +25,16 @@ pub trait Graph: Send {
     ///
     /// The stream must be the device's, and the nodes' kernels and buffers must be alive.
     unsafe fn launch(&self, stream: Stream) -> Result<()>;
+
+    /// Gives a node other arguments, for the launches that are queued from now on.
+    ///
+    /// # Safety
+    ///
+    /// They must match its kernel.
+    #[doc(hidden)]
+    unsafe fn set_arguments(&mut self, _node: usize, _arguments: &[Argument]) -> Result<()> {
+        Err(invalid!("this backend's graphs cannot be changed"))
+    }
 }
 
 /// The shape of a launch. Grids and work-groups have one dimension.

@@ -3,6 +3,7 @@
 mod absent;
 mod compiler;
 mod launch;
+pub(crate) mod notices;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ pub use self::{
     absent::Absent,
     compiler::{Binary, Compiler, Target, Usage},
     launch::{Argument, Graph, Launch, Node},
+    notices::Notices,
 };
 
 /// One opened GPU: its identity, memory (as a [`Heap`]), compiler, streams and kernel launch.
@@ -31,6 +33,10 @@ pub unsafe trait Backend: Heap + Sized {
 
     /// Whether a buffer's address is a pointer, and not an opaque handle.
     const HAS_POINTERS: bool = true;
+
+    /// Whether its graphs have [`Graph::set_arguments`].
+    #[doc(hidden)]
+    const CHANGES_GRAPHS: bool = false;
 
     /// Whether it only takes down which programs are asked for. No cache or bundle may then answer in its place.
     #[doc(hidden)]
@@ -84,6 +90,12 @@ pub unsafe trait Backend: Heap + Sized {
 
     /// Lets go of those words. A stream that needs one again gets a new one.
     fn release_counters(&self) {}
+
+    /// Host memory that its kernels can write, if the vendor has any.
+    #[doc(hidden)]
+    fn notices(&self) -> Option<&Notices> {
+        None
+    }
 
     /// Joins launches into one, if the vendor has a way. Otherwise they are replayed one by one.
     ///

@@ -8,7 +8,8 @@ use std::{
 use sparsefold_core::{Grid, Result, Role, Sites, Tensor};
 
 use crate::{
-    Backend, Program, Source,
+    Argument, Backend, Notices, Program, Source,
+    backend::notices::Ticket,
     constants::INDEX_HEAD,
     queue::argument::{Arguments, Rows, ToArguments},
     queue::{Operand, Queue},
@@ -21,6 +22,8 @@ struct Table {
     seed: u32,
     /// The box of numbered bricks.
     bricks: Grid,
+    /// The notice that the device posts once it has found the rows distinct.
+    if_distinct: Option<Ticket>,
 }
 
 /// A table whose rows have been recorded.
@@ -34,7 +37,7 @@ pub(crate) struct Index<'a> {
 
 impl ToArguments for Table {
     fn push(&self, arguments: &mut Arguments) -> Result<()> {
-        let Self { words, capacity, seed, bricks } = self;
+        let Self { words, capacity, seed, bricks, .. } = self;
         [words as &dyn ToArguments, capacity, seed, bricks].iter().try_for_each(|part| part.push(arguments))
     }
 }
@@ -43,6 +46,17 @@ impl ToArguments for Index<'_> {
     fn push(&self, arguments: &mut Arguments) -> Result<()> {
         self.coords.push(arguments)?;
         self.table.push(arguments)
+    }
+}
+
+/// A kernel's `notice` and `ticket`.
+struct Notice(Option<(Ticket, u64)>);
+
+impl ToArguments for Notice {
+    fn push(&self, arguments: &mut Arguments) -> Result<()> {
+        let (Ticket(ticket), address) = self.0.unwrap_or((Ticket(0), 0));
+        arguments.values.extend([Argument::Buffer(address), Argument::U64(ticket)]);
+        Ok(())
     }
 }
 
@@ -129,11 +143,16 @@ impl<B: Backend> Queue<'_, B> {
         let policy = self.context.policy();
         policy.validate()?;
         let capacity = ((rows as f64 / f64::from(policy.load_factor)) as usize).next_multiple_of(8).max(8);
+        // A captured launch may be replayed on other coords.
+        let notice =
+            (!sites.is_distinct() && !self.context.is_capturing()).then(|| self.gpu.backend.notices());
+        let notice = Notice(notice.flatten().map(Notices::issue));
         let table = Table {
             words: self.zeros(Role::Rulebook, INDEX_HEAD as usize + capacity / 2 + 4 * (capacity + 1))?,
             capacity,
             seed: random_seed(),
             bricks: numbered_bricks(grid)?,
+            if_distinct: notice.0.map(|(ticket, _)| ticket),
         };
         let slot_of = self.words(Role::Workspace, rows)?;
         if grid.is_lattice() {
@@ -149,14 +168,21 @@ impl<B: Backend> Queue<'_, B> {
             &program,
             "give_ranks",
             rows.div_ceil(self.threads()),
-            &[&table.words, &capacity, &live, &slot_of],
+            &[&table.words, &capacity, &live, &slot_of, &notice],
         )?;
         Ok((table, slot_of))
     }
 
+    /// Whether the device has told by now that no site repeats. That spares launches and memory, and changes no result.
+    fn is_found_distinct(&self, sites: &Sites) -> bool {
+        let ticket = sites.derived().get::<Recorded>().and_then(|recorded| recorded.0.if_distinct);
+        ticket
+            .is_some_and(|ticket| self.gpu.backend.notices().is_some_and(|notices| notices.is_posted(ticket)))
+    }
+
     pub(crate) fn links(&self, sites: &Sites) -> Result<Links> {
         let rows = sites.rows();
-        if sites.is_distinct() || rows < 2 {
+        if sites.is_distinct() || rows < 2 || self.is_found_distinct(sites) {
             return Ok(Links::default());
         }
         let lists = sites.derived().get_or_build(|| {

@@ -1,8 +1,8 @@
 //! What is derived from a map: its table, tiles and pair lists.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use sparsefold_core::{Map, Plan, Problem, Result, Role, Rule, Taps, Tensor, Window};
+use sparsefold_core::{Map, Plan, Problem, Result, Role, Rule, Sites, Taps, Tensor, Window};
 
 use crate::{
     Backend, Program, Source, constants,
@@ -73,10 +73,13 @@ impl<B: Backend> Queue<'_, B> {
     /// The tiles that the policy or the plan asks for, or else those that suit the convolution best.
     pub(crate) fn tiles_for(&self, map: &Map, problem: &Problem, plan: &Plan) -> Result<Arc<Tiles>> {
         // No plan gains by building a second layout of rows that are sorted already.
-        // A search charges a sort as a direct call pays for it, which a recording does not.
-        let planned = plan.sort_rows.filter(|_| map.targets.extents().is_none());
-        let wanted =
-            || map.derived.get::<Sorted>().is_some() || planned.unwrap_or_else(|| sorting_pays(problem, map));
+        // A search charges a sort as a direct call pays for it, which a recording with branches does not.
+        let is_aside = map.targets.extents().is_some() && !self.tape().is_some_and(|tape| tape.is_script());
+        let planned = plan.sort_rows.filter(|_| !is_aside);
+        let wanted = || {
+            map.derived.get::<Sorted>().is_some()
+                || planned.unwrap_or_else(|| sorting_pays(problem, map, is_aside))
+        };
         if !(is_sortable(problem)
             && map.window.list().is_none()
             && self.context.policy().sort_rows.unwrap_or_else(wanted))
@@ -97,7 +100,7 @@ impl<B: Backend> Queue<'_, B> {
             let Tiles { sources: table, pitch, .. } = &*tiles;
             let (program, stride) = (Program::new(Source::shared("pairs")), pitch.div_ceil(self.block()));
             let groups = map.window.offsets() * stride;
-            let pairs = self.words(Role::Rulebook, 2 * word(most_pairs(map))? as usize)?;
+            let pairs = self.words(Role::Rulebook, 2 * word(most_pairs(map, Sites::rows))? as usize)?;
             let starts = self.scan_counts(Role::Rulebook, groups, |counts| {
                 self.launch(&program, "count_pairs", groups, &[table, pitch, &stride, counts])
             })?;
@@ -191,13 +194,14 @@ impl<B: Backend> Queue<'_, B> {
 }
 
 /// Whether skipping absent offsets saves more than five more launches cost.
-fn sorting_pays(problem: &Problem, map: &Map) -> bool {
+fn sorting_pays(problem: &Problem, map: &Map, is_aside: bool) -> bool {
     const MIN_ROWS: usize = 2048;
-    // In a recording the sort runs beside earlier layers. Otherwise it must be repaid by one layer, or by the
-    // several that usually share a submanifold map.
-    let (rows, is_recorded) = (map.targets.usual_rows(), map.targets.extents().is_some());
-    let min_products = match (map.centre, is_recorded) {
-        (Some(_), _) if is_recorded || rows >= 1 << 16 => 1e9,
+    const USUAL_USES: usize = 3;
+    // A sort that is aside runs beside earlier layers. Otherwise it must be repaid by one layer, or by the
+    // several that usually share a submanifold map. A network may know that there are more.
+    let rows = map.targets.usual_rows();
+    let min_products = match (map.centre, is_aside) {
+        (Some(_), _) if is_aside || rows >= 1 << 16 => 1e9,
         (Some(_), _) | (None, true) => 3e9,
         (None, false) => 1.8e10,
     };
@@ -205,12 +209,13 @@ fn sorting_pays(problem: &Problem, map: &Map) -> bool {
     let per_row = channels.groups * channels.input.max(16) * channels.output.max(16) * problem.offsets;
     // Without matrix units each product costs many times more.
     let cost = if problem.dtype.size() == 2 || problem.tf32 { 1.0 } else { 8.0 };
-    rows >= MIN_ROWS && rows as f64 * per_row as f64 * cost >= min_products
+    let uses = map.expected_uses.load(Relaxed).max(USUAL_USES) as f64 / USUAL_USES as f64;
+    rows >= MIN_ROWS && rows as f64 * per_row as f64 * cost * uses >= min_products
 }
 
-/// A bound on the number of pairs that needs no read-back.
-pub(crate) fn most_pairs(map: &Map) -> usize {
-    let by_target = map.targets.rows() * fanout(&map.window, map.rule);
-    let by_source = map.sources.rows() * fanout(&map.window, map.rule.reversed());
+/// A bound on the number of pairs that needs no read-back, for sites that have so many `rows`.
+pub(crate) fn most_pairs(map: &Map, rows: fn(&Sites) -> usize) -> usize {
+    let by_target = rows(&map.targets) * fanout(&map.window, map.rule);
+    let by_source = rows(&map.sources) * fanout(&map.window, map.rule.reversed());
     if map.targets.is_distinct() { by_target.min(by_source) } else { by_target }
 }

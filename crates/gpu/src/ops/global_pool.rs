@@ -37,7 +37,8 @@ impl Enqueue for GlobalPool {
     ) -> Result<()> {
         let ([input], sites, pooling, output) =
             (call.inputs.required(), call.inputs.sites[0], self.pooling, outputs.result());
-        queue.combine_samples(mode(pooling)?, input, Some(&queue.sample_keys(sites)?.0), output)
+        let rows = (Rows::of(sites), sites.rows());
+        queue.combine_samples(mode(pooling)?, input, rows, Some(&queue.sample_keys(sites)?.0), output)
     }
 }
 
@@ -77,7 +78,13 @@ impl Enqueue for SumRows {
         outputs: &mut Tensors,
     ) -> Result<()> {
         let [upstream] = call.inputs.required();
-        queue.combine_samples(POOL_SUM, upstream, None, outputs.result())
+        queue.combine_samples(
+            POOL_SUM,
+            upstream,
+            queue.summed_rows(upstream, call.inputs.sites)?,
+            None,
+            outputs.result(),
+        )
     }
 }
 
@@ -131,19 +138,20 @@ impl<B: Backend> Queue<'_, B> {
         &self,
         mode: u32,
         input: &Tensor,
+        (live, planned_rows): (Rows<'_>, usize),
         keys: Option<&Tensor>,
         output: &Tensor,
     ) -> Result<()> {
         let (program, rows, columns) = (program(input.dtype()), input.rows(), input.columns());
         let samples = output.len() / columns;
-        let parts = parts_of_each(rows, samples);
+        let parts = parts_of_each(planned_rows, samples);
         let partials = self.context.allocate(Role::Workspace, DType::F32, &[samples, parts, columns])?;
         let groups = samples * parts * columns.div_ceil(STRIP as usize);
         self.launch(
             &program,
             "combine_parts",
             groups,
-            &[&mode, input, &rows, &columns, &keys, &parts, &partials],
+            &[&mode, input, &live, &columns, &keys, &parts, &partials],
         )?;
         self.for_each(
             &program,

@@ -84,7 +84,8 @@ impl Enqueue for LayerNormGradient {
         let program =
             program(norm, tile, input.dtype(), affine, &chain).define_type("UPSTREAM_TYPE", upstream.dtype());
 
-        let batches = tile.batches(input.rows());
+        let (rows, planned_rows) = queue.summed_rows(&input, call.inputs.sites)?;
+        let batches = tile.batches(planned_rows);
         let groups = (GROUPS_PER_UNIT * queue.target().compute_units as usize)
             .max(batches / MOST_BATCHES)
             .min(batches);
@@ -94,7 +95,7 @@ impl Enqueue for LayerNormGradient {
         let [of_input, of_weight, of_bias] = outputs.slots().map(|output| output.map(|output| &*output));
         #[rustfmt::skip]
         queue.launch(&program, "layer_norm_gradient", groups, &[
-            &*input, &Rows(input.rows(), None), &weight, &bias, &norm.epsilon, &*upstream, &partials.as_ref(), &chain, &of_input,
+            &*input, &rows, &weight, &bias, &norm.epsilon, &*upstream, &partials.as_ref(), &chain, &of_input,
         ])?;
         partials.map_or(Ok(()), |partials| {
             let strips = partials.columns().div_ceil(STRIP as usize);

@@ -33,6 +33,10 @@ impl CacheFile {
         Self(cache_dir.join("kernels").join(format!("{name}-{:032x}", key.digest128())))
     }
 
+    pub(crate) fn exists(&self) -> bool {
+        self.0.exists()
+    }
+
     pub(crate) fn read(&self) -> Option<Vec<u8>> {
         let contents = fs::read(&self.0).ok()?;
         let parts = contents.strip_prefix(FORMAT).and_then(<[u8]>::split_first_chunk);

@@ -1,6 +1,7 @@
 //! The programs that a device has loaded.
 
 use std::{
+    cmp::Reverse,
     fmt::Display,
     fs,
     path::{self, Path},
@@ -10,6 +11,7 @@ use std::{
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use sparsefold_core::{Config, Result, invalid, require};
+use sparsefold_tune::compile_all;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
@@ -73,9 +75,49 @@ impl<B: Backend> Kernels<B> {
         shared_bytes: u32,
         may_compile: bool,
     ) -> Result<Loaded<B>> {
-        let (text, is_checked) = (&|| program.text(backend.compiler().prelude()), cfg!(debug_assertions));
+        let text = &|| program.text(backend.compiler().prelude());
+        let is_checked = cfg!(debug_assertions) && !B::IS_ABSENT;
         Request { stem: program.name(), label: program, text, kernel, shared_bytes, is_checked, may_compile }
             .find(&self.own, program, backend, &self.bundles)
+    }
+
+    /// Those of sparsefold's programs that have been asked for.
+    pub(crate) fn programs(&self) -> Vec<Program> {
+        self.own.read().keys().cloned().collect()
+    }
+
+    /// The programs that have not been asked for and are not in the cache. The longest come first, since they tend to take
+    /// longest to compile.
+    pub(crate) fn missing(&self, backend: &B, mut programs: Vec<Program>) -> Result<Vec<Program>> {
+        let (compiler, folder) = (backend.compiler(), Config::get()?.cache_dir.as_deref());
+        programs.retain(|program| !self.own.read().contains_key(program));
+        let uncached = programs.into_iter().filter_map(|program| {
+            let text = program.text(compiler.prelude());
+            let file =
+                folder.map(|folder| CacheFile::new(folder, program.name(), compiler.fingerprint(), &text));
+            (!file.is_some_and(|file| file.exists())).then_some((text.len(), program))
+        });
+        let mut uncached = Vec::from_iter(uncached);
+        uncached.sort_by_key(|&(length, _)| Reverse(length));
+        Ok(uncached.into_iter().map(|(_, program)| program).collect())
+    }
+
+    /// Loads programs on all processors. One that fails is left for its first launch to report.
+    pub(crate) fn load_all(&self, backend: &B, programs: &[Program]) -> Result<()> {
+        let load = |program: &Program| {
+            let (stem, text) = (program.name(), &|| program.text(backend.compiler().prelude()));
+            let request = Request {
+                stem,
+                label: program,
+                text,
+                kernel: "",
+                shared_bytes: 0,
+                is_checked: false,
+                may_compile: true,
+            };
+            _ = request.module(&mut slot(&self.own, program).lock(), backend, &self.bundles);
+        };
+        if programs.is_empty() { Ok(()) } else { compile_all(programs, load).map(drop) }
     }
 
     /// A user's kernel, from a whole translation unit.
@@ -92,7 +134,29 @@ impl<B: Backend> Kernels<B> {
     }
 }
 
+fn slot<Key: Clone + Eq + std::hash::Hash, B: Backend>(
+    modules: &Modules<Key, B>,
+    key: &Key,
+) -> Arc<Mutex<Option<Module<B>>>> {
+    let known = modules.read().get(key).cloned();
+    known.unwrap_or_else(|| modules.write().entry(key.clone()).or_default().clone())
+}
+
 impl Request<'_> {
+    /// The module in a slot, which is loaded if that is empty.
+    fn module<'s, B: Backend>(
+        &self,
+        slot: &'s mut Option<Module<B>>,
+        backend: &B,
+        bundles: &RwLock<Vec<KernelBundle>>,
+    ) -> Result<&'s mut Module<B>> {
+        Ok(match slot {
+            Some(module) => module,
+            empty => empty
+                .insert(Module { kernels: Vec::new(), module: self.load(backend, &bundles.read().clone())? }),
+        })
+    }
+
     fn find<Key: Clone + Eq + std::hash::Hash, B: Backend>(
         &self,
         modules: &Modules<Key, B>,
@@ -100,14 +164,9 @@ impl Request<'_> {
         backend: &B,
         bundles: &RwLock<Vec<KernelBundle>>,
     ) -> Result<Loaded<B>> {
-        let known = modules.read().get(key).cloned();
-        let slot = known.unwrap_or_else(|| modules.write().entry(key.clone()).or_default().clone());
+        let slot = slot(modules, key);
         let mut slot = slot.lock();
-        let Module { kernels, module } = match &mut *slot {
-            Some(module) => module,
-            empty => empty
-                .insert(Module { kernels: Vec::new(), module: self.load(backend, &bundles.read().clone())? }),
-        };
+        let Module { kernels, module } = self.module(&mut slot, backend, bundles)?;
         if let Some((_, loaded)) = kernels.iter().find(|(known, _)| known == self.kernel) {
             return Ok(loaded.clone());
         }

@@ -13,7 +13,7 @@ use super::{
     type_code,
 };
 use crate::{
-    Argument, Backend, Edge, Gpu, KernelBundle, Launch,
+    Absent, Argument, Backend, Edge, Gpu, KernelBundle, Launch, Program,
     queue::{Queue, argument::word},
 };
 
@@ -157,6 +157,18 @@ pub trait Programmable: Operations {
 
     /// The plan whose kernels a bundle has for a problem.
     fn bundled_plan(&self, bundle: &KernelBundle, problem: &Problem) -> Result<Plan>;
+
+    /// A GPU that is not there and asks for the same programs, unless this is one.
+    fn absent_twin(&self) -> Option<Absent>;
+
+    /// Those of sparsefold's programs that it has been asked for.
+    fn programs(&self) -> Vec<Program>;
+
+    /// Those of the programs that it would have to compile.
+    fn missing(&self, programs: Vec<Program>) -> Result<Vec<Program>>;
+
+    /// Loads programs ahead of their use, and compiles them side by side.
+    fn load_all(&self, programs: &[Program]) -> Result<()>;
 }
 
 impl<B: Backend> Programmable for Gpu<B> {
@@ -216,6 +228,23 @@ impl<B: Backend> Programmable for Gpu<B> {
 
     fn bundled_plan(&self, bundle: &KernelBundle, problem: &Problem) -> Result<Plan> {
         bundle.plan(self.backend.compiler().target(), problem)
+    }
+
+    fn absent_twin(&self) -> Option<Absent> {
+        let (kind, compiler) = (self.backend.info().selector.backend, self.backend.compiler());
+        (!B::IS_ABSENT).then(|| Absent::new(kind, compiler, compiler.target().compute_units))
+    }
+
+    fn programs(&self) -> Vec<Program> {
+        self.kernels.programs()
+    }
+
+    fn missing(&self, programs: Vec<Program>) -> Result<Vec<Program>> {
+        self.kernels.missing(&self.backend, programs)
+    }
+
+    fn load_all(&self, programs: &[Program]) -> Result<()> {
+        self.kernels.load_all(&self.backend, programs)
     }
 }
 

@@ -66,6 +66,7 @@ impl ToArguments for Option<&Tensor> {
 }
 
 /// The `EXTENTS_PARAMETERS`: a number of rows, which is only a bound if there are extents.
+#[derive(Clone, Copy)]
 pub(crate) struct Rows<'a>(pub(crate) usize, pub(crate) Option<&'a Extents>);
 
 impl<'a> Rows<'a> {

@@ -3,11 +3,12 @@
 pub(crate) mod argument;
 pub(crate) mod scan;
 mod schedule;
+mod script;
 pub(crate) mod tape;
 
 use std::{any::Any, ops::Deref};
 
-use sparsefold_core::{Compile, DType, ExecutionContext, Extents, Result, Role, Tensor, require};
+use sparsefold_core::{Compile, DType, ExecutionContext, Extents, Result, Role, Sites, Tensor, require};
 
 use crate::{
     Backend, Gpu, Launch, Program, Target, TiledKernel, constants,
@@ -58,7 +59,7 @@ impl<'a, B: Backend> Queue<'a, B> {
         self.target().group_size as usize
     }
 
-    fn tape(&self) -> Option<&LaunchTape<B>> {
+    pub(crate) fn tape(&self) -> Option<&LaunchTape<B>> {
         (self.context.tape()? as &dyn Any).downcast_ref()
     }
 
@@ -69,6 +70,17 @@ impl<'a, B: Backend> Queue<'a, B> {
             Some(tape) => tape.aside(work),
             None => work(),
         }
+    }
+
+    /// The rows of a matrix that a sum is to take, and the power of two for which to divide it. The same rows then give
+    /// the same bits within any bound.
+    pub(crate) fn summed_rows<'s>(&self, matrix: &Tensor, sites: &[&'s Sites]) -> Result<(Rows<'s>, usize)> {
+        let rows = Rows::of_matrix(matrix, sites);
+        require!(
+            rows.1.is_some() || self.tape().is_none(),
+            "a sum over rows cannot be recorded without their sites"
+        );
+        Ok((rows, sites.first().map_or(matrix.rows().next_power_of_two(), |sites| sites.planned_rows())))
     }
 
     /// An array of 32-bit words with any contents.
@@ -110,7 +122,19 @@ impl<'a, B: Backend> Queue<'a, B> {
         groups: usize,
         parameters: &[&dyn ToArguments],
     ) -> Result<()> {
-        let launch = Launch { groups: word(groups)?, threads: self.target().group_size, shared_bytes: 0 };
+        self.launch_with(self.target().group_size, program, name, groups, parameters)
+    }
+
+    /// The same, with so many threads in each.
+    pub(crate) fn launch_with(
+        &self,
+        threads: u32,
+        program: &Program,
+        name: &'static str,
+        groups: usize,
+        parameters: &[&dyn ToArguments],
+    ) -> Result<()> {
+        let launch = Launch { groups: word(groups)?, threads, shared_bytes: 0 };
         if launch.threads == constants::THREADS {
             return self.submit(program, name, launch, parameters);
         }

@@ -1,16 +1,21 @@
 //! Orders a tape's launches, and lets its buffers share memory.
 //!
 //! Launches come in *branches*. Branch 0 computes the features, and the sites that depend on them. Each other branch
-//! builds one index, map or set of sites, and writes only buffers that it is the first to use. So a launch waits for its own branch, and for the
-//! branches that own its buffers.
+//! builds one index, map or set of sites, and writes only buffers that it is the first to use. So a launch
+//! waits for its own branch, and for the branches that own its buffers.
+
+use std::{cmp::Reverse, ops::RangeInclusive};
+
+use sparsefold_core::Room;
 
 /// How many layers' maps may be built ahead of the features. More hide more latency, and hold more memory.
 const MAPS_AHEAD: usize = 2;
 
 const BLOCK_ALIGNMENT: usize = 256;
 
-/// One launch's branch, and the buffers that it uses.
+/// One launch's part and branch, and the buffers that it uses.
 pub(crate) struct Access {
+    pub(crate) part: usize,
     pub(crate) branch: usize,
     pub(crate) buffers: Vec<usize>,
 }
@@ -21,6 +26,8 @@ pub(crate) struct Demand {
     pub(crate) bytes: usize,
     pub(crate) is_input: bool,
     pub(crate) is_output: bool,
+    /// Whether it has memory of its own, and so needs no place.
+    pub(crate) is_port: bool,
 }
 
 /// Where a buffer lives.
@@ -34,6 +41,7 @@ pub(crate) struct Schedule {
     /// The launches that each one waits for directly. All come before it.
     pub(crate) after: Vec<Vec<usize>>,
     branches: Vec<usize>,
+    parts: Vec<usize>,
     /// For each launch and branch, the latest launch there that has finished when this one starts.
     finished: Vec<Vec<Option<usize>>>,
     /// The launches that use each buffer, in order.
@@ -43,10 +51,11 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     pub(crate) fn new(launches: &[Access], demands: Vec<Demand>) -> Self {
+        let parts = Vec::from_iter(launches.iter().map(|launch| launch.part));
         let branches = Vec::from_iter(launches.iter().map(|launch| launch.branch));
         let mut latest = vec![None; branches.iter().max().map_or(1, |last| last + 1)];
         let uses = vec![Vec::new(); demands.len()];
-        let mut schedule = Self { after: Vec::new(), branches, finished: Vec::new(), uses, demands };
+        let mut schedule = Self { after: Vec::new(), branches, parts, finished: Vec::new(), uses, demands };
         // How far the features had come at each layer that needed a new branch.
         let mut forks = Vec::new();
         for (number, launch) in launches.iter().enumerate() {
@@ -93,16 +102,26 @@ impl Schedule {
             && self.uses[new].first().is_some_and(is_over)
     }
 
-    /// The sizes of the blocks to allocate, and each buffer's place. The largest buffers choose first.
+    /// The parts from a buffer's first use to its last, if it has any.
+    pub(crate) fn life(&self, buffer: usize) -> Option<RangeInclusive<usize>> {
+        Some(self.parts[*self.uses[buffer].first()?]..=self.parts[*self.uses[buffer].last()?])
+    }
+
+    /// The blocks to allocate, and the place of each buffer but the ports.
     ///
-    /// Without `offsets`, buffers share a block only by taking turns at its start.
-    pub(crate) fn place(&self, offsets: bool) -> (Vec<usize>, Vec<Place>) {
+    /// The buffers that live longest choose first, and among them the largest. A block grows only for those that last
+    /// as many parts as itself, so that it can be freed as early as they. Without `offsets`, buffers share a block only by
+    /// taking turns at its start.
+    pub(crate) fn place(&self, offsets: bool) -> (Vec<Room>, Vec<Place>) {
         let size = |buffer: usize| self.demands[buffer].bytes.max(1).next_multiple_of(BLOCK_ALIGNMENT);
-        let mut order = Vec::from_iter(0..self.demands.len());
-        order.sort_by_key(|&buffer| std::cmp::Reverse(size(buffer)));
-        let mut places = vec![Place::default(); order.len()];
-        let mut blocks: Vec<(usize, Vec<usize>)> = Vec::new();
+        let life = |buffer| self.life(buffer).unwrap_or(0..=0);
+        let mut order =
+            Vec::from_iter((0..self.demands.len()).filter(|&buffer| !self.demands[buffer].is_port));
+        order.sort_by_key(|&buffer| Reverse((life(buffer).count(), size(buffer))));
+        let mut places = vec![Place::default(); self.demands.len()];
+        let mut blocks: Vec<(Room, Vec<usize>)> = Vec::new();
         for buffer in order {
+            let parts = life(buffer);
             let lowest_gap = |residents: &[usize]| {
                 let rivals = residents
                     .iter()
@@ -114,22 +133,22 @@ impl Schedule {
                 };
                 spans.iter().fold(0, passed)
             };
-            let mut gaps = blocks
-                .iter()
-                .enumerate()
-                .map(|(block, (_, residents))| Place { block, offset: lowest_gap(residents) });
-            let place = gaps
-                .find(|place| offsets || place.offset == 0)
-                .unwrap_or(Place { block: blocks.len(), offset: 0 });
+            let mut gaps = blocks.iter().enumerate().filter_map(|(block, (room, residents))| {
+                let lasts = room.parts.contains(parts.start()) && room.parts.contains(parts.end());
+                let offset = lasts.then(|| lowest_gap(residents)).filter(|&offset| offsets || offset == 0)?;
+                (room.parts == parts || offset + size(buffer) <= room.bytes)
+                    .then_some(Place { block, offset })
+            });
+            let place = gaps.next().unwrap_or(Place { block: blocks.len(), offset: 0 });
             if place.block == blocks.len() {
-                blocks.push((0, Vec::new()));
+                blocks.push((Room { bytes: 0, parts }, Vec::new()));
             }
-            let (bytes, residents) = &mut blocks[place.block];
-            *bytes = (place.offset + size(buffer)).max(*bytes);
+            let (room, residents) = &mut blocks[place.block];
+            room.bytes = room.bytes.max(place.offset + size(buffer));
             residents.push(buffer);
             places[buffer] = place;
         }
-        (blocks.into_iter().map(|(bytes, _)| bytes).collect(), places)
+        (blocks.into_iter().map(|(room, _)| room).collect(), places)
     }
 }
 
@@ -137,11 +156,22 @@ impl Schedule {
 mod tests {
     use super::*;
 
+    fn sizes(schedule: &Schedule, offsets: bool) -> Vec<usize> {
+        schedule.place(offsets).0.iter().map(|room| room.bytes).collect()
+    }
+
     fn schedule(launches: &[(usize, &[usize])], buffers: usize) -> Schedule {
-        let launches = Vec::from_iter(
-            launches.iter().map(|&(branch, buffers)| Access { branch, buffers: buffers.into() }),
-        );
-        let demand = |buffer| Demand { bytes: 1024, is_input: buffer == 0, is_output: buffer == buffers - 1 };
+        let launches = Vec::from_iter(launches.iter().map(|&(branch, buffers)| Access {
+            part: 0,
+            branch,
+            buffers: buffers.into(),
+        }));
+        let demand = |buffer| Demand {
+            bytes: 1024,
+            is_input: buffer == 0,
+            is_output: buffer == buffers - 1,
+            is_port: false,
+        };
         Schedule::new(&launches, (0..buffers).map(demand).collect())
     }
 
@@ -149,8 +179,8 @@ mod tests {
     fn a_chain_takes_turns_in_two_buffers() {
         let chain = schedule(&[(0, &[0, 1]), (0, &[1, 2]), (0, &[2, 3]), (0, &[3, 4])], 5);
         assert_eq!(chain.after, [vec![], vec![0], vec![1], vec![2]]);
-        assert_eq!(chain.place(true).0, [2048]);
-        assert_eq!(chain.place(false).0, [1024, 1024]);
+        assert_eq!(sizes(&chain, true), [2048]);
+        assert_eq!(sizes(&chain, false), [1024, 1024]);
     }
 
     #[test]
@@ -169,9 +199,21 @@ mod tests {
     }
 
     #[test]
+    fn a_block_lasts_no_longer_than_its_buffers() {
+        // Part 0 leaves buffers 0 and 1 for parts 2 and 1, which need scratch (2, 3, 4). Only 4 finds a dead buffer's place.
+        let launches: [(usize, &[usize]); 6] =
+            [(0, &[0]), (0, &[1]), (1, &[1, 2]), (2, &[0, 3]), (2, &[3]), (2, &[3, 4])];
+        let launches = launches.map(|(part, buffers)| Access { part, branch: 0, buffers: buffers.into() });
+        let parted = Schedule::new(&launches, vec![Demand { bytes: 1024, ..Demand::default() }; 5]);
+        let (rooms, places) = parted.place(true);
+        assert_eq!(rooms, [0..=2, 0..=1, 1..=1, 2..=2].map(|parts| Room { bytes: 1024, parts }));
+        assert_eq!(places[4].block, places[0].block);
+    }
+
+    #[test]
     fn maps_wait_for_the_features_to_come_near() {
         let layers = (1..=MAPS_AHEAD + 2)
-            .flat_map(|branch| [branch, 0].map(|branch| Access { branch, buffers: vec![] }));
+            .flat_map(|branch| [branch, 0].map(|branch| Access { part: 0, branch, buffers: vec![] }));
         let held = Schedule::new(&Vec::from_iter(layers), Vec::new());
         assert!(held.after[2 * MAPS_AHEAD].is_empty());
         assert_eq!(held.after[2 * MAPS_AHEAD + 2], [1]);

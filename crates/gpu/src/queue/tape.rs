@@ -4,20 +4,23 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use sparsefold_core::{
-    Allocator, Buffer, DType, ExecutionContext, Placeholder, Replay, Request, Result, Role, Stream, Tape,
-    Tensor,
+    Allocator, Buffer, DType, ExecutionContext, Placeholder, Port, Replay, Request, Result, Role, Room,
+    Script, Stream, Tape, Tensor, invalid, require,
 };
 
 use crate::{
     Argument, Backend, Graph, Launch, Node,
-    queue::schedule::{Access, Demand, Schedule},
+    queue::{
+        schedule::{Access, Demand, Place, Schedule},
+        script::LaunchScript,
+    },
 };
 
 /// No device has memory from here on. A placeholder's address counts on from it.
 const FIRST_PLACEHOLDER: u64 = 0xF0 << 56;
 const PLACEHOLDER_STRIDE: u64 = 256;
 
-fn placeholder_at(address: u64) -> Option<usize> {
+pub(super) fn placeholder_at(address: u64) -> Option<usize> {
     address.checked_sub(FIRST_PLACEHOLDER).map(|distance| (distance / PLACEHOLDER_STRIDE) as usize)
 }
 
@@ -34,6 +37,7 @@ struct Notes<B: Backend> {
     /// The real memory that launches name, such as weights.
     kept: Vec<Buffer>,
     counter: Option<Buffer>,
+    part: usize,
     branch: usize,
     last_branch: usize,
 }
@@ -46,6 +50,7 @@ impl<B: Backend> Default for Notes<B> {
             demands: vec![],
             kept: vec![],
             counter: None,
+            part: 0,
             branch: 0,
             last_branch: 0,
         }
@@ -66,7 +71,7 @@ impl<B: Backend> LaunchTape<B> {
         buffers: Vec<Buffer>,
     ) {
         let mut notes = self.notes.lock();
-        let mut access = Access { branch: notes.branch, buffers: Vec::new() };
+        let mut access = Access { part: notes.part, branch: notes.branch, buffers: Vec::new() };
         for buffer in buffers {
             match placeholder_at(buffer.address()) {
                 Some(placeholder) if access.buffers.contains(&placeholder) => {}
@@ -83,6 +88,11 @@ impl<B: Backend> LaunchTape<B> {
         let known = self.notes.lock().counter.clone();
         let counter = known.map_or_else(make, Ok)?;
         Ok(self.notes.lock().counter.insert(counter).clone())
+    }
+
+    /// Whether it has been cut into parts, and so will run in one chain.
+    pub(crate) fn is_script(&self) -> bool {
+        self.notes.lock().part > 0
     }
 
     /// Puts the launches of `work` in a branch of their own.
@@ -114,6 +124,46 @@ impl<B: Backend> Tape for LaunchTape<B> {
         self.placeholder
     }
 
+    fn cut(&self) -> usize {
+        let notes = &mut *self.notes.lock();
+        notes.part += 1;
+        notes.part
+    }
+
+    fn script(&self, ports: &[Port]) -> Result<Box<dyn Script>> {
+        let Notes { nodes, mut accesses, mut demands, kept, part: last, .. } =
+            std::mem::take(&mut *self.notes.lock());
+        // Branches would save a training step no time, since its host is the slower side, and they hold more memory.
+        accesses.iter_mut().for_each(|access| access.branch = 0);
+        require!(kept.is_empty(), "a script may use no memory but its placeholders");
+        let mut claim = |&Port { ref tensor, is_input, .. }: &Port| {
+            let is_whole = |&at: &usize| !demands[at].is_port && demands[at].bytes == tensor.bytes();
+            let placeholder = placeholder_at(tensor.buffer().address()).filter(is_whole);
+            let placeholder =
+                placeholder.ok_or_else(|| invalid!("a port must be a whole placeholder of its own"))?;
+            (demands[placeholder].is_port, demands[placeholder].is_input) = (true, is_input);
+            Ok(placeholder)
+        };
+        let claimed = ports.iter().map(&mut claim).collect::<Result<Vec<_>>>()?;
+        let schedule = Schedule::new(&accesses, demands);
+
+        let (blocks, mut places) = schedule.place(B::HAS_POINTERS);
+        places.iter_mut().for_each(|place| place.block += ports.len());
+        let mut rooms = Vec::new();
+        for (&Port { ref tensor, part, .. }, placeholder) in ports.iter().zip(claimed) {
+            let (first, last) = schedule.life(placeholder).unwrap_or(part..=part).into_inner();
+            places[placeholder] = Place { block: rooms.len(), offset: 0 };
+            rooms.push(Room { bytes: tensor.bytes(), parts: first.min(part)..=last.max(part) });
+        }
+        rooms.extend(blocks);
+
+        let mut script = LaunchScript::new(self.backend.clone(), rooms, last + 1);
+        for (node, access) in nodes.into_iter().zip(accesses) {
+            script.push(access.part, node, &places);
+        }
+        Ok(Box::new(script))
+    }
+
     unsafe fn finish(
         &self,
         context: &ExecutionContext,
@@ -127,7 +177,8 @@ impl<B: Backend> Tape for LaunchTape<B> {
         outputs.iter().filter_map(placeholder).for_each(|output| demands[output].is_output = true);
         let schedule = Schedule::new(&accesses, demands);
 
-        let (sizes, places) = schedule.place(B::HAS_POINTERS);
+        let (rooms, places) = schedule.place(B::HAS_POINTERS);
+        let sizes = Vec::from_iter(rooms.iter().map(|room| room.bytes));
         let allocate =
             |&bytes| Ok(context.allocate(Role::Workspace, DType::I32, &[bytes / 4])?.buffer().clone());
         let blocks = sizes.iter().map(allocate).collect::<Result<Vec<_>>>()?;

@@ -50,7 +50,8 @@ pub(crate) fn kernel(target: &Target, problem: &Problem, plan: &Plan) -> Result<
 }
 
 pub(crate) fn footprint(target: &Target, problem: &Problem, plan: &Plan) -> Result<Footprint> {
-    let TiledKernel { channels, channel_tiles, threads, shared_bytes, .. } = kernel(target, problem, plan)?;
+    let TiledKernel { channels, channel_tiles, threads, shared_bytes, declared_bytes, .. } =
+        kernel(target, problem, plan)?;
     let portable = target.solvers.iter().all(|solver| solver.name() != plan.solver);
     let (tiling, [rows, columns]) = (plan.tiling, plan.tiling.block);
     let tiles = if problem.pass == Pass::WeightGradient {
@@ -58,13 +59,13 @@ pub(crate) fn footprint(target: &Target, problem: &Problem, plan: &Plan) -> Resu
     } else {
         problem.rows.div_ceil(rows as usize)
     };
-    // A kernel that declares its shared memory itself is taken to buffer its operands and no more.
+    // A kernel that declares its shared memory itself is otherwise taken to buffer its operands and no more.
     let widens = portable && problem.dtype != DType::I8;
     let element = if widens { size_of::<f32>() } else { problem.dtype.size() } as u32;
     let bytes = if shared_bytes > 0 {
         shared_bytes
     } else {
-        tiling.stages * tiling.depth * (rows + columns) * element
+        declared_bytes.unwrap_or(tiling.stages * tiling.depth * (rows + columns) * element)
     };
     let shared_percent = (100 * bytes).div_ceil(target.shared_bytes.max(1));
     let family = if portable { Solvers::PORTABLE } else { Solvers::MATRIX_UNIT };

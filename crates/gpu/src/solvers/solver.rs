@@ -39,6 +39,8 @@ pub struct TiledKernel {
     pub threads: u32,
     /// The dynamic shared memory of a work-group.
     pub shared_bytes: u32,
+    /// The shared memory that the kernel declares itself, if the tiling does not tell.
+    pub declared_bytes: Option<u32>,
     /// About how many work-groups a compute unit runs at once.
     pub resident_groups: u32,
     /// Whether it reads the weight in the form of [`sparsefold_core::two_of_four`], which is padded already.
@@ -85,6 +87,7 @@ impl TiledKernel {
             channel_tiles: channels.groups * tiles,
             threads,
             shared_bytes: 0,
+            declared_bytes: None,
             resident_groups: 2,
             reads_compressed: false,
             is_persistent: false,

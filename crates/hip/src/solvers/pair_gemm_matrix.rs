@@ -4,7 +4,7 @@ use sparsefold_core::{Pass, Problem, Tiling};
 use sparsefold_gpu::{Solver, Source, Target, TiledKernel};
 use sparsefold_kernels_hip::FILES;
 
-use super::{Family, WIDEST, has_16_bits, shared_bytes, tile_width};
+use super::{Family, WIDEST, shared_bytes, tile_width};
 
 const SOURCE: Source = Source::new("pair_gemm_matrix", FILES);
 
@@ -13,22 +13,23 @@ pub(super) struct PairGemm(pub(super) Family);
 
 impl Solver for PairGemm {
     fn name(&self) -> &'static str {
-        if self.0 == Family::Mfma { "pair_gemm_mfma" } else { "pair_gemm_wmma" }
+        if self.0.is_cdna() { "pair_gemm_mfma" } else { "pair_gemm_wmma" }
     }
 
     fn tilings(&self, target: &Target, problem: &Problem) -> Vec<Tiling> {
-        if problem.pass != Pass::WeightGradient || !has_16_bits(problem) {
+        if problem.pass != Pass::WeightGradient || !self.0.takes(problem) {
             return Vec::new();
         }
         self.0.tilings(
             target,
+            problem,
             [problem.channels.output, problem.channels.input].map(|channels| tile_width(channels, WIDEST)),
         )
     }
 
     fn kernel(&self, target: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        const CHUNK: usize = 8;
-        let resident_groups = (target.shared_bytes / shared_bytes(&tiling)).min(8);
-        TiledKernel { resident_groups, ..self.0.kernel(SOURCE, problem, tiling, CHUNK) }
+        const CHUNK_BYTES: usize = 16;
+        let resident_groups = (target.shared_bytes / shared_bytes(problem, &tiling)).min(8);
+        TiledKernel { resident_groups, ..self.0.kernel(SOURCE, problem, tiling, CHUNK_BYTES) }
     }
 }

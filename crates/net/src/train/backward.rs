@@ -2,16 +2,19 @@
 //!
 //! Sums are taken in the order of the layers, so the same input gives the same bits.
 
-use sparsefold::{DType, Device, PostOp, Result, Tensor};
+use sparsefold::{DType, Device, PostOp, Result, Sites, Tensor};
 use sparsefold_core::{
     Op, invalid,
-    ops::{Backward, Inputs, Runner, Tensors, apply::ApplyGradient, check::check_floats},
+    ops::{
+        Backward, Inputs, Runner, Tensors, apply::ApplyGradient, check::check_floats,
+        convolution::ConvolveWeightGradient, global_pool::SumRows,
+    },
     require,
 };
 
 use super::{
-    forward::{Activations, Record, Source, steps_and_gate},
-    graph::only_add,
+    forward::{Activations, Record, Source, as_type, steps_and_gate},
+    graph::{Usage, only_add},
 };
 use crate::graph::{Layer, Step, Value};
 
@@ -46,6 +49,13 @@ impl Activations {
         let graph = self.graph.clone();
         let mut found = Vec::from_iter(self.given.iter().map(|_| None));
         while self.remaining > first {
+            if self.is_example && self.remaining == graph.replays.layers {
+                self.enter_replayed_layers(device, retains)?;
+            }
+            if self.replay_backward(device, &mut found)? {
+                require!(self.remaining >= first, "the forward pass was not told of a stop at layer {first}");
+                continue;
+            }
             let number = self.remaining - 1;
             let layer = &graph.graph.layers()[number];
             let mut gradients = Vec::new();
@@ -55,7 +65,13 @@ impl Activations {
                     record.ok_or_else(|| invalid!("an earlier backward pass has freed the activations"))?;
                 let weight =
                     layer.convolution().map_or(layer.dtype, |(weight, _)| self.given[weight.0].dtype());
-                gradients = record.gradients(&Unrounding { device, weight }, layer, upstream)?;
+                let addend = layer.convolution().and_then(|_| self.pending[layer.inputs[0].0].take());
+                gradients = record.gradients(
+                    &LayerRunner { device, weight, addend, taped_sites: record.taped_sites.as_ref() },
+                    self,
+                    layer,
+                    upstream,
+                )?;
             }
             self.records[number].take_if(|_| !retains);
             for (source, gradient) in gradients {
@@ -92,22 +108,29 @@ impl Activations {
     }
 }
 
-fn as_type(device: &Device, tensor: Tensor, dtype: DType) -> Result<Tensor> {
-    if tensor.dtype() == dtype { Ok(tensor) } else { device.cast(&tensor, dtype) }
-}
-
-/// Gives a weight's gradient the type that the weight had before it was cast, so that it is rounded only once.
-struct Unrounding<'a> {
+/// Tells the operations of a layer's gradients what their definitions cannot know, so that each result is rounded once.
+struct LayerRunner<'a> {
     device: &'a Device,
+    /// The type that the weight had before it was cast.
     weight: DType,
+    /// What the input's later readers have contributed to its gradient.
+    addend: Option<Tensor>,
+    /// In a recording, the sites that say which rows of the layer's result are in use.
+    taped_sites: Option<&'a Sites>,
 }
 
-impl Runner for Unrounding<'_> {
-    fn outputs(&self, mut op: Op, inputs: Inputs<'_>) -> Result<Tensors> {
-        if let Op::ConvolveWeightGradient(gradient) = &mut op {
-            gradient.dtype = self.weight;
+impl Runner for LayerRunner<'_> {
+    fn outputs(&self, op: Op, inputs: Inputs<'_>) -> Result<Tensors> {
+        match op {
+            Op::ConvolveWeightGradient(gradient) => {
+                self.device.outputs(ConvolveWeightGradient { dtype: self.weight, ..gradient }.into(), inputs)
+            }
+            Op::ConvolveInputGradient(_) => self
+                .device
+                .outputs(op, inputs.with(&[inputs.optional(0), inputs.optional(1), self.addend.as_ref()])),
+            Op::SumRows(_) => self.device.outputs(op, inputs.on(self.taped_sites.as_slice())),
+            _ => self.device.outputs(op, inputs),
         }
-        self.device.outputs(op, inputs)
     }
 
     fn zeros(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
@@ -119,7 +142,8 @@ impl Record {
     /// The wanted gradients of what the layer read, from that of its result.
     fn gradients(
         &self,
-        runner: &Unrounding<'_>,
+        runner: &LayerRunner<'_>,
+        kept: &Activations,
         layer: &Layer,
         mut upstream: Tensor,
     ) -> Result<Vec<(Source, Tensor)>> {
@@ -159,7 +183,10 @@ impl Record {
         for (number, (step, source)) in steps.iter().zip(&self.sources[operands..]).enumerate() {
             let Some(source) = *source else { continue };
             let gradient = match *step {
-                Step::Bias(_) if only_adds => Some(device.bias_gradient(&upstream)?),
+                Step::Bias(bias) if kept.graph.slots[bias.0].usage == Usage::Cancelled => {
+                    Some(device.zeros(kept.given[bias.0].dtype(), &[layer.channels])?)
+                }
+                Step::Bias(_) if only_adds => Some(backward.run(SumRows, Inputs::new(&[Some(&upstream)]))?),
                 Step::Residual(_, 1.0) if only_adds => Some(upstream.share()),
                 Step::Residual(_, factor) if only_adds => {
                     Some(device.apply(&upstream, &[PostOp::Multiply(factor)])?)

@@ -4,7 +4,7 @@
 //! A batch norm takes a residual and a ReLU. A convolution takes biases, residuals and a ReLU, whose gradient follows
 //! from its result.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::atomic::AtomicBool};
 
 use sparsefold::{DType, MAX_POST_OPS, PostOp, Result};
 use sparsefold_core::{
@@ -13,6 +13,7 @@ use sparsefold_core::{
     require,
 };
 
+use super::replay::Replays;
 use crate::{
     fuse::{close_gaps, count_readers},
     graph::{Constant, Graph, Layer, Step, Value},
@@ -36,8 +37,12 @@ pub enum Statistics {
 pub(super) enum Usage {
     /// In the type that it has.
     AsGiven,
-    /// In this type.
-    Cast(DType),
+    /// In `f32`.
+    Widened,
+    /// As a convolution's weight, in the type of its features.
+    Weight,
+    /// As a bias that a batch's mean takes away again, so that its gradient is zero.
+    Cancelled,
     /// As a running statistic, which it changes in place.
     Updated,
 }
@@ -52,13 +57,16 @@ pub(super) struct Slot {
     pub layer: Option<usize>,
 }
 
-/// A model's layers, fused for training. It belongs to no device.
+/// A model's layers, fused for training. It serves one device.
 #[derive(Debug)]
 pub struct TrainingGraph {
     pub(super) graph: Graph,
     pub(super) slots: Vec<Slot>,
     /// Its type is the one in which the layers compute.
     pub(super) input: Input,
+    /// Whether its kernels have been compiled ahead.
+    pub(super) is_prepared: AtomicBool,
+    pub(super) replays: Replays,
 }
 
 impl TrainingGraph {
@@ -109,7 +117,13 @@ impl TrainingGraph {
             constants.for_each(|constant| slots[constant.0].layer = Some(number));
         }
         let graph = Graph::new(structure.rulebooks.clone(), layers, outputs);
-        Ok(Self { graph, slots, input: Input { dtype, ..description.input } })
+        Ok(Self {
+            replays: Replays::new(&graph),
+            graph,
+            slots,
+            input: Input { dtype, ..description.input },
+            is_prepared: AtomicBool::new(false),
+        })
     }
 
     /// For each tensor, the number of the fused layer that reads it. A backward pass takes the highest first.
@@ -182,7 +196,7 @@ impl Fuser<'_> {
         let inputs = plain.inputs[..lowered.values.unwrap_or(plain.inputs.len())].to_vec();
         let (mut op, mut dtype) = (lowered.op, self.dtype_of(inputs[0]));
         // Only a convolution multiplies in the features' type.
-        let precision = Usage::Cast(if matches!(op, Op::Convolve(_)) { dtype } else { DType::F32 });
+        let precision = if matches!(op, Op::Convolve(_)) { Usage::Weight } else { Usage::Widened };
         let mut constants = Vec::from_iter(
             lowered.parameters.iter().map(|name| name.map(|name| self.constant(name, precision))),
         );
@@ -206,6 +220,7 @@ impl Fuser<'_> {
                             TrainBatchNorm { epsilon, relu: false, momentum: momentum.unwrap_or(0.0) }.into();
                         let [mean, variance] =
                             running.map(|name| momentum.map(|_| self.constant(name, Usage::Updated)));
+                        self.cancel_biases(inputs[0]);
                         (constants, chain) = (vec![Some(weight), Some(bias), mean, variance], Vec::new());
                     }
                 }
@@ -230,6 +245,16 @@ impl Fuser<'_> {
             dtype,
             int8: false,
         })
+    }
+
+    /// Marks the biases that end the layer of a value, if only a batch norm in training reads that.
+    fn cancel_biases(&mut self, value: Value) {
+        let layer = self.writers[value.0]
+            .as_ref()
+            .filter(|layer| self.readers[value.0] == 1 && only_add(&layer.chain));
+        for bias in layer.into_iter().flat_map(|layer| &layer.chain).filter_map(Step::constant) {
+            self.usages[bias.0] = Usage::Cancelled;
+        }
     }
 
     fn constant(&mut self, name: &str, usage: Usage) -> Constant {

@@ -6,10 +6,11 @@
 mod backward;
 mod forward;
 mod graph;
+mod replay;
 mod trainer;
 
 pub use self::{
-    forward::Activations,
+    forward::{Activations, Wanted},
     graph::{Statistics, TrainingGraph},
     trainer::{NetworkGradients, Trainer},
 };

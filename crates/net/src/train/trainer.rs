@@ -6,7 +6,7 @@ use sparsefold::{DType, Device, Result, Sites, Tensor};
 use sparsefold_core::{ops::check::check_exactly, require};
 
 use super::{
-    Activations,
+    Activations, Wanted,
     graph::{Statistics, TrainingGraph, Usage},
 };
 use crate::{Model, Output, host::HostTensor};
@@ -104,8 +104,9 @@ impl Trainer {
     /// Batch norms use the batch's own statistics, and move their running ones unless they have no rows.
     pub fn forward(&mut self, sites: &Sites, features: &Tensor) -> Result<(Vec<Output>, Activations)> {
         self.check_tensors()?;
-        let wanted = (self.wants_input_gradient, &*self.is_learnt);
-        self.graph.forward(&self.device, (sites, features), &mut self.tensors, wanted, None)
+        let wanted =
+            Wanted { features: self.wants_input_gradient, tensors: self.is_learnt.clone(), stops: vec![0] };
+        self.graph.forward(&self.device, (sites, features), &mut self.tensors, &wanted, None)
     }
 
     /// The gradients of a loss, at the parameters that the forward pass read. `upstream` has the loss's gradient with

@@ -16,18 +16,24 @@ pub(crate) struct SubGroups {
     pub(crate) lanes: u32,
     /// Whether they have a matrix instruction.
     pub(crate) have_xmx: bool,
+    /// Whether they load 2-D blocks, which only those of 16 can.
+    pub(crate) have_block_loads: bool,
 }
 
 impl SubGroups {
     pub(crate) fn solvers(self) -> Vec<&'static dyn Solver> {
-        if self.lanes == 8 { solvers::<8>(self.have_xmx) } else { solvers::<16>(self.have_xmx) }
+        if self.lanes == 8 { self.solvers_for::<8>() } else { self.solvers_for::<16>() }
     }
-}
 
-fn solvers<const LANES: u32>(have_xmx: bool) -> Vec<&'static dyn Solver> {
-    match have_xmx {
-        true => vec![&xmx::ImplicitGemm::<LANES>, &xmx::PairGemm::<LANES>, &sub_group::ImplicitGemm::<LANES>],
-        false => vec![&sub_group::ImplicitGemm::<LANES>],
+    fn solvers_for<const LANES: u32>(self) -> Vec<&'static dyn Solver> {
+        let forward = match self.have_block_loads {
+            true => &xmx::ImplicitGemm::<LANES> { has_block_loads: true },
+            false => &xmx::ImplicitGemm::<LANES> { has_block_loads: false },
+        };
+        match self.have_xmx {
+            true => vec![forward, &xmx::PairGemm::<LANES>, &sub_group::ImplicitGemm::<LANES>],
+            false => vec![&sub_group::ImplicitGemm::<LANES>],
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Layer norm, and batch norm for training. With fixed statistics a batch norm is a chain instead.
 
 use sparsefold_core::{
-    BatchNorm, NormGradients, NormState, PostOp, Result, Running, Tensor,
+    BatchNorm, NormGradients, NormState, PostOp, Result, Running, Sites, Tensor,
     ops::{
         Inputs,
         batch_norm::{TrainBatchNorm, TrainBatchNormGradient},
@@ -70,6 +70,18 @@ impl Device {
         layer: &BatchNorm<'_>,
         running: Option<Running<'_>>,
     ) -> Result<(Tensor, NormState)> {
+        self.batch_norm_on(&[], input, layer, running)
+    }
+
+    /// The same, given the sites of the rows, which a recording needs.
+    #[doc(hidden)]
+    pub fn batch_norm_on(
+        &self,
+        sites: &[&Sites],
+        input: &Tensor,
+        layer: &BatchNorm<'_>,
+        running: Option<Running<'_>>,
+    ) -> Result<(Tensor, NormState)> {
         let &BatchNorm { epsilon, weight, bias, residual, relu, .. } = layer;
         let op = TrainBatchNorm {
             epsilon,
@@ -85,7 +97,7 @@ impl Device {
         let [mean, variance, batches] = updated.each_ref().map(|tensor| tensor.as_deref());
         let tensors = [Some(input), weight, bias, residual, mean, variance, batches];
         // SAFETY: the running statistics are borrowed mutably, and share their memory with nothing.
-        let outcome = unsafe { self.run_updating(&op.into(), Inputs::new(&tensors))? };
+        let outcome = unsafe { self.run_updating(&op.into(), Inputs::new(&tensors).on(sites))? };
         let [output, statistics] =
             outcome.tensors.into_slots().map(|tensor| tensor.expect("the definition describes it"));
         let kept = (relu && residual.is_some()).then(|| output.share());

@@ -83,6 +83,12 @@ impl Levels {
         matches!((self, op), (Self::Taped { bounds, .. }, Op::Densify(_)) if bounds.is_exact)
     }
 
+    /// How many levels a tape has so far.
+    pub(super) fn count(&self) -> usize {
+        let Self::Taped { origins, .. } = self else { return 0 };
+        1 + origins.lock().len()
+    }
+
     /// What has made each level of a tape after the first.
     pub(super) fn take_origins(&self) -> Vec<Origin> {
         let Self::Taped { origins, .. } = self else { return Vec::new() };

@@ -3,6 +3,8 @@
 mod levels;
 mod pipeline;
 mod recording;
+mod scripts;
+mod step;
 
 use std::{mem, sync::Arc};
 
@@ -14,6 +16,10 @@ use sparsefold_core::{
 pub(crate) use self::levels::Levels;
 pub use self::pipeline::{Blueprint, Destination, Form, Pipeline, Scan};
 use self::recording::Recording;
+pub use self::{
+    scripts::{Recorder, Scripts},
+    step::{PortId, SitesPort, Step},
+};
 use crate::Device;
 
 /// Features, and where their rows lie.
@@ -86,6 +92,21 @@ fn covering(old: &Grid, new: &Grid) -> Option<Grid> {
 }
 
 /// Does the work layer by layer, and counts the rows of each level. More than any `limit` is an error.
+fn count_rows<T>(
+    device: &Device,
+    sites: &Sites,
+    limit: Option<usize>,
+    work: impl FnOnce(&Device) -> Result<T>,
+) -> Result<(T, Vec<usize>)> {
+    let levels = Arc::new(Levels::Counted { rows: Mutex::default(), limit });
+    levels.note(sites.rows())?;
+    let mut counting = device.clone();
+    counting.levels = Some(levels.clone());
+    let result = work(&counting)?;
+    let Levels::Counted { rows, .. } = &*levels else { unreachable!("they were set above") };
+    Ok((result, mem::take(&mut *rows.lock())))
+}
+
 fn run_directly(
     device: &Device,
     sites: &Sites,
@@ -93,13 +114,8 @@ fn run_directly(
     work: Work<'_>,
     limit: Option<usize>,
 ) -> Result<Replayed> {
-    let levels = Arc::new(Levels::Counted { rows: Mutex::default(), limit });
-    levels.note(sites.rows())?;
-    let mut counting = device.clone();
-    counting.levels = Some(levels.clone());
-    let outputs = work(&counting, sites, features)?;
-    let Levels::Counted { rows, .. } = &*levels else { unreachable!("they were set above") };
-    Ok(Replayed { outputs, rows: mem::take(&mut *rows.lock()) })
+    let (outputs, rows) = count_rows(device, sites, limit, |device| work(device, sites, features))?;
+    Ok(Replayed { outputs, rows })
 }
 
 /// Records a network's work once it has seen a scan, and replays it for later ones with one read-back.

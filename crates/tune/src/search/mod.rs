@@ -243,7 +243,7 @@ mod tests;
 /// Compiles for each job, on all processors. Jobs start in their order, so that a budget is spent on the likeliest.
 ///
 /// The threads end with the call, since a pool that stayed would be lost to a process that forks.
-pub(crate) fn compile_all<J: Sync, T: Send>(jobs: &[J], compile: impl Fn(&J) -> T + Sync) -> Result<Vec<T>> {
+pub fn compile_all<J: Sync, T: Send>(jobs: &[J], compile: impl Fn(&J) -> T + Sync) -> Result<Vec<T>> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(jobs.len()).max(1);
     // Compilers recurse deeply.
     let pool = ThreadPoolBuilder::new().num_threads(threads).stack_size(16 << 20).build();

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._torch.adoption import normalize
+from ..._torch.ahead import Enrolled, Layer
 from .._release import Release
 from ..tensor import SparseTensor
 from ..utils import make_ntuple
@@ -17,7 +18,7 @@ from . import functional
 from .functional._convolution import Geometry, convolve
 
 
-class Conv3d(nn.Module):
+class Conv3d(Enrolled):
     """`kernel` is `[offsets, in, out]`, or `[in, out]` for one offset and no stride.
 
     The arguments after `stride` are `padding`, `dilation`, `bias`, `transposed`, `generative` and `config`.
@@ -80,6 +81,19 @@ class Conv3d(nn.Module):
         for parameter in (self.kernel, self.bias):
             if parameter is not None:
                 nn.init.uniform_(parameter, -bound, bound)
+
+    def _expected_layer(self) -> Layer | None:
+        if self.kernel_volume == 1 and max(self.stride) == 1:
+            return None
+        kind = "submanifold" if max(self.stride) == 1 else "inverse" if self.transposed else "strided"
+        return Layer(
+            "transposed" if self.generative else kind,
+            Geometry(self.kernel_size, self.stride, self.padding).centred(),
+            (self.in_channels, self.out_channels),
+            1,
+            "column_major_offsets_first" if self.kernel_volume % 2 else "offsets_first",
+            self._parameters.get("bias", True) is not None,
+        )
 
     def forward(self, input: SparseTensor) -> SparseTensor:
         # Module's attribute look-up is slow. Parametrisations still need it.

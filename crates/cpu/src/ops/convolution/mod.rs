@@ -11,7 +11,7 @@ use masks::{Masks, Slices};
 use plans::Solver;
 pub use plans::{footprint, plans, revision};
 use sparsefold_core::{
-    Call, Channels, DType, ExecutionContext, Forward, InputGradient, Plan, Problem, Result, Tensor,
+    Call, Channels, DType, ExecutionContext, Forward, InputGradient, Plan, PostOp, Problem, Result, Tensor,
     WeightGradient, WeightLayout,
     ops::{
         Tensors,
@@ -51,11 +51,12 @@ impl Compute for Convolve {
 
 impl Compute for ConvolveInputGradient {
     fn compute(&self, team: &Team, call: &Call<'_>, outputs: &mut Tensors) -> Result<()> {
-        let InputGradient { problem, plan, rulebook, upstream: input, weight, layout } =
+        let InputGradient { problem, plan, rulebook, upstream: input, weight, layout, addend } =
             InputGradient::of(call, self.0.layout);
         let storage = Storage { layout, window: &rulebook.forward().window };
         let (pairs, mirrored) = Pairs::transposed(team, rulebook)?;
-        let chain = &Chain::default();
+        let steps = addend.map(PostOp::Residual);
+        let chain = &Chain::new(steps.as_slice())?;
         Gather { problem, plan, pairs: &pairs, mirrored, input, weight, storage, chain }.run(
             call.context,
             team,

@@ -6,7 +6,8 @@ mod weight_gradient;
 pub(crate) mod workspace;
 
 use sparsefold_core::{
-    Call, DType, Forward, InputGradient, Plan, Problem, Result, Role, Tensor, WeightGradient, WeightLayout,
+    Call, DType, Forward, InputGradient, Plan, PostOp, Problem, Result, Role, Tensor, WeightGradient,
+    WeightLayout,
     ops::{
         Tensors,
         convolution::{Convolve, ConvolveInputGradient, ConvolveWeightGradient},
@@ -20,17 +21,19 @@ use crate::{
     geometry::index::Links,
     geometry::map::Tiles,
     program::chain::Chain,
-    queue::argument::elements,
+    queue::argument::{Rows, elements},
     queue::{Operand, Queue},
     solvers,
 };
 
 /// The solvers' own programs are not among these.
 pub(super) fn samples() -> Result<Vec<Program>> {
-    let names = ["operands", "duplicates", "sum_partials"];
+    let names = ["operands", "duplicates"];
     let typed =
         DType::FLOATS.iter().flat_map(|&dtype| names.map(|name| Program::typed(Source::shared(name), dtype)));
-    Ok(typed.chain([blas::program(&Chain::usual(DType::F16))]).collect())
+    let summing =
+        [(DType::F32, 4), (DType::F16, 1)].map(|(dtype, width)| weight_gradient::summing(dtype, width));
+    Ok(typed.chain(summing).chain([blas::program(&Chain::usual(DType::F16))]).collect())
 }
 
 impl Enqueue for Convolve {
@@ -108,18 +111,13 @@ impl<B: Backend> Queue<'_, B> {
     }
 
     fn input_gradient(&self, pass: &InputGradient<'_>, output: &Tensor) -> Result<()> {
-        let InputGradient { problem, plan, rulebook, upstream, weight, layout } = pass;
+        let InputGradient { problem, plan, rulebook, upstream, weight, layout, addend } = pass;
         let (map, mirrored) = rulebook.backward();
         let kernel = self.kernel_for(problem, plan)?;
         let tiles = self.tiles_for(map, problem, plan)?;
         let (layer, offsets, padded) = (problem.channels.reversed(), problem.offsets, kernel.channels.input);
-        let transposed = self.arrange_weight(
-            problem,
-            weight,
-            Strides::new(*layout, &map.window, layer),
-            padded,
-            mirrored,
-        )?;
+        let strides = Strides::new(*layout, &map.window, layer);
+        let transposed = self.arrange_weight(problem, weight, strides, padded, mirrored)?;
 
         let duplicates = Program::typed(Source::shared("duplicates"), problem.dtype);
         let mut features =
@@ -131,7 +129,7 @@ impl<B: Backend> Queue<'_, B> {
                 &duplicates,
                 "merge_duplicates",
                 merged.len(),
-                &[*upstream, links, &columns, &elements(&merged), &merged],
+                &[*upstream, links, &columns, &Rows::of(&map.sources), &merged],
             )?;
             features.merged = Some(merged);
         }
@@ -140,7 +138,9 @@ impl<B: Backend> Queue<'_, B> {
             (padded != layer.output).then(|| self.pad(&features, layer.output, padded)).transpose()?;
         let wider = wider.map(|copy| Features::new(Operand::Copied(copy)));
         let read = wider.as_ref().unwrap_or(&features);
-        self.multiply(&kernel, plan, &tiles, read, &transposed, &Chain::usual(problem.dtype), output)?;
+        let chain = addend.map(PostOp::Residual);
+        let chain = self.epilogue(chain.as_slice(), problem.dtype, problem.dtype)?;
+        self.multiply(&kernel, plan, &tiles, read, &transposed, &chain, output)?;
 
         let links = self.links(&map.targets)?;
         if links.may_have_duplicates() {
@@ -148,7 +148,8 @@ impl<B: Backend> Queue<'_, B> {
             #[rustfmt::skip]
             self.for_each_sparingly(&duplicates, "redo_duplicates", output.len(), &[
                 *upstream, &features.merged.as_ref(), &links, &transposed, &layer.groups, &layer.output, &offsets, &layer.input,
-                &centre, &padded, &tiles.sources, &order, &tiles.masks, &output.rows(), &tiles.pitch, output,
+                &centre, &padded, &tiles.sources, &order, &tiles.masks, &Rows::of(&map.targets), &tiles.pitch, addend,
+                output,
             ])?;
         }
         Ok(())

@@ -1,11 +1,22 @@
 //! The weight gradient: partial sums over shares of the pairs, then their sum in a fixed order.
 
 use sparsefold_core::{
-    Channels, DType, Plan, Policy, Problem, Result, Role, Tensor, WeightGradient, require,
+    Channels, DType, Map, Plan, Policy, Problem, Result, Role, Sites, Tensor, WeightGradient, require,
 };
 
 use super::layout::Strides;
-use crate::{Backend, Program, Source, TiledKernel, geometry::map::Pairs, queue::Queue};
+use crate::{
+    Backend, Program, Source, TiledKernel,
+    geometry::map::{Pairs, most_pairs},
+    program::vector_width,
+    queue::Queue,
+};
+
+const MOST_LINES: usize = 16;
+
+pub(super) fn summing(dtype: DType, width: usize) -> Program {
+    Program::typed(Source::shared("sum_partials"), dtype).define_size("WIDTH", width)
+}
 
 impl<B: Backend> Queue<'_, B> {
     pub(crate) fn weight_gradient(&self, pass: &WeightGradient<'_>, output: &Tensor) -> Result<()> {
@@ -23,7 +34,7 @@ impl<B: Backend> Queue<'_, B> {
 
         let offsets = problem.offsets;
         let (units, policy) = (self.target().compute_units, self.context.policy());
-        let filling = filling_workers(&kernel, units, problem, pairs.len() / 2);
+        let filling = filling_workers(&kernel, units, problem, rulebook.forward());
         let spare = spare_workers(policy, plan, filling, offsets, padded)?;
         let shape = [offsets + spare, groups, padded.output, padded.input];
         let partials = self.context.allocate(Role::Workspace, DType::F32, &shape)?;
@@ -34,9 +45,13 @@ impl<B: Backend> Queue<'_, B> {
             &[&*input, &*upstream, pairs, starts, stride, &spare, &partials],
         )?;
         let strides = Strides::new(*layout, &rulebook.forward().window, problem.channels);
+        // The more workers an offset has, the more lines of threads share them.
+        let (width, lines) =
+            (vector_width(padded.input), (spare / offsets / 2).next_power_of_two().min(MOST_LINES));
+        let (vectors, across) = (groups * outputs * inputs.div_ceil(width), self.threads() / lines);
         #[rustfmt::skip]
-        return self.for_each(&Program::typed(Source::shared("sum_partials"), output.dtype()), "sum_partials", output.len(), &[
-            &partials, starts, stride, &spare, &output.len(), &groups, &outputs, &offsets, &inputs, &padded.output,
+        return self.launch(&summing(output.dtype(), width), "sum_partials", offsets * vectors.div_ceil(across), &[
+            &partials, starts, stride, &spare, &across, &groups, &outputs, &offsets, &inputs, &padded.output,
             &padded.input, &strides.output, &strides.offset, &strides.input, output,
         ]);
     }
@@ -50,11 +65,13 @@ pub(crate) fn filling_workers(
     kernel: &TiledKernel,
     compute_units: u32,
     problem: &Problem,
-    most_pairs: usize,
+    map: &Map,
 ) -> usize {
     const WORKERS_PER_OFFSET: usize = 4;
     const MIN_PAIRS: usize = 1024;
     let Problem { dtype, tf32, channels, offsets, .. } = *problem;
+    // Sites have from half to all of their planned rows.
+    let most_pairs = most_pairs(map, Sites::planned_rows) / 4 * 3;
     let wave = (compute_units as usize * kernel.resident_groups as usize / kernel.channel_tiles).max(1);
     let filling = (WORKERS_PER_OFFSET * offsets).next_multiple_of(wave) - offsets;
     if channels.groups > 1 || (dtype.size() > 2 && !tf32) {
@@ -63,7 +80,7 @@ pub(crate) fn filling_workers(
     // On matrix units a partial sum costs as much as many pairs. The products' time falls as 1 / workers and the
     // sums' rises with them, so the best number is a square root. The factor is fitted to an H100.
     let likely_pairs = if offsets > 8 { most_pairs / 4 } else { most_pairs };
-    let repaid = offsets + 40 * likely_pairs.isqrt() / (channels.input * channels.output).isqrt().max(64);
+    let repaid = offsets + 64 * likely_pairs.isqrt() / (channels.input * channels.output).isqrt().max(64);
     let rounded = if repaid > wave { (repaid + wave / 2) / wave * wave } else { repaid };
     filling.min(rounded.saturating_sub(offsets).max(offsets.min(repaid - offsets)))
 }

@@ -4,7 +4,6 @@ use sparsefold_core::{Pass, Plan, Policy, Problem, Result, Rulebook};
 
 use crate::{
     Target,
-    geometry::map::most_pairs,
     ops::convolution::weight_gradient::{filling_workers, spare_workers},
     solvers,
 };
@@ -24,8 +23,7 @@ pub(crate) fn bytes(
     let weight_rows = if kernel.reads_compressed { 0 } else { channels.output * offsets };
     Ok(match problem.pass {
         Pass::WeightGradient => {
-            let filling =
-                filling_workers(&kernel, target.compute_units, problem, most_pairs(rulebook.forward()));
+            let filling = filling_workers(&kernel, target.compute_units, problem, rulebook.forward());
             let workers = offsets + spare_workers(policy, plan, filling, offsets, padded)?;
             padded_copy(inputs, channels.input, padded.input)
                 + padded_copy(outputs, channels.output, padded.output)
