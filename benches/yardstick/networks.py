@@ -12,6 +12,8 @@ from torch import nn
 
 # The U-Net's widths and depths on the way down, and its widths on the way up.
 UNET = (32, 32, 64, 128, 256), (2, 3, 4, 6), (96, 96, 128, 256, 256)
+# The same for a U-Net of our own, none of whose layers is in sparsefold's shipped table of plans.
+ODD_UNET = (40, 48, 80, 160, 320), (2, 2, 4, 4), (72, 112, 144, 208, 320)
 
 
 def _norm(channels: int) -> nn.Module:
@@ -71,14 +73,21 @@ def centerpoint(sp: ModuleType, c_in: int) -> nn.Module:
     return _detector(sp, c_in, (16, 32, 64, 128), residual=True)
 
 
-def unet(sp: ModuleType, c_in: int) -> nn.Module:
+def odd_unet(sp: ModuleType, c_in: int) -> nn.Module:
+    """The U-Net with 40 to 320 channels."""
+    return unet(sp, c_in, ODD_UNET)
+
+
+def unet(sp: ModuleType, c_in: int, table: tuple[tuple[int, ...], ...] = UNET) -> nn.Module:
     """A 5x5x5 stem, four stride-2 levels down and up, 32 to 256 channels."""
-    down_widths, down_depths, up_widths = UNET
+    down_widths, down_depths, up_widths = table
 
     class UNet(sp.SparseModule):
         def __init__(self) -> None:
             super().__init__()
-            self.stem = _unit(sp, sp.SubMConv3d(c_in, 32, 5, padding=1, bias=False, indice_key="stem"))
+            self.stem = _unit(
+                sp, sp.SubMConv3d(c_in, down_widths[0], 5, padding=1, bias=False, indice_key="stem")
+            )
             self.down, self.up, self.merge = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
             for i, depth in enumerate(down_depths):
                 fine, coarse, up = down_widths[i], down_widths[i + 1], up_widths[i]

@@ -3,6 +3,8 @@
     python race.py spconv.pytorch --scenes DIR --json spconv.json
     python race.py sparsefold.pytorch --scenes DIR --json ours.json --against spconv.json
 
+`--suite widths` times the forward pass at every eighth width from 24 to 512, and a U-Net of unusual widths.
+
 Run both on one machine, back to back. `wall` is the median time of a synchronised call after
 warm-up and `kernels` the time that the GPU was busy, in milliseconds. Judge layers by `kernels`
 and networks by `wall`. A network meets another scan at each call, and builds its maps anew.
@@ -33,6 +35,8 @@ LAYER_SCENES = (("nuscenes", 2), ("bunny", 2))
 LAYER_WIDTHS = (32, 64, 128, 256)
 LAYER_PARTS = ("map+forward", "forward", "forward+backward")
 NETWORKS = (("second", "kitti", 4), ("centerpoint", "nuscenes", 5), ("unet", "scannet", 6))
+SWEPT_WIDTHS = range(24, 513, 8)
+ODD_NETWORKS = (("odd_unet", "scannet", 6),)
 TRAINING_BATCH = 4
 TURNS = (0, 0.05, 0.1)
 
@@ -48,6 +52,15 @@ def layer_cases(sp: ModuleType, args: argparse.Namespace) -> Iterator[Case]:
             labels = [f"layer/{name}/{width}/{part}" for part in LAYER_PARTS]
             if any(re.search(args.only, label) for label in labels):
                 yield from ((label, *case) for label, case in zip(labels, one_layer(sp, args, batch, width)))
+
+
+def width_cases(sp: ModuleType, args: argparse.Namespace) -> Iterator[Case]:
+    for name, size in LAYER_SCENES:
+        batch = scenes.load(args.scenes, name, size if args.device == "cuda" else 1)
+        for width in SWEPT_WIDTHS:
+            if re.search(args.only, label := f"width/{name}/{width}"):
+                yield label, *next(itertools.islice(one_layer(sp, args, batch, width), 1, None))
+    yield from network_cases(sp, args, ODD_NETWORKS)
 
 
 def one_layer(sp: ModuleType, args: argparse.Namespace, batch: scenes.Batch, width: int) -> Iterator[tuple]:
@@ -66,11 +79,6 @@ def one_layer(sp: ModuleType, args: argparse.Namespace, batch: scenes.Batch, wid
 
     with torch.no_grad():
         mapped = serving(fresh()).replace_feature(features)
-    tracked = learning(fresh()).replace_feature(features.clone().requires_grad_())
-
-    def train() -> list[torch.Tensor]:
-        out = learning(tracked).features
-        return [out, *torch.autograd.grad(out, (tracked.features, learning.weight), upstream)]
 
     def check(step: Step) -> Row:
         pairs = list(checks.neighbours(indices))
@@ -79,12 +87,20 @@ def one_layer(sp: ModuleType, args: argparse.Namespace, batch: scenes.Batch, wid
         return {"voxels": len(indices), "pairs": sum(len(rows) for rows, _ in pairs), "error": worst}
 
     serve = torch.no_grad()(lambda x: [serving(x).features])
-    for step in (lambda: serve(fresh()), lambda: serve(mapped), train):
+    for step in (lambda: serve(fresh()), lambda: serve(mapped)):
         yield step, lambda step=step: check(step)
 
+    tracked = learning(fresh()).replace_feature(features.clone().requires_grad_())
 
-def network_cases(sp: ModuleType, args: argparse.Namespace) -> Iterator[Case]:
-    for (network, name, channels), training in itertools.product(NETWORKS, (False, True)):
+    def train() -> list[torch.Tensor]:
+        out = learning(tracked).features
+        return [out, *torch.autograd.grad(out, (tracked.features, learning.weight), upstream)]
+
+    yield train, lambda: check(train)
+
+
+def network_cases(sp: ModuleType, args: argparse.Namespace, table: tuple = NETWORKS) -> Iterator[Case]:
+    for (network, name, channels), training in itertools.product(table, (False, True)):
         label = f"network/{network}/{'train' if training else 'infer'}"
         if re.search(args.only, label):
             yield (
@@ -192,7 +208,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("engine", help="module to import, such as spconv.pytorch")
-    parser.add_argument("--suite", choices=("layers", "networks", "all"), default="all")
+    parser.add_argument("--suite", choices=("layers", "networks", "all", "widths"), default="all")
     parser.add_argument("--only", default="", help="a regular expression: time only the cases that it finds")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--dtype", help="default: float16 on a GPU, float32 on the CPU")
@@ -213,7 +229,12 @@ def main() -> None:
     peers = [json.loads(path.read_text()) for path in args.against]
     if others := {row["setup"] for peer in peers for row in peer.values()} - {setup}:
         sys.exit(f"this run is {setup}, but --against holds {others}")
-    suites = {"layers": [layer_cases], "networks": [network_cases], "all": [layer_cases, network_cases]}
+    suites = {
+        "layers": [layer_cases],
+        "networks": [network_cases],
+        "all": [layer_cases, network_cases],
+        "widths": [width_cases],
+    }
     cases = itertools.chain(*(suite(sp, args) for suite in suites[args.suite]))
     timed = [(case, wall_time(case[1], args.device)) for case in cases if re.search(args.only, case[0])]
 
