@@ -45,14 +45,15 @@ SUB_GROUP_KERNEL convolve(CONVOLVE_PARAMETERS) {
                 start_weights(&weights, tile, is_last ? next_offset * INPUTS : step + DEPTH);
                 FOR_ROWS(i) {
                     const int row = is_last ? next_source[i] : source[i];
-                    prefetch_line(row >= 0, own_input + row * INPUT_WIDTH + (is_last ? 0 : channel + DEPTH));
+                    prefetch_line(row >= 0, own_input + (uint)row * INPUT_WIDTH + (is_last ? 0 : channel + DEPTH));
                 }
 
                 if (!(own_mask >> offset % 32 & 1)) continue;
                 NO_UNROLL for (int k = 0; k < SLICES; k++) {
                     Right features[OWN_ROWS];
                     FOR_ROWS(i) {
-                        GLOBAL const int4* row = (GLOBAL const int4*)(own_input + source[i] * INPUT_WIDTH + channel);
+                        GLOBAL const int4* row =
+                            (GLOBAL const int4*)(own_input + (uint)source[i] * INPUT_WIDTH + channel);
                         features[i] = 0;
                         if (source[i] >= 0) features[i] = (Right)(row[2 * k], row[2 * k + 1]);
                     }

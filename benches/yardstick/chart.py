@@ -74,7 +74,8 @@ def main() -> None:
     networks = {
         "inference, optimize()": speedups(args.optimized, "network", "infer", "wall_speedup"),
         "inference, unmodified": speedups(args.networks, "network", "infer", "wall_speedup"),
-        "training step": speedups(args.networks, "network", "train", "wall_speedup"),
+        "training, optimize()": speedups(args.optimized, "network", "train", "wall_speedup"),
+        "training, unmodified": speedups(args.networks, "network", "train", "wall_speedup"),
     }
     layers = {
         part: speedups(args.layers, "layer", part, "kernels_speedup")

@@ -137,7 +137,9 @@ def one_network(
     with torch.no_grad():
         model.to(args.device)(sp.SparseConvTensor(inputs[0][0].float(), *inputs[0][1:], size))
     model.to(dtype).train(training)
-    if args.optimize:
+    if args.int8 and not training:
+        model = sp.optimize(model, int8=sp.Int8([sp.SparseConvTensor(*inputs[0], size)]))
+    elif args.optimize:
         model = sp.optimize(model)
 
     def run(features: torch.Tensor, indices: torch.Tensor, shape: list[int]) -> Any:
@@ -215,6 +217,7 @@ def main() -> None:
     parser.add_argument(
         "--optimize", action="store_true", help="pass the networks through the engine's optimize()"
     )
+    parser.add_argument("--int8", action="store_true", help="optimise inference, calibrated for int8")
     parser.add_argument("--scenes", type=Path, required=True, help="the folder of scans")
     parser.add_argument("--json", type=Path)
     parser.add_argument(

@@ -71,12 +71,12 @@ class Enrolled(nn.Module):
         self._enrol()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        super().__setstate__(state)
         self._enrol()
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         self._enrol()
-        return super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
+        return super()._apply(*args, **kwargs)
 
     def _enrol(self) -> None:
         # A module that is made in a traced `forward` never runs eagerly.
@@ -111,7 +111,7 @@ def compile_for(waiting: Waiting, rulebook: Rulebook, features: Tensor, autocast
 
 
 def _steps(modules: list[Enrolled], features: Tensor, autocast: bool, may_fold: bool) -> list[Step]:
-    folds = {id(child): rest for module in modules for child, *rest in module._expected_folds() if may_fold}
+    folds = {id(fold[0]): fold[1:] for module in modules for fold in module._expected_folds() if may_fold}
     steps: list[Step] = []
     order = _Order()
     for module in modules:
