@@ -14,13 +14,14 @@ from pathlib import Path
 import torch
 from yardstick import networks, scenes
 
-import sparsefold.pytorch as sp
-
 NETWORKS = {"second": ("kitti", 4), "centerpoint": ("nuscenes", 5), "unet": ("scannet", 6)}
 
 
 def first_call(network: str, batch: scenes.Batch, channels: int, is_training: bool) -> float:
     """The seconds that it takes."""
+    # sparsefold reads its environment once, and so is imported only after the cache has been named.
+    import sparsefold.pytorch as sp
+
     dtype = torch.float32 if is_training else torch.float16
     model = getattr(networks, network)(sp, channels).to("cuda", dtype).train(is_training)
     indices = torch.from_numpy(batch.indices).cuda()
