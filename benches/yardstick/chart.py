@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-COLORS = ("#2f6fde", "#f08c28", "#3aa657")
+COLORS = ("#2f6fde", "#f08c28", "#3aa657", "#9a62c9")
 PANEL_WIDTH, LABEL_WIDTH, LONGEST_BAR, BAR, TOP, PLOT_HEIGHT = 470, 115, 295, 14, 78, 320
 
 
@@ -51,8 +51,8 @@ def draw(panel: Panel, left: int) -> Iterator[str]:
     for row, case in enumerate(cases):
         yield text(zero - 8, TOP + (row + 0.5) * pitch + 3, case, 'text-anchor="end"')
     for number, (color, (name, values)) in enumerate(zip(COLORS, panel.series.items())):
-        key = left + 12 + 162 * number
-        yield from (bar(key, 42, BAR - 2, color), text(key + 18, 52, name))
+        x, y = left + 12 + 180 * (number // 2), 36 + 17 * (number % 2)
+        yield from (bar(x, y, BAR - 2, color), text(x + 18, y + 10, name))
         for case, value in values.items():
             y = TOP + (cases.index(case) + 0.5) * pitch + (number - len(panel.series) / 2) * BAR
             yield from (

@@ -10,6 +10,8 @@ Pairs = list[tuple[torch.Tensor, torch.Tensor]]
 # The half-precision bounds are wide enough for spconv, which keeps its sums in fp16.
 LAYER_TOLERANCE = {torch.float32: 2e-5, torch.float16: 5e-3, torch.bfloat16: 1e-2}
 NETWORK_TOLERANCE = {torch.float32: 1e-3, torch.float16: 0.04, torch.bfloat16: 0.15}
+# Random weights pass on each layer's rounding undamped. An unrelated result is at a distance of about 1.
+NETWORK_TOLERANCE[torch.int8] = 0.3
 
 
 def neighbours(indices: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:

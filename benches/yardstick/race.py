@@ -244,7 +244,8 @@ def main() -> None:
     # The profiler slows every later launch in its process, so it comes after all the timing.
     for (name, step, check), row in timed:
         row |= (gpu_cost(step) if args.device == "cuda" else {}) | check()
-        compare(row, [peer[name] for peer in peers if name in peer], args.dtype)
+        dtype = torch.int8 if args.int8 and name.endswith("/infer") else args.dtype
+        compare(row, [peer[name] for peer in peers if name in peer], dtype)
         shown = (
             f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in row.items() if k != "sketch"
         )
