@@ -1,4 +1,4 @@
-// The stand-in's graphs. A launch runs the latest node that is ready, so that a missing edge shows.
+// The stand-in's graphs. Launches take turns between two unusual orders of the nodes, so that a missing edge shows.
 
 #include <hip/hip_runtime_api.h>
 
@@ -25,6 +25,7 @@ struct ihipGraph {
 
 struct hipGraphExec {
     std::vector<Node> nodes;
+    unsigned launches = 0;
 };
 
 hipError_t hipGraphCreate(hipGraph_t* graph, unsigned) { return *graph = new ihipGraph, hipSuccess; }
@@ -85,9 +86,12 @@ hipError_t hipGraphLaunch(hipGraphExec_t executable, hipStream_t stream) {
     const auto is_ready = [&](size_t number) {
         return !done[number] && std::all_of(nodes[number].after.begin(), nodes[number].after.end(), [&](size_t i) { return done[i]; });
     };
+    // An eager launch runs the latest node that is ready. A lazy one runs only what the latest node that is left waits for.
+    const bool is_lazy = executable->launches++ % 2;
     for (size_t left = nodes.size(); left; left--) {
         size_t next = nodes.size() - 1;
-        while (!is_ready(next)) next--;
+        while (is_lazy ? done[next] : !is_ready(next)) next--;
+        while (!is_ready(next)) next = *std::ranges::find_if(nodes[next].after, [&](size_t i) { return !done[i]; });
         std::vector<void*> arguments;
         for (uint64_t& argument : nodes[next].arguments) arguments.push_back(&argument);
         const auto& [block, extra, function, grid, _, lds] = nodes[next].parameters;

@@ -296,6 +296,31 @@ fn a_pipeline_gives_what_a_run_does_and_takes_no_more_memory() {
     }
 }
 
+/// Moved coords are made on a side branch, for which no layer of this graph waits.
+#[test]
+fn a_pipeline_counts_the_rows_of_sites_that_only_an_output_has() {
+    let axes =
+        [0, 1, 2].map(|from| format!(r#"{{"from": {from}, "scale": 1, "shift": 0, "extent": [1, 0]}}"#));
+    let last = r#""channels_first": false}}}"#;
+    let moved = format!(
+        r#"{{"name": "moved", "inputs": [2], "operation": {{"move": {{"axes": [{}]}}}}}}"#,
+        axes.join(",")
+    );
+    let graph = GRAPH.replace(last, &format!("{last}, {moved}")).replace(r#""value": 2"#, r#""value": 5"#);
+    let (network, mut pipeline) = (load(&graph, None, 1000, null()), null_mut());
+    // SAFETY: each cloud is as it says, and the handles are freed last.
+    unsafe {
+        check(sparsefold_pipeline_for_clouds(network, null_mut(), &Scan::new(0).cloud(), 500, &mut pipeline));
+        for count in [200, 37, 90] {
+            let scan = Scan::new(count);
+            check(sparsefold_pipeline_queue_cloud(pipeline, count, scan.cloud().data, null()));
+            Found::new(sparsefold_pipeline_results(pipeline), count).assert_like(&expected(&scan));
+        }
+        sparsefold_pipeline_free(pipeline);
+        sparsefold_network_free(network);
+    }
+}
+
 #[test]
 fn a_scan_past_the_bound_sets_the_flag_and_spoils_no_later_one() {
     let (network, mut pipeline) = (load(GRAPH, None, 200, null()), null_mut());

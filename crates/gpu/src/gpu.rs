@@ -83,7 +83,11 @@ impl<B: Backend> Operations for Gpu<B> {
 
     unsafe fn run(&self, op: &Op, call: &Call<'_>, outputs: &mut Tensors) -> Result<()> {
         // SAFETY: the caller keeps the trait's contract, which is the queue's.
-        ops::run(op, &unsafe { Queue::new(self, call.context) }, call, outputs)
+        let queue = unsafe { Queue::new(self, call.context) };
+        if let Some((tape, extents)) = queue.tape().zip(call.new_sites.and_then(|new| new.extents.as_ref())) {
+            tape.expect_record(extents.record);
+        }
+        ops::run(op, &queue, call, outputs)
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{
     Backend, Program, Source,
     queue::{
         Queue,
-        argument::{Rows, elements},
+        argument::{Records, Rows, elements},
     },
 };
 
@@ -72,7 +72,7 @@ impl Edge<'_> {
                 program,
                 "summarize",
                 counts.len(),
-                &[records, rules, &rules.rows(), &flags, &counts.len(), counts],
+                &[&Records(records), rules, &rules.rows(), &flags, &counts.len(), counts],
             ),
         }
     }

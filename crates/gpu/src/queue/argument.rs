@@ -7,8 +7,16 @@ use crate::Argument;
 
 pub(crate) struct Arguments {
     pub(crate) values: SmallVec<[Argument; 36]>,
-    /// The buffers among them, if a tape wants to know.
-    pub(crate) buffers: Option<Vec<Buffer>>,
+    /// What they name, if a tape wants to know.
+    pub(crate) uses: Option<Uses>,
+}
+
+/// What a launch reads or writes.
+#[derive(Default)]
+pub(crate) struct Uses {
+    pub(crate) buffers: Vec<Buffer>,
+    /// The numbers of the [records](Extents::record). All lie in one buffer, but each has its own writer.
+    pub(crate) records: Vec<usize>,
 }
 
 /// A value that stands for one kernel parameter, or for all those of a `..._PARAMETERS` macro.
@@ -50,7 +58,7 @@ single! {
 impl ToArguments for Tensor {
     fn push(&self, arguments: &mut Arguments) -> Result<()> {
         arguments.values.push(Argument::Buffer(self.buffer().address()));
-        arguments.buffers.iter_mut().for_each(|buffers| buffers.push(self.buffer().clone()));
+        arguments.uses.iter_mut().for_each(|uses| uses.buffers.push(self.buffer().clone()));
         Ok(())
     }
 }
@@ -83,9 +91,20 @@ impl<'a> Rows<'a> {
 impl ToArguments for Rows<'_> {
     fn push(&self, arguments: &mut Arguments) -> Result<()> {
         let Self(rows, extents) = self;
+        arguments.uses.iter_mut().for_each(|uses| uses.records.extend(extents.map(|extents| extents.record)));
         rows.push(arguments)?;
         extents.map(|extents| &*extents.records).push(arguments)?;
         extents.map_or(0, |extents| extents.record * Extents::WORDS).push(arguments)
+    }
+}
+
+/// The records of all levels, for a kernel that reads every one.
+pub(crate) struct Records<'a>(pub(crate) &'a Tensor);
+
+impl ToArguments for Records<'_> {
+    fn push(&self, arguments: &mut Arguments) -> Result<()> {
+        arguments.uses.iter_mut().for_each(|uses| uses.records.extend(0..self.0.rows()));
+        self.0.push(arguments)
     }
 }
 

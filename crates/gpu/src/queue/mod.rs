@@ -12,7 +12,7 @@ use sparsefold_core::{Compile, DType, ExecutionContext, Extents, Result, Role, S
 
 use crate::{
     Backend, Gpu, Launch, Program, Target, TiledKernel, constants,
-    queue::argument::{Arguments, Rows, ToArguments, word},
+    queue::argument::{Arguments, Rows, ToArguments, Uses, word},
     queue::tape::LaunchTape,
 };
 
@@ -209,7 +209,7 @@ impl<'a, B: Backend> Queue<'a, B> {
             return Ok(());
         }
         let tape = self.tape();
-        let mut arguments = Arguments { values: Default::default(), buffers: tape.map(|_| Vec::new()) };
+        let mut arguments = Arguments { values: Default::default(), uses: tape.map(|_| Uses::default()) };
         parameters.iter().try_for_each(|parameter| parameter.push(&mut arguments))?;
         let may_compile = self.context.policy().compile != Compile::Nothing;
         let (kernel, declaration) =
@@ -222,8 +222,8 @@ impl<'a, B: Backend> Queue<'a, B> {
                 launch.threads
             );
         }
-        if let Some((tape, buffers)) = tape.zip(arguments.buffers) {
-            tape.note(kernel, launch, &arguments.values, buffers);
+        if let Some((tape, uses)) = tape.zip(arguments.uses) {
+            tape.note(kernel, launch, &arguments.values, uses);
             return Ok(());
         }
         // SAFETY: see the type's documentation. Conformance checks each kernel against guarded buffers.

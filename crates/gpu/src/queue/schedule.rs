@@ -2,7 +2,7 @@
 //!
 //! Launches come in *branches*. Branch 0 computes the features, and the sites that depend on them. Each other branch
 //! builds one index, map or set of sites, and writes only buffers that it is the first to use. So a launch
-//! waits for its own branch, and for the branches that own its buffers.
+//! waits for its own branch, and for the branches that own its buffers. The record of a level's rows counts as a buffer.
 
 use std::{cmp::Reverse, ops::RangeInclusive};
 
@@ -26,8 +26,8 @@ pub(crate) struct Demand {
     pub(crate) bytes: usize,
     pub(crate) is_input: bool,
     pub(crate) is_output: bool,
-    /// Whether it has memory of its own, and so needs no place.
-    pub(crate) is_port: bool,
+    /// Whether it needs no place, as a script's port and a level's record do not.
+    pub(crate) has_memory: bool,
 }
 
 /// Where a buffer lives.
@@ -107,7 +107,7 @@ impl Schedule {
         Some(self.parts[*self.uses[buffer].first()?]..=self.parts[*self.uses[buffer].last()?])
     }
 
-    /// The blocks to allocate, and the place of each buffer but the ports.
+    /// The blocks to allocate, and the place of each buffer that needs one.
     ///
     /// The buffers that live longest choose first, and among them the largest. A block grows only for those that last
     /// as many parts as itself, so that it can be freed as early as they. Without `offsets`, buffers share a block only by
@@ -116,7 +116,7 @@ impl Schedule {
         let size = |buffer: usize| self.demands[buffer].bytes.max(1).next_multiple_of(BLOCK_ALIGNMENT);
         let life = |buffer| self.life(buffer).unwrap_or(0..=0);
         let mut order =
-            Vec::from_iter((0..self.demands.len()).filter(|&buffer| !self.demands[buffer].is_port));
+            Vec::from_iter((0..self.demands.len()).filter(|&buffer| !self.demands[buffer].has_memory));
         order.sort_by_key(|&buffer| Reverse((life(buffer).count(), size(buffer))));
         let mut places = vec![Place::default(); self.demands.len()];
         let mut blocks: Vec<(Room, Vec<usize>)> = Vec::new();
@@ -170,7 +170,7 @@ mod tests {
             bytes: 1024,
             is_input: buffer == 0,
             is_output: buffer == buffers - 1,
-            is_port: false,
+            has_memory: false,
         };
         Schedule::new(&launches, (0..buffers).map(demand).collect())
     }

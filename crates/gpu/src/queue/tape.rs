@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use sparsefold_core::{
     Allocator, Buffer, DType, ExecutionContext, Placeholder, Port, Replay, Request, Result, Role, Room,
     Script, Stream, Tape, Tensor, invalid, require,
@@ -11,6 +12,7 @@ use sparsefold_core::{
 use crate::{
     Argument, Backend, Graph, Launch, Node,
     queue::{
+        argument::Uses,
         schedule::{Access, Demand, Place, Schedule},
         script::LaunchScript,
     },
@@ -36,6 +38,8 @@ struct Notes<B: Backend> {
     demands: Vec<Demand>,
     /// The real memory that launches name, such as weights.
     kept: Vec<Buffer>,
+    /// For each record that the tape's own launches write, the placeholder that stands for it in the schedule.
+    records: FxHashMap<usize, usize>,
     counter: Option<Buffer>,
     part: usize,
     branch: usize,
@@ -49,6 +53,7 @@ impl<B: Backend> Default for Notes<B> {
             accesses: vec![],
             demands: vec![],
             kept: vec![],
+            records: FxHashMap::default(),
             counter: None,
             part: 0,
             branch: 0,
@@ -62,17 +67,19 @@ impl<B: Backend> LaunchTape<B> {
         Self { backend, placeholder: Placeholder::unique(), notes: Mutex::default() }
     }
 
-    /// Takes down a launch, and the buffers among its arguments.
-    pub(crate) fn note(
-        &self,
-        kernel: Arc<B::Kernel>,
-        launch: Launch,
-        arguments: &[Argument],
-        buffers: Vec<Buffer>,
-    ) {
+    /// Announces that new sites will get this record. The first branch that names it writes it, and all others wait for that.
+    pub(crate) fn expect_record(&self, record: usize) {
+        let notes = &mut *self.notes.lock();
+        notes.records.insert(record, notes.demands.len());
+        notes.demands.push(Demand { has_memory: true, ..Demand::default() });
+    }
+
+    /// Takes down a launch.
+    pub(crate) fn note(&self, kernel: Arc<B::Kernel>, launch: Launch, arguments: &[Argument], uses: Uses) {
         let mut notes = self.notes.lock();
-        let mut access = Access { part: notes.part, branch: notes.branch, buffers: Vec::new() };
-        for buffer in buffers {
+        let records = uses.records.iter().filter_map(|record| notes.records.get(record).copied());
+        let mut access = Access { part: notes.part, branch: notes.branch, buffers: records.collect() };
+        for buffer in uses.buffers {
             match placeholder_at(buffer.address()) {
                 Some(placeholder) if access.buffers.contains(&placeholder) => {}
                 Some(placeholder) => access.buffers.push(placeholder),
@@ -137,11 +144,11 @@ impl<B: Backend> Tape for LaunchTape<B> {
         accesses.iter_mut().for_each(|access| access.branch = 0);
         require!(kept.is_empty(), "a script may use no memory but its placeholders");
         let mut claim = |&Port { ref tensor, is_input, .. }: &Port| {
-            let is_whole = |&at: &usize| !demands[at].is_port && demands[at].bytes == tensor.bytes();
+            let is_whole = |&at: &usize| !demands[at].has_memory && demands[at].bytes == tensor.bytes();
             let placeholder = placeholder_at(tensor.buffer().address()).filter(is_whole);
             let placeholder =
                 placeholder.ok_or_else(|| invalid!("a port must be a whole placeholder of its own"))?;
-            (demands[placeholder].is_port, demands[placeholder].is_input) = (true, is_input);
+            (demands[placeholder].has_memory, demands[placeholder].is_input) = (true, is_input);
             Ok(placeholder)
         };
         let claimed = ports.iter().map(&mut claim).collect::<Result<Vec<_>>>()?;
