@@ -3,8 +3,10 @@
 use opencl3::{
     context::Context,
     device::{CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, Device},
+    platform::Platform,
     program,
 };
+use parking_lot::{Mutex, MutexGuard};
 use sparsefold_core::{Config, DeviceInfo, Error, Result};
 use sparsefold_gpu::{Binary, Compiler, Target};
 
@@ -47,6 +49,8 @@ pub(crate) struct DriverCompiler {
     target: Target,
     options: Options,
     fingerprint: String,
+    /// Whether the driver is Intel's runtime for CPUs, which crashes or hangs when more threads build than it has cores.
+    builds_alone: bool,
 }
 
 impl DriverCompiler {
@@ -66,11 +70,26 @@ impl DriverCompiler {
         if group_size::depends_on_kernel(device) {
             target = target.with_group_limit(group_size::probe(&context, device)?);
         }
-        Ok(Self { context, device, target, options, fingerprint })
+        let platform =
+            device.platform().and_then(|id| Platform::new(id).name()).called("clGetPlatformInfo")?;
+        Ok(Self {
+            context,
+            device,
+            target,
+            options,
+            fingerprint,
+            builds_alone: platform == "Intel(R) OpenCL",
+        })
+    }
+
+    /// Waits until this thread may build a program.
+    fn take_turn(&self) -> Option<MutexGuard<'static, ()>> {
+        static BUILDING: Mutex<()> = Mutex::new(());
+        self.builds_alone.then(|| BUILDING.lock())
     }
 
     pub(crate) fn load(&self, binary: &[u8]) -> Result<program::Program> {
-        let devices = [self.device.id()];
+        let (_turn, devices) = (self.take_turn(), [self.device.id()]);
         // SAFETY: the device is the context's.
         let created = unsafe { program::Program::create_from_binary(&self.context, &devices, &[binary]) };
         let mut module = created.called("clCreateProgramWithBinary")?;
@@ -93,6 +112,7 @@ impl Compiler for DriverCompiler {
     }
 
     fn compile(&self, name: &str, text: &str) -> Result<Binary> {
+        let _turn = self.take_turn();
         let mut module =
             program::Program::create_from_source(&self.context, text).called("clCreateProgramWithSource")?;
         let built = module.build(&[self.device.id()], &self.options.text(name));
