@@ -50,12 +50,10 @@ impl ToArguments for Index<'_> {
 }
 
 /// A kernel's `notice` and `ticket`.
-struct Notice(Option<(Ticket, u64)>);
-
-impl ToArguments for Notice {
+impl ToArguments for Option<Ticket> {
     fn push(&self, arguments: &mut Arguments) -> Result<()> {
-        let (Ticket(ticket), address) = self.0.unwrap_or((Ticket(0), 0));
-        arguments.values.extend([Argument::Buffer(address), Argument::U64(ticket)]);
+        let (address, number) = self.as_ref().map_or((0, 0), |ticket| (ticket.address, ticket.number));
+        arguments.values.extend([Argument::Buffer(address), Argument::U64(number)]);
         Ok(())
     }
 }
@@ -144,15 +142,14 @@ impl<B: Backend> Queue<'_, B> {
         policy.validate()?;
         let capacity = ((rows as f64 / f64::from(policy.load_factor)) as usize).next_multiple_of(8).max(8);
         // A captured launch may be replayed on other coords.
-        let notice =
+        let notices =
             (!sites.is_distinct() && !self.context.is_capturing()).then(|| self.gpu.backend.notices());
-        let notice = Notice(notice.flatten().map(Notices::issue));
         let table = Table {
             words: self.zeros(Role::Rulebook, INDEX_HEAD as usize + capacity / 2 + 4 * (capacity + 1))?,
             capacity,
             seed: random_seed(),
             bricks: numbered_bricks(grid)?,
-            if_distinct: notice.0.map(|(ticket, _)| ticket),
+            if_distinct: notices.flatten().map(Notices::issue),
         };
         let slot_of = self.words(Role::Workspace, rows)?;
         if grid.is_lattice() {
@@ -168,14 +165,15 @@ impl<B: Backend> Queue<'_, B> {
             &program,
             "give_ranks",
             rows.div_ceil(self.threads()),
-            &[&table.words, &capacity, &live, &slot_of, &notice],
+            &[&table.words, &capacity, &live, &slot_of, &table.if_distinct],
         )?;
         Ok((table, slot_of))
     }
 
     /// Whether the device has told by now that no site repeats. That spares launches and memory, and changes no result.
     fn is_found_distinct(&self, sites: &Sites) -> bool {
-        let ticket = sites.derived().get::<Recorded>().and_then(|recorded| recorded.0.if_distinct);
+        let recorded = sites.derived().get::<Recorded>();
+        let ticket = recorded.as_ref().and_then(|recorded| recorded.0.if_distinct.as_ref());
         ticket
             .is_some_and(|ticket| self.gpu.backend.notices().is_some_and(|notices| notices.is_posted(ticket)))
     }
