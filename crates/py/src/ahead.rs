@@ -16,15 +16,21 @@ use crate::{
 /// A `Step` of `sparsefold._torch.ahead`, which describes its fields.
 #[derive(FromPyObject)]
 pub(crate) struct Described<'py> {
+    layer: Layer<'py>,
+    reads: Option<usize>,
+    dtypes: [Bound<'py, PyAny>; 3],
+    folds: Option<bool>,
+}
+
+/// A `Layer` of that module.
+#[derive(FromPyObject)]
+struct Layer<'py> {
     kind: String,
     window: Geometry<'py>,
     channels: [usize; 2],
     groups: usize,
     layout: Bound<'py, PyString>,
     has_bias: bool,
-    reads: Option<usize>,
-    dtypes: [Bound<'py, PyAny>; 3],
-    folds: Option<bool>,
 }
 
 struct Step {
@@ -79,7 +85,8 @@ fn blank(device: &Device, dtype: DType, shape: &[usize]) -> Result<Tensor> {
 
 impl Step {
     fn new(place: &Place, described: Described<'_>) -> PyResult<Self> {
-        let Described { kind, window, channels, groups, layout, has_bias, reads, dtypes, folds } = described;
+        let Described { layer, reads, dtypes, folds } = described;
+        let Layer { kind, window, channels, groups, layout, has_bias } = layer;
         let [features, weight, norm] = dtypes.map(|dtype| place.dtype("a layer", &dtype));
         let (window, layout) = (rulebook::window(&window)?, layout_named(&layout)?);
         Ok(Self {

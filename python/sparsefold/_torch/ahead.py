@@ -49,12 +49,7 @@ class Layer(NamedTuple):
 class Step(NamedTuple):
     """A layer in its place among the others."""
 
-    kind: str
-    window: Sequence[Sequence[int]]
-    channels: tuple[int, int]
-    groups: int
-    layout: str
-    has_bias: bool
+    layer: Layer
     reads: int | None
     """The step whose output it reads or whose rulebook it inverts, or None for the model's input."""
     dtypes: tuple[torch.dtype, torch.dtype, torch.dtype]
@@ -122,9 +117,7 @@ def _steps(modules: list[Enrolled], features: Tensor, autocast: bool, may_fold: 
         norm, relu = folds.get(id(module), (None, None))
         of_norm = getattr(getattr(norm, "running_mean", None), "dtype", weight.dtype)
         dtypes = features.dtype if autocast else weight.dtype, weight.dtype, of_norm
-        kind, window, channels, groups, layout, has_bias, _ = layer
-        reads = order.place(layer, len(steps))
-        steps.append(Step(kind, window, channels, groups, layout, has_bias, reads, dtypes, relu))
+        steps.append(Step(layer, order.place(layer, len(steps)), dtypes, relu))
     return steps
 
 
