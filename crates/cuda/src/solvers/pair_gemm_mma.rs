@@ -11,7 +11,7 @@ const SOURCE: Source = super::source("pair_gemm_mma");
 pub(super) struct PairGemmMma(pub(super) Mma);
 
 fn shared_bytes(problem: &Problem, tiling: &Tiling) -> u32 {
-    let line = (tiling.block[0] + tiling.block[1] + 8) * problem.dtype.size() as u32;
+    let line = (tiling.block[0] + tiling.block[1]) * problem.dtype.size() as u32;
     tiling.stages * tiling.depth * line + 4
 }
 
