@@ -5,15 +5,18 @@
 #include "layout.h"
 
 // Widens each run of `channels` elements to `padded` with zeros, four elements to a thread. If `links` has
-// duplicates, it reads `merged`.
+// duplicates, it reads `merged`. `in_fours` says that the runs are whole and aligned fours.
 KERNEL(THREADS) pad(GLOBAL const Element* input, GLOBAL const Element* merged, GLOBAL const int* links, uint channels,
-                    uint padded, u64 count, GLOBAL Element* output) {
+                    uint padded, uint in_fours, u64 count, GLOBAL Element* output) {
     if (has_duplicates(links)) input = merged;
     FOR_EACH(i, count / 4) {
         const u64 run = i / (padded / 4);
         const uint first = (uint)(4 * i - run * padded);
         FourElements four;
-        UNROLL for (int j = 0; j < 4; j++) four.at[j] = first + j < channels ? input[run * channels + first + j] : 0;
+        GLOBAL const Element* from = input + run * channels + first;
+        if (in_fours && first < channels) four = *(GLOBAL const FourElements*)from;
+        else
+            UNROLL for (int j = 0; j < 4; j++) four.at[j] = first + j < channels ? from[j] : 0;
         ((GLOBAL FourElements*)output)[i] = four;
     }
 }

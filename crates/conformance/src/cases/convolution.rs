@@ -102,8 +102,15 @@ fn channels(cases: &mut Vec<Case>) {
                 add([inputs, outputs], dtype, tier);
             }
         }
-        let wide =
-            [(4, 16, F16), (24, 40, BF16), (64, 64, F16), (48, 96, F32), (96, 192, BF16), (256, 256, F16)];
+        let wide = [
+            (4, 16, F16),
+            (24, 40, BF16),
+            (56, 24, F16),
+            (64, 64, F16),
+            (48, 96, F32),
+            (96, 192, BF16),
+            (256, 256, F16),
+        ];
         for (inputs, outputs, usual) in wide {
             add([inputs, outputs], dtype, if dtype == usual { Normal } else { Slow });
         }

@@ -15,6 +15,18 @@ const MOST_STAGES: u32 = 10;
 #[derive(Debug)]
 pub(super) struct PersistentWgmma;
 
+/// The problem with its rows as the kernel reads them.
+///
+/// Rows of an odd number of chunks start within a sector, and each of their chunks then takes a request to the L2 cache.
+/// Where one more chunk makes whole short lines, and each row is read often, a padded copy costs less than that.
+fn padded(problem: &Problem) -> Problem {
+    let (mut padded, size) = (*problem, problem.dtype.size());
+    let row = (problem.channels.input * size).next_multiple_of(CHUNK_BYTES);
+    let is_repaid = problem.offsets > 8 && (row + CHUNK_BYTES).is_multiple_of(64);
+    padded.channels.input = if is_repaid { row + CHUNK_BYTES } else { row } / size;
+    padded
+}
+
 /// Enough for the jobs that are in the stages, and for a few whose sources are still on their way.
 fn jobs(problem: &Problem, tiling: &Tiling) -> u32 {
     tiling.stages.div_ceil(problem.channels.input.div_ceil(tiling.depth as usize) as u32) + 3
@@ -56,6 +68,7 @@ impl Solver for PersistentWgmma {
         if pass == Pass::WeightGradient || dtype == DType::F32 || groups > 1 || !output.is_multiple_of(8) {
             return Vec::new();
         }
+        let problem = &padded(problem);
         let (columns, depth) = (columns(problem), line_bytes(problem) / dtype.size() as u32);
         let deepest = |rows| {
             let tiling = |stages| Tiling::new([rows, columns], [rows / 2, columns], depth, stages);
@@ -69,9 +82,9 @@ impl Solver for PersistentWgmma {
     fn leads(&self, target: &Target, problem: &Problem) -> bool {
         let waves = waves(target, problem, [128, columns(problem)]);
         let Channels { input, output, .. } = problem.channels;
-        match (output, steps(problem)) {
+        match (output, steps(&padded(problem))) {
             _ if problem.offsets <= 8 => output >= 96 && waves >= if input >= 256 { 1.5 } else { 3.0 },
-            (..32, _) | (_, ..12) => false,
+            (..=16, _) | (_, ..12) => false,
             (_, 12..16) => waves >= 6.0,
             (_, 16..32) => waves >= 3.0,
             (..=64, 32..) => waves >= 0.75,
@@ -80,7 +93,8 @@ impl Solver for PersistentWgmma {
     }
 
     fn kernel(&self, _: &Target, problem: &Problem, tiling: Tiling) -> TiledKernel {
-        let kernel = TiledKernel::new(SOURCE, problem, tiling, CHUNK_BYTES / problem.dtype.size(), 512);
+        let problem = &padded(problem);
+        let kernel = TiledKernel::new(SOURCE, problem, tiling, 1, 512);
         TiledKernel {
             program: kernel.program.define("JOBS", jobs(problem, &tiling)),
             resident_groups: 1,
@@ -88,5 +102,23 @@ impl Solver for PersistentWgmma {
             ..kernel
         }
         .with_shared_bytes(shared_bytes(problem, &tiling))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_that_are_one_chunk_short_of_whole_lines_are_padded_if_they_are_read_often() {
+        let read = |dtype, inputs, offsets| {
+            let problem = format!("forward/{dtype}/g1/c{inputs}x32/k{offsets}/r65536");
+            padded(&problem.parse().unwrap()).channels.input
+        };
+        assert_eq!(
+            [4, 20, 24, 32, 40, 56, 72].map(|inputs| read("f16", inputs, 27)),
+            [8, 32, 32, 32, 40, 64, 72]
+        );
+        assert_eq!([read("f16", 24, 8), read("i8", 24, 27), read("i8", 48, 27)], [24, 32, 64]);
     }
 }

@@ -177,11 +177,12 @@ impl<B: Backend> Queue<'_, B> {
         let copy =
             self.context.allocate(Role::Workspace, plain.dtype(), &[plain.len() / channels, padded])?;
         let program = Program::typed(Source::shared("operands"), plain.dtype());
+        let in_fours = channels.is_multiple_of(4) && B::is_aligned(plain.buffer().address());
         self.for_each(
             &program,
             "pad",
             copy.len() / 4,
-            &[&**plain, &merged.as_ref(), links, &channels, &padded, &elements(&copy), &copy],
+            &[&**plain, &merged.as_ref(), links, &channels, &padded, &in_fours, &elements(&copy), &copy],
         )?;
         Ok(copy)
     }
