@@ -74,6 +74,8 @@ def test_copies_share_what_spconvs_share():
     y.spatial_shape[0] = 1
     assert (x.spatial_shape, x.features.shape) == ([8, 8, 8], (150, 16))
     assert "replace_feature" in x.__dir__()
+    x.note = "a program's own"
+    assert dir(x) == sorted(object.__dir__(x))
 
 
 def test_arithmetic_and_selection():

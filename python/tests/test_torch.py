@@ -38,6 +38,17 @@ def test_a_weight_gradient_under_autocast_never_passes_through_float16(device):
     assert (layer.weight.grad[:, 1, 1, 1] == 1024 * len(x.features)).all()
 
 
+def test_nor_does_a_bias_or_its_gradient(device):
+    layer, x = sp.SubMConv3d(1, 1, 3).to(device), scatter(device, channels=1)
+    with torch.no_grad():
+        layer.weight.zero_()[0, 1, 1, 1], layer.bias[0] = 1, 4097
+    with torch.autocast(device, torch.float16):
+        output = layer(x.replace_feature(torch.full_like(x.features, -4096))).features
+    output.backward(torch.full_like(output, 4096))
+    assert (output == 1).all()
+    assert layer.bias.grad == 4096 * len(output) > torch.finfo(torch.float16).max
+
+
 def test_a_network_trains_under_autocast(device):
     model, x = hourglass(device), scatter(device)
     got = step(model, x, torch.autocast(device, torch.float16)(lambda x: model(x)))

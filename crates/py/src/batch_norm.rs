@@ -61,7 +61,7 @@ pub(crate) fn batch_norm<'py>(
         PyResult::Ok((mean, variance, count.map(|count| view_count(&call, &count)).transpose()?, momentum))
     });
     let mut tracked = tracked.transpose()?;
-    let (output, state) = call.run(|device| {
+    let (output, state) = call.run_layer(|device| {
         let mut layer = BatchNorm::new(epsilon);
         (layer.weight, layer.bias, layer.residual, layer.relu) =
             (weight.as_ref(), bias.as_ref(), residual.as_ref(), relu);
@@ -96,7 +96,7 @@ pub(crate) fn batch_norm_backward<'py>(
         output: call.view_optional("the output", output)?,
     };
     let NormGradients { input, residual, affine } =
-        call.run(|device| device.batch_norm_gradient(&features, &state, &upstream))?;
+        call.run_layer(|device| device.batch_norm_gradient(&features, &state, &upstream))?;
     let [weight, bias] = affine.map_or([None, None], |pair| pair.map(Some));
     let gradients = [Some(input), weight, bias, residual].into_iter();
     gradients.map(|gradient| gradient.map(|tensor| call.output(&tensor)).transpose()).collect()

@@ -10,6 +10,7 @@ use crate::{
     memory::{self, TorchAllocator},
     place::Place,
     queue::Queue,
+    scratch::Scratch,
 };
 
 /// A device that works on torch's current stream, with torch's memory, or else on staged copies.
@@ -41,6 +42,11 @@ impl<'py> Call<'py> {
 
     pub(crate) fn place(&self) -> &Py<Place> {
         &self.allocator.place
+    }
+
+    /// The scratch of its stream. A captured graph has none, since it keeps the addresses that it was given.
+    pub(crate) fn scratch(&self) -> Option<Arc<Scratch>> {
+        (!self.queue.capturing).then(|| self.place().get().scratches.of(self.queue.stream))
     }
 
     /// A view of a tensor. If that is staged it is a copy, and so a write to it does not reach torch.
@@ -83,6 +89,14 @@ impl<'py> Call<'py> {
     pub(crate) fn run<T: Send>(&self, work: impl FnOnce(&Device) -> Result<T> + Send) -> PyResult<T> {
         let device = &self.device;
         self.py.detach(|| work(device)).map_err(|error| self.allocator.exception(error))
+    }
+
+    /// Like [`run`](Self::run), for one of a pass's many short calls. `work` must keep none of its workspace.
+    pub(crate) fn run_layer<T: Send>(&self, work: impl FnOnce(&Device) -> Result<T> + Send) -> PyResult<T> {
+        if let Some(scratch) = self.scratch() {
+            self.allocator.scratch.get_or_init(|| scratch);
+        }
+        self.run(work)
     }
 
     /// Runs `work`, and returns its result as a torch tensor.

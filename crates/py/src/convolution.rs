@@ -1,13 +1,14 @@
 //! Convolution: one call forward, and one call back.
 //!
-//! Under autocast the parameters keep their own type. They are cast here, where it costs a launch and neither
-//! a torch operation nor a node of its graph.
+//! Under autocast the parameters keep their own type. The weight is cast here, where it costs a launch and neither
+//! a torch operation nor a node of its graph. A bias in `f32` is added to the sums as it is.
 
 use pyo3::{exceptions::PyValueError, prelude::*, types::PyString};
 use sparsefold::{Convolution, DType, Device, Pass, Result, Tensor, WeightLayout};
 use sparsefold_core::ops::{
     Inputs,
     convolution::{Convolve, ConvolveWeightGradient},
+    global_pool::SumRows,
 };
 
 use crate::{
@@ -40,7 +41,9 @@ impl Product<'_> {
     ) -> Result<(Tensor, Tensor)> {
         let Self { rulebook, groups, layout } = self;
         let cast = |tensor| if autocast { with_dtype(device, tensor, features.dtype()) } else { Ok(tensor) };
-        let (weight, bias) = (cast(weight)?, bias.map(cast).transpose()?);
+        let weight = cast(weight)?;
+        let bias =
+            bias.map(|bias| if bias.dtype() == DType::F32 { Ok(bias) } else { cast(bias) }).transpose()?;
         let chain = norm.map(NormViews::chain).unwrap_or_default();
         let layer = Convolution::new(&weight).with_groups(groups).with_layout(layout).with_post_ops(&chain);
         let layer = bias.as_ref().map_or(layer, |bias| layer.with_bias(bias));
@@ -65,7 +68,11 @@ impl Product<'_> {
                 device.run(&op, Inputs::new(&[Some(&features), Some(upstream)]).through(rulebook))?;
             Result::Ok(outcome.tensors.into_result())
         });
-        let of_bias = bias.then(|| with_dtype(device, device.bias_gradient(upstream)?, dtype));
+        let of_bias = bias.then(|| {
+            Result::Ok(
+                device.run(&SumRows { dtype }.into(), Inputs::new(&[Some(upstream)]))?.tensors.into_result(),
+            )
+        });
         let (of_weight, of_bias) = (of_weight.transpose()?, of_bias.transpose()?);
         let of_features = weight.map(|weight| {
             let weight = with_dtype(device, weight, upstream.dtype())?;
@@ -91,8 +98,8 @@ pub(crate) fn layout_named(name: &Bound<'_, PyString>) -> PyResult<WeightLayout>
     }
 }
 
-/// A layer's output, and the weight that it read. With `autocast`, the weight and bias are first cast to the
-/// features' type.
+/// A layer's output, and the weight that it read. With `autocast`, the parameters may have another type than the
+/// features.
 #[pyfunction]
 pub(crate) fn convolve<'py>(
     layer: Layer<'py>,
@@ -110,7 +117,7 @@ pub(crate) fn convolve<'py>(
     let norm = norm.map(|norm| norm.view(&call)).transpose()?;
     let product = Product { rulebook: &rulebook, groups, layout };
     let (output, weight) =
-        call.run(|device| product.forward(device, &features, weight, bias, autocast, norm.as_ref()))?;
+        call.run_layer(|device| product.forward(device, &features, weight, bias, autocast, norm.as_ref()))?;
     // A staged weight is on the device already, and casting it again costs less than two crossings.
     let weight = if call.place().get().is_staged() { given.clone() } else { call.output(&weight)? };
     Ok((call.output(&output)?, weight))
@@ -156,7 +163,7 @@ pub(crate) fn convolve_backward<'py>(
         (call.view_optional("the input", features)?, call.view_optional_weight("the weight", weight)?);
     let product = Product { rulebook: &rulebook, groups, layout };
     let [of_features, of_weight, of_bias] =
-        call.run(|device| product.backward(device, &upstream, features, weight, bias, dtype))?;
+        call.run_layer(|device| product.backward(device, &upstream, features, weight, bias, dtype))?;
     let owner = |gradient: Option<Tensor>| gradient.map(|tensor| call.output(&tensor)).transpose();
     Ok((owner(of_features)?, owner(of_weight)?, owner(of_bias)?))
 }

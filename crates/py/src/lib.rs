@@ -24,6 +24,7 @@ mod points;
 mod policy;
 mod queue;
 mod rulebook;
+mod scratch;
 mod sites;
 mod staging;
 mod training;

@@ -1,5 +1,7 @@
 //! torch's memory in sparsefold's tensors.
 
+use std::sync::{Arc, OnceLock};
+
 use parking_lot::Mutex;
 use pyo3::{
     exceptions::{PyRuntimeError, PyValueError},
@@ -8,9 +10,9 @@ use pyo3::{
     types::PyTuple,
 };
 use smallvec::SmallVec;
-use sparsefold::{Allocator, Buffer, DType, Error, Request, Selector, Tensor};
+use sparsefold::{Allocator, Buffer, DType, Error, Request, Role, Selector, Tensor};
 
-use crate::{dlpack, error::exception, place::Place};
+use crate::{dlpack, error::exception, place::Place, scratch::Scratch};
 
 pub(crate) type Shape = SmallVec<[usize; 6]>;
 
@@ -28,15 +30,17 @@ impl Layout {
     }
 }
 
-/// Makes every allocation of one call a torch tensor on the current stream.
+/// Makes the allocations of one call torch tensors on the current stream.
 pub(crate) struct TorchAllocator {
     pub(crate) place: Py<Place>,
+    /// If it is set, the workspaces that fit it are not tensors of their own.
+    pub(crate) scratch: OnceLock<Arc<Scratch>>,
     failure: Mutex<Option<PyErr>>,
 }
 
 impl TorchAllocator {
     pub(crate) fn new(place: Py<Place>) -> Self {
-        Self { place, failure: Mutex::default() }
+        Self { place, scratch: OnceLock::new(), failure: Mutex::default() }
     }
 
     /// The exception for a failed call: torch's own if it refused memory, because programs catch that type.
@@ -45,22 +49,29 @@ impl TorchAllocator {
         refusal.flatten().unwrap_or_else(|| exception(error))
     }
 
-    fn empty(&self, py: Python<'_>, request: &Request<'_>) -> PyResult<Buffer> {
-        let tensor = empty(py, self.place.get(), request.dtype, request.shape)?;
-        Ok(Buffer::new(address(&tensor)?, tensor.unbind()))
+    fn tensor(&self, dtype: DType, shape: &[usize], bytes: usize) -> sparsefold::Result<Buffer> {
+        let place = self.place.get();
+        Python::attach(|py| {
+            let tensor = empty(py, place, dtype, shape);
+            tensor.and_then(|tensor| Ok(Buffer::new(address(&tensor)?, tensor.unbind()))).map_err(|failure| {
+                *self.failure.lock() = Some(failure);
+                Error::OutOfMemory { device: place.device.selector(), bytes }
+            })
+        })
     }
 }
 
 // SAFETY: `empty` returns a new tensor on the place's device, which torch aligns to at least 16 bytes. torch
-// reuses its memory only for later work on the stream that was current, which is the call's.
+// reuses its memory only for later work on the stream that was current, which is the call's. So does that stream's scratch.
 unsafe impl Allocator for TorchAllocator {
     fn allocate(&self, request: &Request<'_>) -> sparsefold::Result<Buffer> {
-        Python::attach(|py| {
-            self.empty(py, request).map_err(|failure| {
-                *self.failure.lock() = Some(failure);
-                Error::OutOfMemory { device: self.place.get().device.selector(), bytes: request.bytes }
-            })
-        })
+        let block = || self.tensor(DType::I32, &[Scratch::BYTES / 4], Scratch::BYTES);
+        if let Some(scratch) = self.scratch.get().filter(|_| request.role == Role::Workspace)
+            && let Some(span) = scratch.take(request.bytes, block)?
+        {
+            return Ok(span);
+        }
+        self.tensor(request.dtype, request.shape, request.bytes)
     }
 }
 

@@ -10,7 +10,7 @@ use pyo3::{
 };
 use sparsefold::{DType, Device, Policy, Selector, Stream};
 
-use crate::{error::exception, queue::Queue, staging::Staging};
+use crate::{error::exception, queue::Queue, scratch::Scratches, staging::Staging};
 
 /// The functions of torch that serve one device. `sparsefold._torch.places` picks and describes them.
 #[pyclass(frozen, module = "sparsefold._native")]
@@ -18,6 +18,7 @@ pub(crate) struct Place {
     pub(crate) device: Device,
     pub(crate) torch_device: Py<PyAny>,
     pub(crate) empty: Py<PyAny>,
+    pub(crate) scratches: Scratches,
     streams: Option<Py<PyAny>>,
     staging: Option<Py<PyAny>>,
     dtypes: [(DType, Py<PyAny>); 5],
@@ -42,6 +43,7 @@ impl Place {
             device: py.detach(|| Device::named(name)).map_err(exception)?,
             torch_device,
             empty,
+            scratches: Scratches::default(),
             streams,
             staging,
             dtypes: [

@@ -1,6 +1,6 @@
 //! The rulebooks of layers.
 
-use std::iter;
+use std::{iter, sync::Arc};
 
 use pyo3::{exceptions::PyValueError, intern, prelude::*, sync::PyOnceLock, types::PyList};
 use sparsefold::{Selector, Window};
@@ -10,6 +10,7 @@ use crate::{
     call::Call,
     error::{exception, sizes},
     queue::PerQueue,
+    scratch::Scratch,
     sites::Sites,
 };
 
@@ -63,6 +64,8 @@ pub(crate) struct Rulebook {
     /// Whether its output is all that its window reaches, and was not given.
     is_reached: bool,
     rulebook: PerQueue<sparsefold::Rulebook>,
+    /// It keeps this alive for the other layers of its pass.
+    _scratch: Option<Arc<Scratch>>,
 }
 
 /// A kernel size, stride, padding and dilation, each a list. A fifth may have the taps of listed offsets.
@@ -96,7 +99,7 @@ impl Rulebook {
     fn strided(input: &Bound<'_, Sites>, geometry: Geometry<'_>, is_trimmed: bool) -> PyResult<Self> {
         let ((call, sites), window) = (input.get().enter(input.py())?, window(&geometry)?);
         let rulebook =
-            call.run(|device| device.reach(&sites, Reach { is_trimmed, ..Reach::strided(window) }))?;
+            call.run_layer(|device| device.reach(&sites, Reach { is_trimmed, ..Reach::strided(window) }))?;
         Self::publish(&call, if is_trimmed { Kind::Trimmed } else { Kind::Strided }, input, window, rulebook)
     }
 
@@ -110,7 +113,7 @@ impl Rulebook {
     ) -> PyResult<Self> {
         let ((call, sites), window) = (input.get().enter(input.py())?, window(&geometry)?);
         let shape = sizes("output's spatial shape", shape)?;
-        let rulebook = call.run(|device| {
+        let rulebook = call.run_layer(|device| {
             if sites.grid().is_lattice() {
                 device.transposed(&sites, &window)
             } else {
@@ -152,6 +155,7 @@ impl Rulebook {
             output: self.input.clone_ref(py),
             inverted: !self.inverted,
             rulebook: PerQueue::new(call.queue, rulebook.inverse()),
+            _scratch: call.scratch(),
             ..*self
         })
     }
@@ -237,6 +241,7 @@ impl Rulebook {
             inverted: false,
             is_reached: false,
             rulebook: PerQueue::new(call.queue, rulebook),
+            _scratch: call.scratch(),
         }
     }
 

@@ -249,8 +249,13 @@ class SparseConvTensor:
     __radd__ = __add__
 
     def __dir__(self) -> Iterable[str]:
-        # OpenPCDet and CenterPoint look for `replace_feature` here, and Dynamo cannot trace object's own.
-        return _MEMBERS if is_dynamo_compiling() else super().__dir__()
+        # OpenPCDet and CenterPoint look for `replace_feature` here after every layer. Dynamo cannot trace
+        # object's own method, which also takes as long as two launches.
+        if is_dynamo_compiling():
+            return _MEMBERS
+        if type(self) is SparseConvTensor:
+            return {*_INHERITED, *vars(SparseConvTensor), *vars(self)}
+        return super().__dir__()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_sites": None, "_made_sites": None}
@@ -259,6 +264,7 @@ class SparseConvTensor:
         return f"SparseConvTensor[shape={self._features.shape}]"
 
 
+_INHERITED = dir(object)
 _MEMBERS = (
     *dir(SparseConvTensor),
     "indices",

@@ -4,10 +4,10 @@ use serde::Deserialize;
 
 use super::{
     Backward, Definition, Geometry, Inputs, Signature, SiteRule, Tensors,
-    check::{check_features, check_matrix},
+    check::{check_features, check_float, check_matrix},
     pool::{OPERANDS, describe_gradient, gradient_by},
 };
-use crate::{Pooling, Result};
+use crate::{DType, Pooling, Result};
 
 /// Combines all the rows of each sample, duplicates included, into `[batch, channels]`. Rows whose batch index lies
 /// outside the batch are left out.
@@ -63,7 +63,11 @@ impl Definition for GlobalPoolGradient {
 
 /// The sum of a matrix's rows, which is the gradient of a bias.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-pub struct SumRows;
+#[serde(deny_unknown_fields)]
+pub struct SumRows {
+    /// The float type to which it is rounded, once.
+    pub dtype: DType,
+}
 
 impl Definition for SumRows {
     fn signature(&self) -> &'static Signature {
@@ -73,6 +77,7 @@ impl Definition for SumRows {
     fn outputs(&self, inputs: &Inputs<'_>) -> Result<Tensors> {
         let [upstream] = inputs.required();
         let [_, channels] = check_matrix("the upstream gradient", upstream)?;
-        Tensors::describe(upstream.dtype(), &[channels])
+        check_float("the bias", self.dtype)?;
+        Tensors::describe(self.dtype, &[channels])
     }
 }

@@ -95,7 +95,7 @@ impl Backward<'_> {
             terms
         } else {
             let matrix = [terms.len() / tensor.len(), tensor.len()];
-            self.run(SumRows, Inputs::new(&[Some(&terms.reshape(&matrix)?)]))?
+            self.run(SumRows { dtype: DType::F32 }, Inputs::new(&[Some(&terms.reshape(&matrix)?)]))?
         };
         self.apply(&total, &[PostOp::Cast(tensor.dtype())]).map(Some)
     }

@@ -142,22 +142,21 @@ impl<B: Backend> Queue<'_, B> {
         keys: Option<&Tensor>,
         output: &Tensor,
     ) -> Result<()> {
-        let (program, rows, columns) = (program(input.dtype()), input.rows(), input.columns());
-        let samples = output.len() / columns;
+        let (rows, columns) = (input.rows(), input.columns());
+        let (samples, strips) = (output.len() / columns, columns.div_ceil(STRIP as usize));
         let parts = parts_of_each(planned_rows, samples);
         let partials = self.context.allocate(Role::Workspace, DType::F32, &[samples, parts, columns])?;
-        let groups = samples * parts * columns.div_ceil(STRIP as usize);
         self.launch(
-            &program,
+            &program(input.dtype()),
             "combine_parts",
-            groups,
+            samples * parts * strips,
             &[&mode, input, &live, &columns, &keys, &parts, &partials],
         )?;
-        self.for_each(
-            &program,
+        self.launch(
+            &program(output.dtype()),
             "conclude_samples",
-            output.len(),
-            &[&mode, &partials, &rows, &columns, &keys, &parts, &elements(output), output],
+            samples * strips,
+            &[&mode, &partials, &rows, &columns, &keys, &parts, output],
         )
     }
 }

@@ -186,7 +186,10 @@ impl Record {
                 Step::Bias(bias) if kept.graph.slots[bias.0].usage == Usage::Cancelled => {
                     Some(device.zeros(kept.given[bias.0].dtype(), &[layer.channels])?)
                 }
-                Step::Bias(_) if only_adds => Some(backward.run(SumRows, Inputs::new(&[Some(&upstream)]))?),
+                Step::Bias(bias) if only_adds => {
+                    let sum = SumRows { dtype: kept.given[bias.0].dtype() };
+                    Some(backward.run(sum, Inputs::new(&[Some(&upstream)]))?)
+                }
                 Step::Residual(_, 1.0) if only_adds => Some(upstream.share()),
                 Step::Residual(_, factor) if only_adds => {
                     Some(device.apply(&upstream, &[PostOp::Multiply(factor)])?)

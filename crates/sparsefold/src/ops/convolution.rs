@@ -163,7 +163,7 @@ impl Device {
 
     /// The gradient of a bias, which is the sum of the rows of `upstream`.
     pub fn bias_gradient(&self, upstream: &Tensor) -> Result<Tensor> {
-        self.result(SumRows, Inputs::new(&[Some(upstream)]))
+        self.result(SumRows { dtype: upstream.dtype() }, Inputs::new(&[Some(upstream)]))
     }
 
     /// Every plan that the device has and the policy allows for one pass of a layer. The first is the heuristic's,
