@@ -186,12 +186,11 @@ def test_eager_use_loads_neither_a_driver_nor_the_compiler():
     assert output_of("-c", program).split() == ["False", "False"]
 
 
-def test_notices_reach_pythons_logging(gpu, tmp_path):
-    program = """if True:
+def test_notices_reach_pythons_logging(device, tmp_path):
+    program = f"""if True:
         import logging, sys, samples
         logging.basicConfig(stream=sys.stdout)
-        samples.submanifold_stack("cuda")(samples.scatter("cuda"))
+        samples.submanifold_stack("{device}")(samples.scatter("{device}"))
     """
-    file = tmp_path / "no folder"
-    file.touch()
-    assert "WARNING:sparsefold:" in output_of("-c", program, SPARSEFOLD_CACHE_DIR=str(file))
+    (tmp_path / "tuning.sqlite").write_text("This is no database.")
+    assert "WARNING:sparsefold:" in output_of("-c", program, SPARSEFOLD_CACHE_DIR=str(tmp_path))

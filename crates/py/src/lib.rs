@@ -16,6 +16,7 @@ mod fingerprint;
 mod folded_norm;
 mod fusion;
 mod kernel;
+mod logging;
 mod memory;
 mod network;
 mod operation;
@@ -61,10 +62,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        // Levels are not cached, since programs set them at any time.
-        let logger = pyo3_log::Logger::new(module.py(), pyo3_log::Caching::Loggers)?.set_prefix("sparsefold");
-        // This fails only if the module is initialised again, when the logger is already there.
-        _ = logger.install();
+        crate::logging::install(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }
