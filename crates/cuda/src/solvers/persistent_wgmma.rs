@@ -18,11 +18,13 @@ pub(super) struct PersistentWgmma;
 /// The problem with its rows as the kernel reads them.
 ///
 /// Rows of an odd number of chunks start within a sector, and each of their chunks then takes a request to the L2 cache.
-/// Where one more chunk makes whole short lines, and each row is read often, a padded copy costs less than that.
+/// One more chunk may make whole short lines of them. Even on a sparse scan that repays its copy if one request then does
+/// for three, or if several tiles of columns read each row.
 fn padded(problem: &Problem) -> Problem {
     let (mut padded, size) = (*problem, problem.dtype.size());
     let row = (problem.channels.input * size).next_multiple_of(CHUNK_BYTES);
-    let is_repaid = problem.offsets > 8 && (row + CHUNK_BYTES).is_multiple_of(64);
+    let is_short = (row + CHUNK_BYTES).is_multiple_of(64);
+    let is_repaid = is_short && problem.offsets > 8 && (row < 64 || is_split(problem));
     padded.channels.input = if is_repaid { row + CHUNK_BYTES } else { row } / size;
     padded
 }
@@ -43,11 +45,14 @@ fn columns(problem: &Problem) -> u32 {
     tile_width(problem.channels.output, &[32, 64, 96, 128, 160])
 }
 
+fn is_split(problem: &Problem) -> bool {
+    problem.channels.output > columns(problem) as usize
+}
+
 fn is_tall(target: &Target, problem: &Problem) -> bool {
     let waves = waves(target, problem, [256, columns(problem)]);
     // With many offsets a few tiles are far heavier than the rest, and only several waves even that out.
-    let is_split = problem.channels.output > columns(problem) as usize;
-    problem.offsets <= 8 || waves >= if is_split { 1.5 } else { 3.0 }
+    problem.offsets <= 8 || waves >= if is_split(problem) { 1.5 } else { 3.0 }
 }
 
 /// The bytes of each row that a stage holds. Short lines leave less of the ring empty where a row ends within a long one.
@@ -111,14 +116,13 @@ mod tests {
 
     #[test]
     fn rows_that_are_one_chunk_short_of_whole_lines_are_padded_if_they_are_read_often() {
-        let read = |dtype, inputs, offsets| {
-            let problem = format!("forward/{dtype}/g1/c{inputs}x32/k{offsets}/r65536");
+        let read = |dtype, inputs, outputs, offsets| {
+            let problem = format!("forward/{dtype}/g1/c{inputs}x{outputs}/k{offsets}/r65536");
             padded(&problem.parse().unwrap()).channels.input
         };
-        assert_eq!(
-            [4, 20, 24, 32, 40, 56, 72].map(|inputs| read("f16", inputs, 27)),
-            [8, 32, 32, 32, 40, 64, 72]
-        );
-        assert_eq!([read("f16", 24, 8), read("i8", 24, 27), read("i8", 48, 27)], [24, 32, 64]);
+        let widths = [4, 20, 24, 32, 40, 56];
+        assert_eq!(widths.map(|inputs| read("f16", inputs, 160, 27)), [8, 32, 32, 32, 40, 56]);
+        assert_eq!(widths.map(|inputs| read("f16", inputs, 168, 27)), [8, 32, 32, 32, 40, 64]);
+        assert_eq!([read("f16", 24, 32, 8), read("i8", 24, 32, 27), read("i8", 48, 32, 27)], [24, 32, 64]);
     }
 }
