@@ -5,19 +5,30 @@
 #include "layout.h"
 
 // Widens each run of `channels` elements to `padded` with zeros, four elements to a thread. If `links` has
-// duplicates, it reads `merged`. `in_fours` says that the runs are whole and aligned fours.
+// duplicates, it reads `merged`.
 KERNEL(THREADS) pad(GLOBAL const Element* input, GLOBAL const Element* merged, GLOBAL const int* links, uint channels,
-                    uint padded, uint in_fours, u64 count, GLOBAL Element* output) {
+                    uint padded, u64 count, GLOBAL Element* output) {
     if (has_duplicates(links)) input = merged;
     FOR_EACH(i, count / 4) {
         const u64 run = i / (padded / 4);
         const uint first = (uint)(4 * i - run * padded);
         FourElements four;
-        GLOBAL const Element* from = input + run * channels + first;
-        if (in_fours && first < channels) four = *(GLOBAL const FourElements*)from;
-        else
-            UNROLL for (int j = 0; j < 4; j++) four.at[j] = first + j < channels ? from[j] : 0;
+        UNROLL for (int j = 0; j < 4; j++) four.at[j] = first + j < channels ? input[run * channels + first + j] : 0;
         ((GLOBAL FourElements*)output)[i] = four;
+    }
+}
+
+// The same for aligned runs of whole chunks of 16 bytes, which its sizes count.
+KERNEL(THREADS) pad_chunks(GLOBAL const uint4* input, GLOBAL const uint4* merged, GLOBAL const int* links, uint chunks,
+                           uint padded, u64 count, GLOBAL uint4* output) {
+    if (has_duplicates(links)) input = merged;
+    FOR_EACH(i, count) {
+        const u64 run = i / padded;
+        const uint place = (uint)(i - run * padded);
+        uint4 chunk;
+        chunk.x = chunk.y = chunk.z = chunk.w = 0;
+        if (place < chunks) chunk = input[run * chunks + place];
+        output[i] = chunk;
     }
 }
 

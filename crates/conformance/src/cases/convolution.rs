@@ -56,6 +56,9 @@ fn sites(cases: &mut Vec<Case>) {
         let spec = Spec { kind, flavor: Flavor::Duplicates, sort_rows: Some(true), ..Spec::USUAL };
         cases.push(case(format!("sites/duplicates/{kind:?}").to_lowercase(), Normal, spec, EXACT));
     }
+    // A solver may pad these rows, after it has merged the duplicates' gradients.
+    let padded = Spec { flavor: Flavor::Duplicates, channels: [24, 24], ..Spec::USUAL };
+    cases.push(case("sites/duplicates/padded".into(), Normal, padded, EXACT));
     for rows in [1, 63, 64, 65, 128, 129, 257, 5000] {
         cases.push(case(format!("rows/{rows}"), small_if(rows == 1), Spec { rows, ..Spec::USUAL }, BOTH));
     }

@@ -177,13 +177,15 @@ impl<B: Backend> Queue<'_, B> {
         let copy =
             self.context.allocate(Role::Workspace, plain.dtype(), &[plain.len() / channels, padded])?;
         let program = Program::typed(Source::shared("operands"), plain.dtype());
-        let in_fours = channels.is_multiple_of(4) && B::is_aligned(plain.buffer().address());
-        self.for_each(
-            &program,
-            "pad",
-            copy.len() / 4,
-            &[&**plain, &merged.as_ref(), links, &channels, &padded, &in_fours, &elements(&copy), &copy],
-        )?;
+        let chunk = 16 / plain.dtype().size();
+        let in_chunks = B::is_aligned(plain.buffer().address())
+            && [channels, padded].iter().all(|size| size.is_multiple_of(chunk));
+        let (name, unit, items) =
+            if in_chunks { ("pad_chunks", chunk, copy.len() / chunk) } else { ("pad", 1, copy.len() / 4) };
+        #[rustfmt::skip]
+        self.for_each(&program, name, items, &[
+            &**plain, &merged.as_ref(), links, &(channels / unit), &(padded / unit), &(elements(&copy) / unit as u64), &copy,
+        ])?;
         Ok(copy)
     }
 
