@@ -6,7 +6,7 @@
 use pyo3::{exceptions::PyValueError, prelude::*, types::PyString};
 use sparsefold::{Convolution, DType, Device, Pass, Result, Tensor, WeightLayout};
 use sparsefold_core::ops::{
-    Inputs,
+    Inputs, Runner, Tensors,
     convolution::{Convolve, ConvolveWeightGradient},
     global_pool::SumRows,
 };
@@ -64,14 +64,12 @@ impl Product<'_> {
         // The largest result comes last, when the workspace of the others is free again.
         let of_weight = features.map(|features| {
             let op = ConvolveWeightGradient { layer: Convolve { groups, layout }, dtype }.into();
-            let outcome =
-                device.run(&op, Inputs::new(&[Some(&features), Some(upstream)]).through(rulebook))?;
-            Result::Ok(outcome.tensors.into_result())
+            device
+                .outputs(op, Inputs::new(&[Some(&features), Some(upstream)]).through(rulebook))
+                .map(Tensors::into_result)
         });
         let of_bias = bias.then(|| {
-            Result::Ok(
-                device.run(&SumRows { dtype }.into(), Inputs::new(&[Some(upstream)]))?.tensors.into_result(),
-            )
+            device.outputs(SumRows { dtype }.into(), Inputs::new(&[Some(upstream)])).map(Tensors::into_result)
         });
         let (of_weight, of_bias) = (of_weight.transpose()?, of_bias.transpose()?);
         let of_features = weight.map(|weight| {

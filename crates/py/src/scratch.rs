@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use sparsefold::{Buffer, Result, Stream};
 
 /// Hands out consecutive spans, and starts again whenever all have been dropped.
@@ -32,14 +32,15 @@ impl Scratch {
         if bytes > Self::BYTES {
             return Ok(None);
         }
-        // Allocating waits for the interpreter, and so must not hold the lock.
-        let is_empty = self.0.lock().is_none();
-        let mut fresh = is_empty.then(allocate).transpose()?;
         let mut block = self.0.lock();
-        let Block { memory, used } = block.get_or_insert_with(|| Block {
-            memory: Arc::new(fresh.take().expect("a block is never taken away")),
-            used: 0,
-        });
+        let Block { memory, used } = match &mut *block {
+            Some(block) => block,
+            None => {
+                // Allocating waits for the interpreter, and so must not hold the lock.
+                let memory = Arc::new(MutexGuard::unlocked(&mut block, allocate)?);
+                block.get_or_insert(Block { memory, used: 0 })
+            }
+        };
         let start = if Arc::get_mut(memory).is_some() { 0 } else { used.next_multiple_of(Self::ALIGNMENT) };
         Ok((start + bytes <= Self::BYTES).then(|| {
             *used = start + bytes;

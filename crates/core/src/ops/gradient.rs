@@ -91,13 +91,12 @@ impl Backward<'_> {
             PostOp::ScaledResidual(_, factor) => self.apply(&passed, &[PostOp::Multiply(factor)])?,
             _ => passed,
         };
-        let total = if terms.shape() == tensor.shape() {
-            terms
-        } else {
-            let matrix = [terms.len() / tensor.len(), tensor.len()];
-            self.run(SumRows { dtype: DType::F32 }, Inputs::new(&[Some(&terms.reshape(&matrix)?)]))?
-        };
-        self.apply(&total, &[PostOp::Cast(tensor.dtype())]).map(Some)
+        let dtype = tensor.dtype();
+        if terms.shape() == tensor.shape() {
+            return self.apply(&terms, &[PostOp::Cast(dtype)]).map(Some);
+        }
+        let matrix = [terms.len() / tensor.len(), tensor.len()];
+        self.run(SumRows { dtype }, Inputs::new(&[Some(&terms.reshape(&matrix)?)])).map(Some)
     }
 
     /// The operation's values after some steps, in `f32`.
