@@ -34,15 +34,15 @@ pub struct InstructionSet {
     pub kernels: &'static [Kernel],
     /// `sums += a * b`, element by element.
     pub add_products: unsafe fn(&mut [f32], &[f32], &[f32]),
-    /// Its kernels that skip the features' zeros.
-    masked: Option<&'static MaskedSet>,
+    /// Its kernels that skip the features' zeros, for each kind of core. The first that is supported counts.
+    masked: &'static [&'static MaskedSet],
     is_supported: fn() -> bool,
 }
 
 impl InstructionSet {
     /// Its kernels that skip the features' zeros, if the processor can run them.
     pub fn masked(&self) -> Option<&'static MaskedSet> {
-        self.masked.filter(|set| (set.is_supported)())
+        self.masked.iter().copied().find(|set| (set.is_supported)())
     }
 }
 
@@ -79,7 +79,7 @@ macro_rules! instruction_set {
                 outer_product: outer_product::<$rows, $vectors>,
             }),+],
             add_products,
-            masked: None,
+            masked: &[],
             is_supported: $is_supported,
         }
     }};
@@ -90,12 +90,12 @@ macro_rules! instruction_set {
 static INSTRUCTION_SETS: &[InstructionSet] = &[
     #[cfg(target_arch = "x86_64")]
     InstructionSet {
-        masked: Some(&masked::x86::AVX512),
+        masked: &[&masked::x86::AVX512, &masked::x86::AVX512_IN_HALVES],
         ..instruction_set!("avx512", std::arch::x86_64::__m512, ["avx512f"], [6 x 4, 8 x 3, 8 x 2, 8 x 1])
     },
     #[cfg(target_arch = "x86_64")]
     InstructionSet {
-        masked: Some(&masked::x86::AVX2),
+        masked: &[&masked::x86::AVX2],
         ..instruction_set!("avx2", std::arch::x86_64::__m256, ["avx2", "fma"], [6 x 2, 8 x 1])
     },
     #[cfg(target_arch = "aarch64")]

@@ -29,9 +29,11 @@ pub struct MaskedSet {
     pub(super) is_supported: fn() -> bool,
 }
 
-/// Times that are fitted to a core which loads two vectors and multiplies two in a cycle.
+/// Times that are fitted to one kind of core.
 struct Rates {
     lanes: usize,
+    /// The vectors that it loads in a cycle. It can multiply as many.
+    loads: f32,
     /// The products in a cycle when nothing is skipped.
     products: f32,
     /// The fewest cycles of a step, since the sums of a narrow tile wait for each other.
@@ -60,7 +62,7 @@ impl MaskedSet {
     fn cycles(&self, kernel: &MaskedKernel, Channels { input, output, .. }: Channels, density: f32) -> f32 {
         let vectors = (kernel.columns / self.rates.lanes) as f32;
         // A step loads its weights and one feature.
-        let step = ((vectors + 1.0) / 2.0).max(self.rates.least_step);
+        let step = ((vectors + 1.0) / self.rates.loads).max(self.rates.least_step);
         let slice = self.rates.slice * (vectors + 1.0);
         let strip = density * input as f32 * step + input.div_ceil(MASK_BITS) as f32 * slice;
         output.div_ceil(kernel.columns) as f32 * strip

@@ -36,7 +36,7 @@ macro_rules! kernels {
 pub static AVX2: MaskedSet = MaskedSet {
     kernels: kernels!(__m256, "avx2,fma,bmi1,popcnt", [4, 6, 8, 10, 12]),
     // A Zen 3 core.
-    rates: Rates { lanes: 8, products: 14.0, least_step: 3.0, slice: 4.0 },
+    rates: Rates { lanes: 8, loads: 2.0, products: 14.0, least_step: 3.0, slice: 4.0 },
     mark,
     is_supported,
 };
@@ -44,10 +44,20 @@ pub static AVX2: MaskedSet = MaskedSet {
 pub static AVX512: MaskedSet = MaskedSet {
     kernels: kernels!(__m512, "avx512f,bmi1,popcnt", [4, 5, 6, 7, 8]),
     // A Zen 5 core.
-    rates: Rates { lanes: 16, products: 31.4, least_step: 3.1, slice: 5.8 },
+    rates: Rates { lanes: 16, loads: 2.0, products: 31.4, least_step: 3.1, slice: 5.8 },
     mark,
     // The widest panel takes 32 KiB. The cores that have AVX-VNNI too have a nearest cache of 48.
     is_supported: || is_supported() && is_x86_feature_detected!("avxvnni"),
+};
+
+/// For cores that take each instruction in two halves. A vector then lasts long enough for narrow tiles to gain too.
+pub static AVX512_IN_HALVES: MaskedSet = MaskedSet {
+    kernels: kernels!(__m512, "avx512f,bmi1,popcnt", [2, 3, 4, 5, 6, 7, 8]),
+    // A Zen 4 core.
+    rates: Rates { lanes: 16, loads: 1.0, products: 15.0, least_step: 3.2, slice: 4.0 },
+    mark,
+    // Only AMD's cores have SSE4a.
+    is_supported: || is_supported() && is_x86_feature_detected!("sse4a"),
 };
 
 #[target_feature(enable = "avx2")]
