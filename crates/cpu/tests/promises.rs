@@ -95,7 +95,10 @@ fn convolve_rectified(layer: &Convolution<'_>, inputs: usize, dense_rows: usize)
 
 #[test]
 fn skipping_zeros_changes_no_bit() -> Result<()> {
-    for (groups, inputs, outputs) in [(1, 32, 32), (1, 61, 47), (1, 64, 128), (3, 131, 77), (2, 96, 190)] {
+    // Between them these take a tile of every width.
+    let layers =
+        [(1, 32, 32), (1, 61, 47), (1, 19, 64), (1, 104, 112), (1, 64, 128), (3, 131, 77), (2, 96, 190)];
+    for (groups, inputs, outputs) in layers {
         let weight = ragged(&cpu(1)?, &[groups * outputs, 3, inputs])?;
         let layer = Convolution::new(&weight).with_groups(groups);
         let [sparse, dense] = [0, 3000].map(|rows| convolve_rectified(&layer, groups * inputs, rows));

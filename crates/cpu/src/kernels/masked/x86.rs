@@ -64,12 +64,12 @@ pub static AVX512_IN_HALVES: MaskedSet = MaskedSet {
 unsafe fn mark(values: &[f32]) -> Mask {
     const LANES: usize = __m256::LANES;
     let ((vectors, rest), mut mask) = (values.as_chunks::<LANES>(), 0);
-    for &value in rest.iter().rev() {
-        mask = mask << 1 | u64::from(value != 0.0);
-    }
-    for &vector in vectors.iter().rev() {
+    for (number, &vector) in vectors.iter().enumerate() {
         let differ = _mm256_cmp_ps::<_CMP_NEQ_UQ>(bytemuck::cast(vector), _mm256_setzero_ps());
-        mask = mask << LANES | _mm256_movemask_ps(differ) as u64;
+        mask |= (_mm256_movemask_ps(differ) as u64) << (number * LANES);
+    }
+    for (bit, &value) in (vectors.len() * LANES..).zip(rest) {
+        mask |= u64::from(value != 0.0) << bit;
     }
     mask.to_ne_bytes()
 }

@@ -19,6 +19,11 @@ use crate::{
 /// The side of a square that fits any processor's vector registers.
 const SQUARE: usize = 4;
 
+/// Every index is a constant, because a variable one would send the values through memory.
+fn transposed([a, b, c, d]: [[f32; SQUARE]; SQUARE]) -> [[f32; SQUARE]; SQUARE] {
+    [[a[0], b[0], c[0], d[0]], [a[1], b[1], c[1], d[1]], [a[2], b[2], c[2], d[2]], [a[3], b[3], c[3], d[3]]]
+}
+
 /// A weight as the products read it.
 pub struct Panels {
     /// `[groups, offsets, matrix]`. A matrix holds its slices, a slice its panels, and a panel a row of `columns`
@@ -169,13 +174,11 @@ impl<'a> Weights<'a> {
         // Squares are turned over in registers, and what they leave value by value.
         let column = |written: usize| &matrix[written * written_stride..][..depth];
         for first in (0..count / SQUARE).map(|square| square * SQUARE) {
-            let squares: [_; SQUARE] =
-                array::from_fn(|written| column(first + written).as_chunks::<SQUARE>().0);
+            let [a, b, c, d] = array::from_fn(|written| column(first + written).as_chunks::<SQUARE>().0);
             for (number, rows) in panel.chunks_exact_mut(SQUARE * columns).enumerate() {
-                let square = squares.map(|column| column[number]);
-                for read in 0..SQUARE {
-                    rows[read * columns + first..][..SQUARE]
-                        .copy_from_slice(&square.map(|column| column[read]));
+                let square = transposed([a[number], b[number], c[number], d[number]]);
+                for (read, row) in square.iter().enumerate() {
+                    rows[read * columns + first..][..SQUARE].copy_from_slice(row);
                 }
             }
         }
