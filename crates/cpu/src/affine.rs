@@ -49,33 +49,20 @@ impl Affine {
     }
 
     /// Changes rows that have these channels, and are `pitch` apart.
-    pub fn apply(&self, channels: Range<usize>, pitch: usize, values: &mut [f32]) {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") {
-            #[target_feature(enable = "avx2")]
-            fn with_avx2(affine: &Affine, channels: Range<usize>, pitch: usize, values: &mut [f32]) {
-                affine.compute(channels, pitch, values);
-            }
-            // SAFETY: the processor has AVX2.
-            return unsafe { with_avx2(self, channels, pitch, values) };
-        }
-        self.compute(channels, pitch, values);
-    }
-
     #[inline(always)]
-    fn compute(&self, channels: Range<usize>, pitch: usize, values: &mut [f32]) {
+    pub fn apply(&self, channels: Range<usize>, pitch: usize, values: &mut [f32]) {
         let whole = channels.len() / LINE_FLOATS * LINE_FLOATS;
         for column in (0..whole).step_by(LINE_FLOATS) {
-            self.compute_columns::<LINE_FLOATS>(channels.start + column, pitch, &mut values[column..]);
+            self.apply_to_columns::<LINE_FLOATS>(channels.start + column, pitch, &mut values[column..]);
         }
         for column in whole..channels.len() {
-            self.compute_columns::<1>(channels.start + column, pitch, &mut values[column..]);
+            self.apply_to_columns::<1>(channels.start + column, pitch, &mut values[column..]);
         }
     }
 
     /// Changes the first `N` values of each row, whose parts stay in registers.
     #[inline(always)]
-    fn compute_columns<const N: usize>(&self, channel: usize, pitch: usize, values: &mut [f32]) {
+    fn apply_to_columns<const N: usize>(&self, channel: usize, pitch: usize, values: &mut [f32]) {
         let (mut parts, floor) = ([[0.0; N]; 4], self.floor);
         for (own, all) in parts.iter_mut().zip(&self.parts) {
             own.copy_from_slice(&all[channel..][..N]);

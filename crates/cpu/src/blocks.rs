@@ -65,7 +65,7 @@ pub fn write_blocks(
     team.try_for_each(0..pairs.len() * count, scratch, |scratch, task| {
         let (block, strip) = (pairs.block(task / count), strips.get(task % count));
         let (sums, rest) = scratch.values().split_at_mut(block.rows.len() * strips.width);
-        sums.fill(0.0);
+        bytemuck::fill_zeroes(sums);
         sum(block, &strip, sums);
 
         let (first, len) = (strip.group * strips.columns + strip.columns.start, strip.columns.len());
@@ -74,7 +74,10 @@ pub fn write_blocks(
         let batch = BATCH_VALUES.div_ceil(strips.width);
         for (number, sums) in sums.chunks_mut(batch * strips.width).enumerate() {
             let slot = number * batch;
-            (slot + batch..block.rows.len()).take(batch).for_each(|slot| output.prefetch(start(slot), len));
+            (slot + batch..block.rows.len()).take(batch).map(start).for_each(|start| {
+                output.prefetch(start, len);
+                chain.prefetch(start, len);
+            });
             let start = |row: usize| start(slot + row);
             chain.apply(&Rows { pitch: strips.width, channels: first..first + len, start }, sums, rest)?;
             for (row, sums) in sums.chunks_exact(strips.width).enumerate() {

@@ -11,6 +11,8 @@ use sparsefold_core::{DType, PostOp, Result, Tensor, before_store, invalid};
 use crate::{
     affine::Affine,
     floats::{load, to_byte, widened},
+    memory::prefetch_elements,
+    simd::vectorized,
 };
 
 /// The values that pass through a chain together. They stay in the nearest cache from one step to the next.
@@ -21,6 +23,8 @@ pub const BATCH_VALUES: usize = 1024;
 pub struct Chain<'a>(Vec<Stage<'a>>);
 
 enum Stage<'a> {
+    /// Takes each value's bits for an `i32`, and converts that.
+    Integers,
     Affine(Affine),
     Prelu(Vec<f32>),
     Other(PostOp<'a>),
@@ -46,17 +50,28 @@ impl<Start: Fn(usize) -> usize> Rows<Start> {
         scratch: &mut [f32],
         function: impl Fn(f32, f32) -> f32,
     ) {
-        for (number, row) in values.chunks_mut(self.pitch).enumerate() {
-            let terms = &mut scratch[..self.channels.len().min(row.len())];
-            load(tensor, (self.start)(number), terms);
-            row.iter_mut().zip(terms).for_each(|(value, term)| *value = function(*value, *term));
-        }
+        vectorized(
+            #[inline(always)]
+            || {
+                for (number, row) in values.chunks_mut(self.pitch).enumerate() {
+                    let terms = &mut scratch[..self.channels.len().min(row.len())];
+                    load(tensor, (self.start)(number), terms);
+                    row.iter_mut().zip(terms).for_each(|(value, term)| *value = function(*value, *term));
+                }
+            },
+        )
     }
 }
 
 impl<'a> Chain<'a> {
     pub fn new(chain: &[PostOp<'a>]) -> Result<Self> {
         Self::of_all(before_store(chain))
+    }
+
+    /// The same chain for values that are the bits of `i32` sums.
+    pub fn of_integers(mut self) -> Self {
+        self.0.insert(0, Stage::Integers);
+        self
     }
 
     fn of_all(mut rest: &[PostOp<'a>]) -> Result<Self> {
@@ -77,7 +92,19 @@ impl<'a> Chain<'a> {
 
     /// Whether any step tells the channels apart.
     pub fn has_channels(&self) -> bool {
-        self.0.iter().any(|stage| !matches!(stage, Stage::Other(_)))
+        self.0.iter().any(|stage| matches!(stage, Stage::Affine(_) | Stage::Prelu(_)))
+    }
+
+    /// Starts to fetch `len` elements, from number `start` on, of each tensor that a step reads beside the values.
+    pub fn prefetch(&self, start: usize, len: usize) {
+        for stage in &self.0 {
+            if let Stage::Other(
+                PostOp::Residual(tensor) | PostOp::ScaledResidual(tensor, _) | PostOp::Product(tensor),
+            ) = stage
+            {
+                prefetch_elements(tensor, start, len);
+            }
+        }
     }
 
     /// Changes the values, with `scratch` for one of their rows.
@@ -90,8 +117,15 @@ impl<'a> Chain<'a> {
         let Rows { pitch, ref channels, .. } = *rows;
         for step in &self.0 {
             let step = match step {
+                Stage::Integers => {
+                    vectorized(|| change(values, |bits| bits.to_bits().cast_signed() as f32));
+                    continue;
+                }
                 Stage::Affine(affine) => {
-                    affine.apply(channels.clone(), pitch, values);
+                    vectorized(
+                        #[inline(always)]
+                        || affine.apply(channels.clone(), pitch, values),
+                    );
                     continue;
                 }
                 Stage::Prelu(slopes) => {
@@ -105,7 +139,7 @@ impl<'a> Chain<'a> {
                 Stage::Other(step) => step,
             };
             match *step {
-                PostOp::Multiply(factor) => change(values, |x| x * factor),
+                PostOp::Multiply(factor) => vectorized(|| change(values, |x| x * factor)),
                 PostOp::Residual(tensor) => rows.combine(values, tensor, scratch, |x, term| x + term),
                 PostOp::ScaledResidual(tensor, factor) => {
                     rows.combine(values, tensor, scratch, |x, term| x + factor * term)

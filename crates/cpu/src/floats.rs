@@ -6,6 +6,7 @@ use sparsefold_core::{DType, ExecutionContext, Format, Result, Role, Tensor};
 
 use crate::{
     memory::{filled, view, view_mut},
+    simd::vectorized,
     threads::Team,
 };
 
@@ -13,7 +14,7 @@ use crate::{
 pub const CHUNK: usize = 1 << 15;
 
 /// Fills `values` from the tensor's elements, from number `start` on.
-#[inline]
+#[inline(always)]
 pub fn load(tensor: &Tensor, start: usize, values: &mut [f32]) {
     let size = tensor.dtype().size();
     widen(&view::<u8>(tensor)[start * size..][..values.len() * size], tensor.dtype(), values);
@@ -54,10 +55,14 @@ fn widen(bytes: &[u8], dtype: DType, values: &mut [f32]) {
 pub fn store(values: &[f32], dtype: DType, bytes: &mut [u8]) {
     match dtype.format() {
         Format::F16 => cast_slice_mut::<_, f16>(bytes).convert_from_f32_slice(values),
-        Format::BF16 => cast_slice_mut::<_, bf16>(bytes).convert_from_f32_slice(values),
-        Format::I8 => {
-            bytes.iter_mut().zip(values).for_each(|(byte, &value)| *byte = to_byte(value).cast_unsigned())
-        }
+        Format::BF16 => vectorized(
+            #[inline(always)]
+            || cast_slice_mut::<_, bf16>(bytes).convert_from_f32_slice(values),
+        ),
+        Format::I8 => vectorized(
+            #[inline(always)]
+            || bytes.iter_mut().zip(values).for_each(|(byte, &value)| *byte = to_byte(value).cast_unsigned()),
+        ),
         Format::F32 | Format::I32 => bytes.copy_from_slice(cast_slice(values)),
     }
 }
@@ -67,7 +72,8 @@ pub fn store(values: &[f32], dtype: DType, bytes: &mut [u8]) {
 pub fn to_byte(value: f32) -> i8 {
     // The sum's last bit is worth one, so the addition rounds. Unlike `round_ties_even`, it vectorises anywhere.
     const SHIFT: f32 = (3 << 22) as f32;
-    if value.is_nan() { 0 } else { (value.clamp(-128.0, 127.0) + SHIFT).to_bits() as i8 }
+    let number = if value.is_nan() { 0.0 } else { value };
+    (number.clamp(-128.0, 127.0) + SHIFT).to_bits() as i8
 }
 
 /// `sums += values`.

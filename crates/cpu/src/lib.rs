@@ -21,6 +21,7 @@ mod memory;
 mod openmp;
 mod ops;
 mod pairs;
+mod simd;
 mod threads;
 
 use std::{

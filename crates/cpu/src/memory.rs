@@ -96,6 +96,13 @@ pub fn prefetch<T>(start: *const T, len: usize) {
     }
 }
 
+/// The same for `len` of a tensor's elements, from number `start` on.
+#[inline(always)]
+pub fn prefetch_elements(tensor: &Tensor, start: usize, len: usize) {
+    let size = tensor.dtype().size();
+    prefetch((tensor.buffer().address() as *const u8).wrapping_add(start * size), len * size);
+}
+
 /// Asks Linux to back a large tensor with huge pages, as NumPy does with its arrays.
 ///
 /// Fresh memory then faults once for 2 MiB and not for every 4 KiB, and scattered rows rarely miss the TLB.

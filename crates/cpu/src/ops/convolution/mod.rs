@@ -39,7 +39,9 @@ impl Compute for Convolve {
         let Forward { problem, plan, rulebook, input, weight, layout, chain, .. } =
             Forward::of(call, self.layout);
         let storage = Storage { layout, window: &rulebook.forward().window };
-        let chain = &Chain::new(chain)?;
+        let chain = Chain::new(chain)?;
+        let converts = problem.dtype == DType::I8 && outputs.result().dtype() != DType::I32;
+        let chain = &if converts { chain.of_integers() } else { chain };
         let pairs = &*Pairs::of(team, rulebook.forward())?;
         Gather { problem, plan, pairs, mirrored: false, input, weight, storage, chain }.run(
             call.context,
@@ -179,7 +181,6 @@ impl Gather<'_> {
     ) -> Result<()> {
         let (Channels { groups, output: columns, .. }, Factors { input, slices, panels }) =
             (self.problem.channels, factors);
-        let converts = self.problem.dtype == DType::I8 && output.dtype() != DType::I32;
         let strips = Strips { groups, columns, width };
         write_blocks(team, self.pairs, strips, self.chain, output, |block, strip, sums| {
             for (slice, steps) in slices.iter().enumerate() {
@@ -198,9 +199,6 @@ impl Gather<'_> {
                     sum_stride: width,
                 };
                 run(product, strip.group * slices.count() + slice);
-            }
-            if converts {
-                sums.iter_mut().for_each(|sum| *sum = sum.to_bits().cast_signed() as f32);
             }
         })
     }
