@@ -16,6 +16,12 @@ use masked::MaskedSet;
 pub use tile::{OuterProduct, Product};
 use vector::{Portable, Vector};
 
+/// Whether the processor is one of AMD's, which alone have SSE4a.
+#[cfg(target_arch = "x86_64")]
+fn is_amd() -> bool {
+    is_detected!("sse4a")
+}
+
 /// The products for one shape of register tile.
 pub struct Kernel {
     pub rows: usize,

@@ -40,10 +40,10 @@ impl Packing {
 
     /// Whether its kernels are likely to be faster than `f32` ones.
     pub fn beats_widening(self) -> bool {
-        // Intel's cores take longer over AVX-512's dot product than over two FMAs. Only AMD's have SSE4a.
+        // Intel's cores take longer over AVX-512's dot product than over two FMAs.
         #[cfg(target_arch = "x86_64")]
         if self == Self::Bfloats {
-            return is_x86_feature_detected!("sse4a");
+            return super::is_amd();
         }
         true
     }

@@ -10,7 +10,7 @@ use std::{
 
 use super::{MASK_BITS, Mask, MaskedKernel, MaskedSet, Rates};
 use crate::{
-    kernels::{Product, tile::Tile, vector::Vector},
+    kernels::{Product, is_amd, tile::Tile, vector::Vector},
     memory::prefetch,
     pairs::{OUTLOOK, Pair},
 };
@@ -56,8 +56,7 @@ pub static AVX512_IN_HALVES: MaskedSet = MaskedSet {
     // A Zen 4 core.
     rates: Rates { lanes: 16, loads: 1.0, products: 15.0, least_step: 3.2, slice: 4.0 },
     mark,
-    // Only AMD's cores have SSE4a.
-    is_supported: || is_supported() && is_x86_feature_detected!("sse4a"),
+    is_supported: || is_supported() && is_amd(),
 };
 
 #[target_feature(enable = "avx2")]
